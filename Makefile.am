@@ -1,0 +1,39 @@
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir) -I$(top_srcdir)/include \
+	$(HWLOC_CFLAGS) $(JANSSON_CFLAGS) $(LIBURING_CFLAGS) $(BLAS_CFLAGS) $(CUNIT_CFLAGS)
+AM_CFLAGS = $(SHERD_CFLAGS) $(OPENMP_CFLAGS)
+
+# Each directory's Makefile.mk adds to these.
+bin_PROGRAMS =
+check_LTLIBRARIES =
+check_PROGRAMS =
+dist_man_MANS =
+include_HEADERS = include/sherd.h include/sherd_base.h include/sherd_config.h
+lib_LTLIBRARIES = libsherd.la
+noinst_LTLIBRARIES = libengine.la
+pkgconfig_DATA = sherd.pc
+CLEANFILES =
+EXTRA_DIST = LICENSE
+EXTRA_PROGRAMS =
+TESTS =
+
+# The library's objects, with their internal names still visible to the tests.
+libengine_la_SOURCES =
+libengine_la_LIBADD = $(HWLOC_LIBS) $(JANSSON_LIBS) $(LIBURING_LIBS)
+
+libsherd_la_SOURCES =
+libsherd_la_LIBADD = libengine.la
+libsherd_la_LDFLAGS = -version-info 0:0:0 -no-undefined
+
+include base/Makefile.mk
+include kernels/Makefile.mk
+include mpi/Makefile.mk
+include offload/Makefile.mk
+include lib/Makefile.mk
+include lib/config/Makefile.mk
+include lib/checkpoint/Makefile.mk
+include models/Makefile.mk
+include tools/Makefile.mk
+include bench/Makefile.mk
+include test/Makefile.mk

@@ -1,0 +1,47 @@
+AC_PREREQ([2.69])
+AC_INIT([Sherd], [0.1.0], [], [sherd])
+AC_CONFIG_SRCDIR([include/sherd.h])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIR([m4])
+AC_CONFIG_HEADERS([config.h])
+AC_CANONICAL_HOST
+AM_INIT_AUTOMAKE([1.14 foreign subdir-objects tar-ustar -Wall])
+AM_SILENT_RULES([yes])
+
+SHERD_PROG_MPICC
+AM_PROG_AR
+LT_INIT([disable-static])
+PKG_PROG_PKG_CONFIG
+PKG_INSTALLDIR
+AC_SYS_LARGEFILE
+
+SHERD_CHECK_MPI
+SHERD_CHECK_FLAGS
+SHERD_CHECK_ISAS
+AC_OPENMP
+AC_SEARCH_LIBS([sqrt], [m])
+AC_SEARCH_LIBS([pthread_create], [pthread])
+
+SHERD_DEPENDENCY([hwloc], [HWLOC], [hwloc], [hwloc.h], [hwloc_topology_set_io_types_filter], [required])
+SHERD_DEPENDENCY([jansson], [JANSSON], [jansson], [jansson.h], [json_loadb], [required])
+SHERD_DEPENDENCY([liburing], [LIBURING], [uring], [liburing.h], [io_uring_get_probe_ring], [optional])
+SHERD_DEPENDENCY([openblas], [BLAS], [openblas], [cblas.h], [cblas_sgemm], [optional])
+SHERD_DEPENDENCY([cunit], [CUNIT], [cunit], [CUnit/Basic.h], [CU_initialize_registry], [optional])
+
+AC_ARG_VAR([MPIEXEC], [launcher for the tests @<:@mpiexec@:>@])
+AC_ARG_VAR([MPIEXEC_NP], [the launcher's flag for the number of ranks @<:@-n@:>@])
+: "${MPIEXEC:=mpiexec}" "${MPIEXEC_NP:=-n}"
+
+AC_CONFIG_FILES([Makefile sherd.pc])
+AC_OUTPUT
+
+AC_MSG_RESULT([
+Sherd $PACKAGE_VERSION
+  prefix             $prefix
+  compiler           $CC $SHERD_CFLAGS $CFLAGS
+  kernels            $sherd_isas
+  OpenMP             ${OPENMP_CFLAGS:-no}
+  io_uring           $have_liburing
+  models and command $have_openblas
+  tests              $have_cunit, launched with $MPIEXEC $MPIEXEC_NP
+])

@@ -1,0 +1,273 @@
+/* Sherd's engine: shards a model's weights, gradients and optimizer state over the ranks of a communicator.
+
+   Create an engine, add units and their tensors, commit, and then for each micro-step:
+
+       for each unit:          acquire(SHERD_FORWARD),  use its weights,         release
+       for each, in reverse:   acquire(SHERD_BACKWARD), add into its gradients,  release
+       sherd_step
+
+   (C) marks a collective call: all ranks make it, in the same order and with the same arguments unless the
+   call says otherwise. Ranks that differ get SHERD_ERR_MISMATCH, and none waits beyond sherd.timeout.
+
+   Errors. A failed local call changes nothing. Nor does a collective call that every rank gets wrong in the
+   same way. Any other failure of a collective call stops the engine: each rank receives that status and
+   message from its current or next call that waits, and from all later ones. sherd_free then still returns,
+   and the caller's communicator still works.
+
+   Ids and offsets count from 0, and shapes are row-major. One thread at a time may use an engine, and it must
+   be a thread that may call MPI. The caller's floating-point settings are left as they were. */
+#ifndef SHERD_H
+#define SHERD_H
+
+#include <mpi.h>
+
+#include "sherd_base.h"
+#include "sherd_config.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct sherd_engine sherd_engine;
+
+/* ---- Describing the model ---- */
+
+enum { SHERD_MAX_DIMS = 8 };
+
+/* Tensor flags. */
+enum {
+    SHERD_FROZEN = 1,  /* never trained: no gradient and no optimizer state. Integer tensors need it. */
+    SHERD_NO_DECAY = 2 /* exempt from weight decay */
+};
+
+/* (C) Creates an engine on a duplicate of `comm`. The config is copied; NULL is an empty one. On failure
+ *engine is NULL on every rank. */
+SHERD_API int sherd_create(MPI_Comm comm, const sherd_config *config, sherd_engine **engine);
+
+/* Adds a unit: tensors that are used, and so moved, together. Names are unique among units. `unit` may be
+   NULL, here and in the other sherd_add calls; ids count up from 0. */
+SHERD_API int sherd_add_unit(sherd_engine *engine, const char *name, int *unit);
+
+/* Adds a tensor to `unit`. Names are unique among all tensors. `type` is usually SHERD_WORKING. With ndim 0
+   it is a scalar and `shape` may be NULL; an extent may be 0. A tied tensor is added once. */
+SHERD_API int sherd_add_tensor(sherd_engine *engine, int unit, const char *name, int type, int ndim,
+                               const int64_t *shape, int flags, int *tensor);
+
+/* (C) Checks that all ranks described the same model, plans where everything lives, and allocates it. All
+   weights are 0. Nothing can be added afterwards. */
+SHERD_API int sherd_commit(sherd_engine *engine);
+
+/* (C) Frees the engine, whatever its state; NULL is allowed. Returns an error only for a failure that no
+   earlier call on this rank has returned. If a rank never arrives, the duplicate communicator and any buffer
+   that MPI might still touch are abandoned. */
+SHERD_API int sherd_free(sherd_engine *engine);
+
+/* How many tensors have been added. */
+SHERD_API int sherd_tensor_count(sherd_engine *engine, int *count);
+
+/* Describes a tensor; any output may be NULL. *name lasts as long as the engine, *type is never
+   SHERD_WORKING, and `shape` has room for SHERD_MAX_DIMS extents. */
+SHERD_API int sherd_tensor_info(sherd_engine *engine, int tensor, const char **name, int *type, int *ndim,
+                                int64_t *shape);
+
+/* ---- Training ---- */
+
+/* What a unit is acquired for. */
+enum {
+    SHERD_FORWARD = 1,
+    SHERD_BACKWARD = 2,
+    /* Or-ed with SHERD_BACKWARD: the caller sets every element of every gradient in the unit, so the buffer
+       is not zeroed first. It has no effect inside another backward acquire of the unit. */
+    SHERD_OVERWRITE = 4
+};
+
+/* (C) Makes the unit's weights whole on this rank until the matching release. Several units may be held, and
+   acquires of one unit nest. The outermost backward acquire also provides a zeroed gradient buffer. */
+SHERD_API int sherd_acquire(sherd_engine *engine, int unit, int use);
+
+/* The read-only weights of a tensor whose unit is held, aligned to 64 bytes. `type` must be the tensor's. */
+SHERD_API int sherd_weights(sherd_engine *engine, int tensor, int type, const void **weights);
+
+/* The gradient buffer of a tensor whose unit is held for SHERD_BACKWARD, aligned to 64 bytes and of the
+   tensor's type. The caller adds the mean over its samples, times the loss scale. A frozen tensor has none.
+ */
+SHERD_API int sherd_gradient(sherd_engine *engine, int tensor, int type, void **gradient);
+
+/* Adds the caller's own array, a whole tensor of any floating type, into that buffer. The array may be reused
+   as soon as the call returns. */
+SHERD_API int sherd_add_gradient(sherd_engine *engine, int tensor, int type, const void *values);
+
+/* (C) Ends the unit's latest acquire. Ending the outermost backward acquire hands the gradient in; any number
+   of hand-ins in a micro-step add up. */
+SHERD_API int sherd_release(sherd_engine *engine, int unit);
+
+/* The factor by which the caller multiplies its loss: 1 except in fp16. A dynamic scale must be fetched after
+   each boundary, before the next hand-in. */
+SHERD_API int sherd_loss_scale(sherd_engine *engine, double *scale);
+
+/* Sets this rank's weight in the current micro-step, such as its number of samples. It must come before the
+   first hand-in, and returns to 1 at sherd_step. With weight 0 the rank's buffers are ignored, NaN included.
+ */
+SHERD_API int sherd_set_sample_weight(sherd_engine *engine, double weight);
+
+/* (C) Ends a micro-step; no unit may be held. Every gradient_accumulation_steps-th call is a boundary, which
+   updates the weights with sum(weight * gradient) / sum(weight) over ranks and micro-steps. If that holds Inf
+   or NaN, or the weights sum to 0, the update is skipped: the call returns 0 and "skipped" rises. */
+SHERD_API int sherd_step(sherd_engine *engine);
+
+/* Advances pending messages and I/O without waiting. Optional; call it now and then in a long computation. */
+SHERD_API int sherd_progress(sherd_engine *engine);
+
+/* ---- Steering the accumulation ---- */
+
+enum { SHERD_BOUNDARY_COUNTED = 0, SHERD_BOUNDARY_FORCED = 1, SHERD_BOUNDARY_HELD = 2 };
+
+/* (C) From now on every sherd_step is a boundary (FORCED), none is (HELD), or the config's count decides,
+   starting from the latest boundary (COUNTED, the default). */
+SHERD_API int sherd_set_boundary(sherd_engine *engine, int mode);
+
+enum { SHERD_SUM_RANKS = 1, SHERD_SUM_MICRO_STEPS = 2 };
+
+/* (C) Chooses sums in place of means: `flags` is 0 or an or of the two above. One flag divides sum(weight) by
+   the number of ranks or of micro-steps; with both, nothing is divided. The default is 0, or SHERD_SUM_RANKS
+   where gradient_allreduce_op is "sum". */
+SHERD_API int sherd_set_summation(sherd_engine *engine, int flags);
+
+/* (C) While `defer` is nonzero, hand-ins add up on each rank without communication, until a later hand-in of
+   the unit, sherd_reduce or the boundary. At stages 2 and 3 this takes a whole gradient's memory on each
+   rank. Refused with sherd.reproducible. */
+SHERD_API int sherd_defer_reduction(sherd_engine *engine, int defer);
+
+/* (C) Reduces all that has been handed in, and waits for it. */
+SHERD_API int sherd_reduce(sherd_engine *engine);
+
+/* (C) Discards all gradients, sample weights and micro-steps since the latest boundary. */
+SHERD_API int sherd_clear_gradients(sherd_engine *engine);
+
+/* ---- Steering the optimizer ---- */
+
+/* Before commit: adds a parameter group. Group 0 exists already, with the config's rate and decay. */
+SHERD_API int sherd_add_group(sherd_engine *engine, double learning_rate, double weight_decay, int *group);
+
+/* Before commit: moves a tensor from group 0 to `group`. */
+SHERD_API int sherd_set_group(sherd_engine *engine, int tensor, int group);
+
+/* (C) Sets a group's rate for all later updates, in place of any schedule. */
+SHERD_API int sherd_set_learning_rate(sherd_engine *engine, int group, double rate);
+
+/* The rate of the group's next update. */
+SHERD_API int sherd_learning_rate(sherd_engine *engine, int group, double *rate);
+
+/* (C) Switches a tensor's training off or on, from the next boundary. While off, its weights, optimizer state
+   and count of updates stand still, and its gradient is left out of the norm. */
+SHERD_API int sherd_set_trainable(sherd_engine *engine, int tensor, int trainable);
+
+enum { SHERD_MAX_STATES = 8 };
+
+/* Updates elements first to first + count - 1 of a tensor in place, and returns 0 for success. All arrays
+   have `count` elements of `type`, SHERD_F32 or SHERD_F64. The gradient is unscaled, averaged and clipped.
+   `states` are in the order of sherd_add_state. `update` counts the tensor's updates from 1. It is called
+   inside sherd_step, on the caller's thread, and must not call Sherd. */
+typedef int (*sherd_update_rule)(void *context, int tensor, int64_t first, int64_t count, int type,
+                                 void *weights, const void *gradient, void *const *states,
+                                 double learning_rate, double weight_decay, int64_t update);
+
+/* Before commit: replaces the config's optimizer. Its rate, decay and schedule still apply. */
+SHERD_API int sherd_set_update_rule(sherd_engine *engine, sherd_update_rule rule, void *context);
+
+/* After sherd_set_update_rule and before commit: gives the rule an array per trainable tensor, zero at first,
+   which is sharded and offloaded like the built-in state and has `name` as its field. */
+SHERD_API int sherd_add_state(sherd_engine *engine, const char *name, int *state);
+
+/* ---- Reading and writing state ---- */
+
+/* (C) Copies a range of a field of a tensor to `values`, converted to `type`. Each rank names its own range,
+   which may be empty, and its own type. Integer and floating types do not convert to each other. Fields:
+     "weights"    at full precision: the fp32 master of a 16-bit tensor
+     "gradient"   what the next boundary would use, unscaled and averaged but not clipped
+     an optimizer state: "exp_avg", "exp_avg_sq", "max_exp_avg_sq", "momentum_buffer", "sum", or the caller's
+ */
+SHERD_API int sherd_read(sherd_engine *engine, int tensor, const char *field, int64_t first, int64_t count,
+                         int type, void *values);
+
+/* (C) The reverse of sherd_read. Where ranges overlap, the lowest rank wins. Weights cannot be written while
+   their unit is held. A gradient is best written after the last hand-in before a boundary, since later
+   micro-steps change the average. */
+SHERD_API int sherd_write(sherd_engine *engine, int tensor, const char *field, int64_t first, int64_t count,
+                          int type, const void *values);
+
+/* The range that this rank holds and updates; reading or writing it moves no data between ranks. At stages 1
+   to 3 the ranks' ranges tile the tensor in rank order, and may be empty. At stage 0 it is the whole tensor.
+ */
+SHERD_API int sherd_owned_range(sherd_engine *engine, int tensor, int64_t *first, int64_t *count);
+
+enum {
+    SHERD_NORMAL = 1,  /* mean 0, standard deviation `scale` */
+    SHERD_UNIFORM = 2, /* between -scale and scale */
+    SHERD_CONSTANT = 3 /* every element is `scale` */
+};
+
+/* (C) Sets a floating tensor's weights. Each value depends only on the arguments, the tensor's name and the
+   element's index. */
+SHERD_API int sherd_init_random(sherd_engine *engine, int tensor, int distribution, double scale,
+                                int64_t seed);
+
+/* (C) Sets every tensor's weights from safetensors. `path` is a file, or a folder that holds
+   model.safetensors or Hugging Face's index of several files. A tensor is looked up by its name, then by
+   `prefix` (which may be NULL) and its name; other entries are ignored. Each rank reads only the ranges it
+   owns. A missing tensor, a wrong shape or a damaged header is reported on every rank before any weight
+   changes. */
+SHERD_API int sherd_import_weights(sherd_engine *engine, const char *path, const char *prefix);
+
+enum { SHERD_NO_EDITOR = -1 };
+
+/* (C) Holds every unit until sherd_end_gather, so each rank needs room for the whole model. `editor` is the
+   one rank that may call sherd_edit_weights meanwhile, or SHERD_NO_EDITOR. Scopes do not nest. */
+SHERD_API int sherd_begin_gather(sherd_engine *engine, int editor);
+
+/* As sherd_weights, but writable; for the editor of the current scope. */
+SHERD_API int sherd_edit_weights(sherd_engine *engine, int tensor, int type, void **weights);
+
+/* (C) Ends the scope; no acquire may be open. The editor's changes reach every rank, and the fp32 master. */
+SHERD_API int sherd_end_gather(sherd_engine *engine);
+
+/* ---- Helpers for the caller's own collective work, under the engine's deadline ---- */
+
+/* (C) Each rank passes its own `status`. Returns 0 if all are 0; otherwise every rank gets the status and
+   last error of the lowest rank that failed. The engine stays usable. Allowed before commit. */
+SHERD_API int sherd_agree(sherd_engine *engine, int status);
+
+/* (C) Sums `count` values from each rank, exactly, and rounds once: *sum does not depend on how the values
+   are ordered or divided among the ranks. Each rank has its own count. Allowed before commit. */
+SHERD_API int sherd_sum(sherd_engine *engine, const double *values, int64_t count, double *sum);
+
+/* Passes a message about the whole job to the config's log function, on rank 0; other ranks do nothing. */
+SHERD_API int sherd_log(sherd_engine *engine, int level, const char *message);
+
+/* ---- Statistics ---- */
+
+/* A number about this rank's engine. Those of the first row are available before commit.
+     rank, ranks, stage, working_type, accumulation_steps, micro_batch_size (0 if not set), reproducible,
+   threads parameters, trainable_parameters step (boundaries), updates (those applied), skipped, micro_step
+   (since the latest boundary), at_boundary (1 if the next sherd_step is one), applied (1 if the latest
+   boundary updated the weights) grad_norm (at the latest boundary, before clipping), lr (group 0's, at the
+   latest boundary) loss_scale, needs_loss_scale host_bytes, pinned_bytes (part of host_bytes), nvme_bytes,
+   and each with "_peak" appended weight_bytes, gradient_bytes, optimizer_bytes (held for good), buffer_bytes
+   (lent out now) gathers, bytes_gathered, bytes_sent, bytes_read, bytes_written engine_seconds (inside
+   collective calls), wait_seconds (the part of that with nothing to do) */
+SHERD_API int sherd_stat(sherd_engine *engine, const char *name, double *value);
+
+/* Writes a fact into `text`, which has room for `size` bytes; 256 are enough. With a NULL engine it describes
+   what an engine created now would find, and needs no MPI.
+     version, compiler, mpi       of this build
+     isa                          the kernels in use: "c", "avx2", "avx512" or "neon"; SHERD_ISA overrides it
+     isas                         those that this build has and this CPU runs, separated by spaces
+     io                           "io_uring", or "pread" and the reason
+     cpus, machine                the CPUs this process may use; the node's packages, NUMA nodes and cores */
+SHERD_API int sherd_describe(sherd_engine *engine, const char *name, char *text, int64_t size);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,71 @@
+/* A config resolved for a number of ranks: every value final, typed and checked. */
+#ifndef SHERD_LIB_CONFIG_SETTINGS_H
+#define SHERD_LIB_CONFIG_SETTINGS_H
+
+#include <stdbool.h>
+
+#include "base/log.h"
+#include "sherd_config.h"
+
+enum { SHERD_PATH_SIZE = 4096 };
+
+enum sherd_optimizer_kind { SHERD_ADAM, SHERD_SGD, SHERD_ADAGRAD, SHERD_LION, SHERD_LAMB };
+
+struct sherd_optimizer_settings {
+    enum sherd_optimizer_kind kind;
+    double lr, weight_decay;
+    double beta1, beta2, eps;
+    bool decoupled, bias_correction, amsgrad; /* Adam; Lamb has the second too */
+    double momentum, dampening;               /* SGD */
+    bool nesterov;
+    double lr_decay, initial_accumulator; /* Adagrad */
+    bool eps_inside_sqrt;                 /* Lamb */
+    double min_coeff, max_coeff;
+};
+
+enum sherd_offload_device { SHERD_OFFLOAD_NONE, SHERD_OFFLOAD_CPU, SHERD_OFFLOAD_NVME };
+
+struct sherd_offload_settings {
+    enum sherd_offload_device device;
+    char nvme_path[SHERD_PATH_SIZE]; /* not empty if the device is NVMe */
+    bool pin_memory;
+    int64_t buffer_count; /* at least 1 */
+    int64_t buffer_size;  /* elements, at least 1; offload_param only */
+};
+
+struct sherd_settings {
+    int stage;
+    int working_type;
+    int accumulation_type;  /* data_types.grad_accum_dtype, or SHERD_ABSENT */
+    int communication_type; /* communication_data_type, or SHERD_ABSENT */
+
+    int64_t accumulation_steps; /* at least 1 */
+    int64_t micro_batch_size;   /* 0 if the config does not determine it */
+    bool managed_accumulation;
+    bool sum_over_ranks;
+    double clipping; /* 0 or less: none */
+
+    struct sherd_optimizer_settings optimizer;
+
+    struct sherd_offload_settings offload_optimizer, offload_param;
+    int64_t reduce_bucket_size, allgather_bucket_size, sub_group_size;
+    int64_t param_persistence_threshold, model_persistence_threshold;
+    int64_t aio_block_size, aio_queue_depth; /* 0 if not set */
+
+    bool reproducible;
+    int64_t host_memory;    /* bytes per node; 0: no limit */
+    int64_t threads;        /* 0: as many as this rank has cores */
+    int64_t ranks_per_node; /* 0: as the ranks are really placed */
+    double timeout;         /* seconds */
+};
+
+/* Resolves `config`, which may be NULL, and sends its warnings and notices to `logger`. Fails if the config
+   leaves a value to the caller that has not been supplied. *shared_text, which the caller frees, has one
+   "key = value" line for each setting on which all ranks must agree, in a fixed order. */
+int sherd_settings_resolve(const sherd_config *config, int ranks, const struct sherd_logger *logger,
+                           struct sherd_settings *settings, char **shared_text);
+
+/* Where the config, which may be NULL, sends messages. */
+struct sherd_logger sherd_config_logger(const sherd_config *config);
+
+#endif

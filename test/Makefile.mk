@@ -1,0 +1,23 @@
+# make check MPIEXEC=srun TEST_SCRATCH=/scratch/me TEST_DEADLINE=600 TESTS=test/engine/stages
+TEST_SCRATCH = $(abs_top_builddir)/test
+TEST_DEADLINE = 200
+
+AM_TESTS_ENVIRONMENT = \
+	export MPIEXEC='$(MPIEXEC)' MPIEXEC_NP='$(MPIEXEC_NP)' TEST_SCRATCH='$(TEST_SCRATCH)' \
+	TEST_DEADLINE='$(TEST_DEADLINE)' TEST_SRCDIR='$(abs_top_srcdir)' TEST_BUILDDIR='$(abs_top_builddir)';
+LOG_COMPILER = $(SHELL) $(top_srcdir)/test/support/run-test
+EXTRA_DIST += test/support/run-test
+
+if HAVE_CUNIT
+check_LTLIBRARIES += test/libharness.la
+test_libharness_la_SOURCES = test/support/harness.c test/support/harness.h
+test_libharness_la_LIBADD = $(CUNIT_LIBS)
+TEST_LIBS = test/libharness.la libengine.la
+
+include test/engine/Makefile.mk
+include test/config/Makefile.mk
+include test/models/Makefile.mk
+else
+check-local:
+	@echo "The tests need CUnit; install it and run configure again." >&2; exit 1
+endif
