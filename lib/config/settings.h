@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "sherd_config.h"
 
-enum { SHERD_PATH_SIZE = 4096 };
+enum { SHERD_PATH_SIZE = 4096, SHERD_MAX_BOUNDS = 64 };
 
 enum sherd_optimizer_kind { SHERD_ADAM, SHERD_SGD, SHERD_ADAGRAD, SHERD_LION, SHERD_LAMB };
 
@@ -21,6 +21,57 @@ struct sherd_optimizer_settings {
     double lr_decay, initial_accumulator; /* Adagrad */
     bool eps_inside_sqrt;                 /* Lamb */
     double min_coeff, max_coeff;
+};
+
+enum sherd_schedule_kind {
+    SHERD_CONSTANT_RATE,
+    SHERD_WARMUP,
+    SHERD_WARMUP_DECAY,
+    SHERD_WARMUP_COSINE,
+    SHERD_RANGE_TEST,
+    SHERD_ONE_CYCLE
+};
+
+/* A schedule's bound: none given (count 0), one number for all parameter groups, or a list of one each. */
+struct sherd_bounds {
+    const char *key;
+    int count;
+    bool per_group;
+    double values[SHERD_MAX_BOUNDS];
+};
+
+struct sherd_schedule_settings {
+    enum sherd_schedule_kind kind;
+    int64_t head_start;                 /* updates that count as applied before the first */
+    struct sherd_bounds min_lr, max_lr; /* without max_lr, warm-up ends at the group's own rate */
+
+    int64_t warmup_steps, total_steps;
+    bool linear_warmup;
+    double warmup_min_ratio, cos_min_ratio;
+
+    int64_t range_step_size;
+    double range_step_rate;
+    bool range_staircase;
+
+    int64_t first_step_size, second_step_size, first_stair_count, second_stair_count, decay_step_size;
+    double decay_lr_rate, decay_momentum_rate;
+    bool cycle_momentum;
+    struct sherd_bounds min_momentum, max_momentum;
+};
+
+/* These apply in fp16 only. */
+struct sherd_loss_scale_settings {
+    double fixed; /* 0: dynamic */
+    double initial, minimum;
+    int64_t window, hysteresis;
+    bool consecutive_hysteresis;
+};
+
+struct sherd_monitor_settings {
+    int64_t steps_per_print; /* 0: silent */
+    bool wall_clock_breakdown;
+    bool csv;
+    char csv_output_path[SHERD_PATH_SIZE], csv_job_name[SHERD_PATH_SIZE];
 };
 
 enum sherd_offload_device { SHERD_OFFLOAD_NONE, SHERD_OFFLOAD_CPU, SHERD_OFFLOAD_NVME };
@@ -46,9 +97,12 @@ struct sherd_settings {
     double clipping; /* 0 or less: none */
 
     struct sherd_optimizer_settings optimizer;
+    struct sherd_schedule_settings schedule;
+    struct sherd_loss_scale_settings loss_scale;
+    struct sherd_monitor_settings monitor;
 
     struct sherd_offload_settings offload_optimizer, offload_param;
-    int64_t reduce_bucket_size, allgather_bucket_size, sub_group_size;
+    int64_t reduce_bucket_size, allgather_bucket_size, sub_group_size; /* elements, at least 1 */
     int64_t param_persistence_threshold, model_persistence_threshold;
     int64_t aio_block_size, aio_queue_depth; /* 0 if not set */
 
