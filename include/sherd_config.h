@@ -6,9 +6,9 @@
 
        sherd_config_set,  the files and strings read,  sherd_config_expect,  other keys,  the default
 
-   Each value is checked by the call that brings it. How values fit together is checked by sherd_create and
-   sherd_config_describe. A failed call leaves the config as it was. No call here uses MPI or depends on the
-   locale, and any number of threads may share a config that none of them changes. */
+   The call that brings a value checks its type and range. Whether the values fit together, and whether Sherd
+   has what they ask for, is checked when the config is used. A failed call leaves the config as it was. No
+   call here uses MPI or depends on the locale, and threads may share a config that none of them changes. */
 #ifndef SHERD_CONFIG_H
 #define SHERD_CONFIG_H
 
@@ -24,13 +24,13 @@ typedef struct sherd_config sherd_config;
 SHERD_API int sherd_config_create(sherd_config **config);
 
 /* Reads JSON or Hjson of at most 1 MiB. A key that was read before takes the new value. Unknown keys are no
-   error: they are reported, once, when the config is used. */
+   error: sherd_create and sherd_config_describe warn of them. */
 SHERD_API int sherd_config_read_file(sherd_config *config, const char *path);
 SHERD_API int sherd_config_read_string(sherd_config *config, const char *text);
 
 /* Overrides a key. `value` is written as in a file ("3", "5e8", "true", "[0.9, 0.95]"), except that a key
-   which holds text takes it as it stands, without quotes. "null" restores the default of any other key. An
-   unknown key is an error. */
+   which holds text takes it as it stands, without quotes. "null" unsets any other key.
+   A section takes an object, or "null" for all its keys. An unknown key is an error. */
 SHERD_API int sherd_config_set(sherd_config *config, const char *key, const char *value);
 
 /* States a value that the caller relies on, written as for sherd_config_set. It fills the key if that is
@@ -40,7 +40,8 @@ SHERD_API int sherd_config_expect(sherd_config *config, const char *key, const c
 
 /* Writes the effective value of `key` in a job of `ranks` ranks into `text`, which has room for `size` bytes;
    4096 are enough. The form is that of sherd_config_set. It is "" if the key is left to the caller, has no
-   default, or belongs to another optimizer or scheduler. */
+   default, or belongs to another optimizer or scheduler. It fails where sherd_config_describe would, but
+   logs nothing. */
 SHERD_API int sherd_config_get(const sherd_config *config, int ranks, const char *key, char *text,
                                int64_t size);
 
