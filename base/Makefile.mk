@@ -1,5 +1,13 @@
 libengine_la_SOURCES += \
+	base/alloc.h \
 	base/arith.h \
+	base/clock.h \
+	base/directory.c base/directory.h \
+	base/exact_sum.c base/exact_sum.h \
+	base/fp_env.h \
+	base/hash.h \
 	base/log.c base/log.h \
+	base/parallel.c base/parallel.h \
 	base/status.c base/status.h \
-	base/types.h
+	base/types.h \
+	base/worker.c base/worker.h
