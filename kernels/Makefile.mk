@@ -1,0 +1,32 @@
+libengine_la_SOURCES += kernels/kernels.h kernels/mixed.c kernels/select.c
+
+# Compiled once per instruction set. No other file gets these flags, so the library starts on any CPU.
+isa_sources = \
+	kernels/arithmetic.h kernels/formulas.h kernels/half.h kernels/isa.h kernels/random.h \
+	kernels/f32.c kernels/f64.c kernels/table.c
+
+noinst_LTLIBRARIES += kernels/libplain.la
+libengine_la_LIBADD += kernels/libplain.la
+kernels_libplain_la_SOURCES = $(isa_sources)
+kernels_libplain_la_CFLAGS = $(AM_CFLAGS) -DSHERD_ISA=c -DSHERD_PLAIN_C $(PLAIN_C_CFLAGS)
+
+if HAVE_AVX2
+noinst_LTLIBRARIES += kernels/libavx2.la
+libengine_la_LIBADD += kernels/libavx2.la
+kernels_libavx2_la_SOURCES = $(isa_sources)
+kernels_libavx2_la_CFLAGS = $(AM_CFLAGS) -DSHERD_ISA=avx2 $(AVX2_CFLAGS)
+endif
+
+if HAVE_AVX512
+noinst_LTLIBRARIES += kernels/libavx512.la
+libengine_la_LIBADD += kernels/libavx512.la
+kernels_libavx512_la_SOURCES = $(isa_sources)
+kernels_libavx512_la_CFLAGS = $(AM_CFLAGS) -DSHERD_ISA=avx512 $(AVX512_CFLAGS)
+endif
+
+if HAVE_NEON
+noinst_LTLIBRARIES += kernels/libneon.la
+libengine_la_LIBADD += kernels/libneon.la
+kernels_libneon_la_SOURCES = $(isa_sources)
+kernels_libneon_la_CFLAGS = $(AM_CFLAGS) -DSHERD_ISA=neon
+endif

@@ -28,9 +28,9 @@ AC_DEFUN([SHERD_CHECK_ISAS], [
 sherd_isas=c
 AS_CASE([$host_cpu],
     [x86_64], [
-        SHERD_IF_FLAGS([-mavx2 -mf16c], [AVX2_CFLAGS="-mavx2 -mf16c"])
+        SHERD_IF_FLAGS([-mavx2], [AVX2_CFLAGS="-mavx2"])
         SHERD_IF_FLAGS([-mavx512f -mavx512bw -mavx512dq -mavx512vl],
-                       [AVX512_CFLAGS="-mf16c -mavx512f -mavx512bw -mavx512dq -mavx512vl"])
+                       [AVX512_CFLAGS="-mavx512f -mavx512bw -mavx512dq -mavx512vl"])
         AS_IF([test -n "$AVX512_CFLAGS"],
               [SHERD_IF_FLAGS([-mprefer-vector-width=512],
                               [AVX512_CFLAGS="$AVX512_CFLAGS -mprefer-vector-width=512"])])],

@@ -1,0 +1,176 @@
+/* The loops of struct sherd_arithmetic. The including file defines `real` and real_sqrt. */
+#ifndef SHERD_KERNELS_ARITHMETIC_H
+#define SHERD_KERNELS_ARITHMETIC_H
+
+#include "kernels/formulas.h"
+#include "kernels/isa.h"
+
+/* Element i of a block adds its square, in fp64, to lane i % LANES, whatever the vector width. */
+enum { LANES = 32 };
+
+static double fold_lanes(double *lanes)
+{
+    for (int width = LANES / 2; width > 0; width /= 2)
+        for (int i = 0; i < width; i++)
+            lanes[i] += lanes[i + width];
+    return lanes[0];
+}
+
+static inline void add_row(real *sum, const real *old, const real *term, real weight, double *lanes,
+                           int64_t count)
+{
+    SHERD_SIMD
+    for (int64_t i = 0; i < count; i++) {
+        real value = old[i] + weight * term[i];
+        sum[i] = value;
+        lanes[i] += (double)value * (double)value;
+    }
+}
+
+static double add(void *sum, const void *old, const void *term, double weight, int64_t count)
+{
+    _Alignas(64) double lanes[LANES] = {0};
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        add_row((real *)sum + i, (const real *)old + i, (const real *)term + i, (real)weight, lanes, LANES);
+    add_row((real *)sum + i, (const real *)old + i, (const real *)term + i, (real)weight, lanes, count - i);
+    return fold_lanes(lanes);
+}
+
+static inline void square_row(const real *values, double *lanes, int64_t count)
+{
+    SHERD_SIMD
+    for (int64_t i = 0; i < count; i++)
+        lanes[i] += (double)values[i] * (double)values[i];
+}
+
+static double squares(const void *values, int64_t count)
+{
+    _Alignas(64) double lanes[LANES] = {0};
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        square_row((const real *)values + i, lanes, LANES);
+    square_row((const real *)values + i, lanes, count - i);
+    return fold_lanes(lanes);
+}
+
+static void divide(void *quotients, const void *values, double divisor, int64_t count)
+{
+    real *to = quotients;
+    const real *from = values;
+    SHERD_SIMD
+    for (int64_t i = 0; i < count; i++)
+        to[i] = from[i] / (real)divisor;
+}
+
+static void adam(struct coefficients c, real *weights, const real *sums, void *const *states, int64_t count)
+{
+    real *m = states[0], *v = states[1];
+    SHERD_SIMD
+    for (int64_t i = 0; i < count; i++) {
+        real weight = weights[i], gradient = decayed_gradient(&c, sums[i], weight);
+        real first = first_moment(&c, m[i], gradient), second = second_moment(&c, v[i], gradient);
+        m[i] = first;
+        v[i] = second;
+        weights[i] = descend(&c, weight, adaptive_direction(&c, first, second));
+    }
+}
+
+static void amsgrad(struct coefficients c, real *weights, const real *sums, void *const *states,
+                    int64_t count)
+{
+    real *m = states[0], *v = states[1], *largest = states[2];
+    SHERD_SIMD
+    for (int64_t i = 0; i < count; i++) {
+        real weight = weights[i], gradient = decayed_gradient(&c, sums[i], weight);
+        real first = first_moment(&c, m[i], gradient), second = second_moment(&c, v[i], gradient);
+        real peak = largest[i];
+        peak = second > peak ? second : peak;
+        m[i] = first;
+        v[i] = second;
+        largest[i] = peak;
+        weights[i] = descend(&c, weight, adaptive_direction(&c, first, peak));
+    }
+}
+
+static void sgd(struct coefficients c, real *weights, const real *sums, void *const *states, int64_t count)
+{
+    (void)states;
+    SHERD_SIMD
+    for (int64_t i = 0; i < count; i++)
+        weights[i] = descend(&c, weights[i], decayed_gradient(&c, sums[i], weights[i]));
+}
+
+static void momentum(struct coefficients c, real *weights, const real *sums, void *const *states,
+                     int64_t count)
+{
+    real *m = states[0];
+    SHERD_SIMD
+    for (int64_t i = 0; i < count; i++) {
+        real weight = weights[i], gradient = decayed_gradient(&c, sums[i], weight);
+        real first = first_moment(&c, m[i], gradient);
+        m[i] = first;
+        weights[i] = descend(&c, weight, momentum_direction(&c, first, gradient));
+    }
+}
+
+static void adagrad(struct coefficients c, real *weights, const real *sums, void *const *states,
+                    int64_t count)
+{
+    real *v = states[0];
+    SHERD_SIMD
+    for (int64_t i = 0; i < count; i++) {
+        real weight = weights[i], gradient = decayed_gradient(&c, sums[i], weight);
+        real second = second_moment(&c, v[i], gradient);
+        v[i] = second;
+        weights[i] = descend(&c, weight, adaptive_direction(&c, gradient, second));
+    }
+}
+
+static void lion(struct coefficients c, real *weights, const real *sums, void *const *states, int64_t count)
+{
+    real *m = states[0];
+    SHERD_SIMD
+    for (int64_t i = 0; i < count; i++) {
+        real moment = m[i], gradient = mean_gradient(&c, sums[i]);
+        m[i] = lion_moment(&c, moment, gradient);
+        weights[i] = descend(&c, weights[i], lion_direction(&c, moment, gradient));
+    }
+}
+
+static void lamb(struct coefficients c, real *weights, const real *sums, void *const *states, int64_t count)
+{
+    (void)sums;
+    const real *m = states[0], *v = states[1];
+    SHERD_SIMD
+    for (int64_t i = 0; i < count; i++)
+        weights[i] = descend(&c, weights[i], lamb_direction(&c, m[i], v[i], weights[i]));
+}
+
+static void lamb_measure(const struct sherd_update *update, const void *weights, const void *gradient,
+                         void *const *states, void *direction, int64_t count)
+{
+    const struct coefficients c = round_coefficients(update);
+    const real *w = weights, *sums = gradient;
+    real *m = states[0], *v = states[1], *u = direction;
+    SHERD_SIMD
+    for (int64_t i = 0; i < count; i++) {
+        real mean = mean_gradient(&c, sums[i]);
+        real first = first_moment(&c, m[i], mean), second = second_moment(&c, v[i], mean);
+        m[i] = first;
+        v[i] = second;
+        u[i] = lamb_direction(&c, first, second, w[i]);
+    }
+}
+
+static void apply_update(const struct sherd_update *update, void *weights, const void *gradient,
+                         void *const *states, int64_t count)
+{
+    static void (*const rules[])(struct coefficients, real *, const real *, void *const *, int64_t) = {
+        [SHERD_RULE_ADAM] = adam,         [SHERD_RULE_AMSGRAD] = amsgrad, [SHERD_RULE_SGD] = sgd,
+        [SHERD_RULE_MOMENTUM] = momentum, [SHERD_RULE_ADAGRAD] = adagrad, [SHERD_RULE_LION] = lion,
+        [SHERD_RULE_LAMB] = lamb};
+    rules[update->rule](round_coefficients(update), weights, gradient, states, count);
+}
+
+#endif

@@ -1,0 +1,101 @@
+/* Arithmetic on spans. Each loop is written once and compiled for every instruction set, with a fixed lane
+   order and without fused multiply-add, so all sets give the same bits. */
+#ifndef SHERD_KERNELS_KERNELS_H
+#define SHERD_KERNELS_KERNELS_H
+
+#include <stddef.h>
+
+#include "base/types.h"
+
+/* Tensors are cut into blocks of this many elements, counted from their start. A block is never split between
+   ranks or threads, and a few blocks fit in the first-level cache. */
+enum { SHERD_BLOCK = 1024 };
+
+/* Room for one block of any type. */
+struct sherd_block_buffer {
+    _Alignas(64) union {
+        double f64[SHERD_BLOCK];
+        float f32[SHERD_BLOCK];
+    };
+};
+
+/* The states that each rule takes are in brackets. */
+enum sherd_rule {
+    SHERD_RULE_ADAM,     /* [m, v] */
+    SHERD_RULE_AMSGRAD,  /* [m, v, largest v] */
+    SHERD_RULE_SGD,      /* [] */
+    SHERD_RULE_MOMENTUM, /* [buffer] */
+    SHERD_RULE_ADAGRAD,  /* [sum of squares] */
+    SHERD_RULE_LION,     /* [m] */
+    SHERD_RULE_LAMB      /* [m, v], which lamb_measure has advanced already */
+};
+
+/* The numbers in one tensor's update; kernels/formulas.h says how each rule uses them. */
+#define SHERD_COEFFICIENTS(real)                                                                             \
+    real divisor;                     /* turns the summed gradient into the unscaled, clipped mean */        \
+    real coupled_decay;               /* times the weight, joins the gradient (Lamb: the direction) */       \
+    real shrink;                      /* times the weight, leaves the weight */                              \
+    real step;                        /* times the direction, leaves the weight */                           \
+    real keep1, gain1;                /* first moment: keep1 * old + gain1 * gradient */                     \
+    real keep2, gain2;                /* second moment; for Lion, the moment that is stored */               \
+    real root_scale;                  /* Adam's bias correction of the second moment's root */               \
+    real eps, inner_eps;              /* added to that root, and under it */                                 \
+    real gradient_share, moment_share /* of the direction, with momentum */
+
+struct sherd_update {
+    enum sherd_rule rule;
+    SHERD_COEFFICIENTS(double);
+};
+
+/* Loops whose arrays are all fp32 or all fp64. */
+struct sherd_arithmetic {
+    /* sum = old + weight * term, where `old` may be `sum`. Returns the sum of the results' squares. */
+    double (*add)(void *sum, const void *old, const void *term, double weight, int64_t count);
+    double (*squares)(const void *values, int64_t count);
+    void (*divide)(void *quotients, const void *values, double divisor, int64_t count);
+    void (*update)(const struct sherd_update *update, void *weights, const void *gradient,
+                   void *const *states, int64_t count);
+    /* Lamb's first pass: advances the moments, and leaves the direction that the second will take. */
+    void (*lamb_measure)(const struct sherd_update *update, const void *weights, const void *gradient,
+                         void *const *states, void *direction, int64_t count);
+};
+
+struct sherd_kernels {
+    const char *isa;
+    const struct sherd_arithmetic *f32, *f64;
+    /* To fp32 from, and from fp32 to, any other floating type. Rounding is to nearest even. */
+    void (*to_f32)(float *to, const void *from, int from_type, int64_t count);
+    void (*from_f32)(void *to, int to_type, const float *from, int64_t count);
+    /* Elements first, first + 1, ... of the random sequence that `key` names. */
+    void (*normal)(double *values, uint64_t key, int64_t first, int64_t count, double scale);
+    void (*uniform)(double *values, uint64_t key, int64_t first, int64_t count, double scale);
+};
+
+static inline const struct sherd_arithmetic *sherd_arithmetic(const struct sherd_kernels *kernels, int type)
+{
+    return type == SHERD_F64 ? kernels->f64 : kernels->f32;
+}
+
+/* The kernels that `isa` names, or with NULL or "" the widest that this CPU runs. */
+int sherd_kernels_select(const char *isa, const struct sherd_kernels **kernels);
+
+/* The names of all that this CPU runs, narrowest first and separated by spaces. */
+void sherd_kernels_list(char *text, size_t size);
+
+/* Converts between floating types, or copies. fp64 reaches a 16-bit type by way of fp32. */
+void sherd_convert(const struct sherd_kernels *kernels, void *to, int to_type, const void *from,
+                   int from_type, int64_t count);
+
+/* The rest take at most one block, of any floating types. */
+
+/* `values` as `type`: the array itself, or a copy in `buffer`. NULL stands for zeros. */
+const void *sherd_block_as(const struct sherd_kernels *kernels, int type, const void *values, int values_type,
+                           int64_t count, struct sherd_block_buffer *buffer);
+
+/* sum += weight * term, starting from zero if `fresh`. Returns the sum of squares of what is stored. */
+double sherd_block_add(const struct sherd_kernels *kernels, void *sum, int sum_type, bool fresh,
+                       const void *term, int term_type, double weight, int64_t count);
+
+double sherd_block_squares(const struct sherd_kernels *kernels, const void *values, int type, int64_t count);
+
+#endif
