@@ -1,0 +1,116 @@
+#include "mpi/calls.h"
+
+#include <stddef.h>
+#include <stdio.h>
+
+#include "base/hash.h"
+#include "mpi/group.h"
+
+enum { NAME_SIZE = 256 };
+
+static int previous_rank(const struct sherd_group *group)
+{
+    return (group->rank + group->ranks - 1) % group->ranks;
+}
+
+int sherd_calls_init(struct sherd_group *group)
+{
+    SHERD_TRY(sherd_window_create(group, SHERD_SENDS, SHERD_CALL_LOG, &group->calls.sends));
+    return sherd_window_create(group, SHERD_RECEIVES, 1, &group->calls.receives);
+}
+
+static void describe(const struct sherd_group *group, const struct sherd_descriptor *call, char *text,
+                     size_t size)
+{
+    group->owner.describe(group->owner.context, call->operation, call->subject, text, size);
+}
+
+void sherd_calls_describe_latest(const struct sherd_group *group, char *text, size_t size)
+{
+    const struct sherd_calls *calls = &group->calls;
+    describe(group, &calls->log[(calls->published + SHERD_CALL_LOG - 1) % SHERD_CALL_LOG], text, size);
+}
+
+int sherd_calls_laggard(const struct sherd_group *group)
+{
+    return group->ranks > 1 && group->calls.compared < group->calls.published ? previous_rank(group) : -1;
+}
+
+static bool same_call(const struct sherd_descriptor *a, const struct sherd_descriptor *b)
+{
+    return a->operation == b->operation && a->subject == b->subject && a->arguments == b->arguments &&
+           a->status == b->status;
+}
+
+static int explain_mismatch(const struct sherd_group *group, const struct sherd_descriptor *a, int rank_a,
+                            const struct sherd_descriptor *b, int rank_b)
+{
+    char name_a[NAME_SIZE], name_b[NAME_SIZE];
+    describe(group, a, name_a, sizeof name_a);
+    describe(group, b, name_b, sizeof name_b);
+    if (a->status)
+        return SHERD_FAIL(a->status, "rank %d: %s", rank_a, a->refusal);
+    if (b->status)
+        return SHERD_FAIL(b->status, "rank %d: %s", rank_b, b->refusal);
+    if (a->operation == b->operation && a->subject == b->subject)
+        return SHERD_FAIL(SHERD_ERR_MISMATCH, "ranks %d and %d called %s with different arguments", rank_a,
+                          rank_b, name_a);
+    return SHERD_FAIL(SHERD_ERR_MISMATCH, "rank %d called %s where rank %d called %s (collective call %lld)",
+                      rank_a, name_a, rank_b, name_b, (long long)a->sequence + 1);
+}
+
+static void compare(struct sherd_group *group, const struct sherd_descriptor *mine,
+                    const struct sherd_descriptor *theirs)
+{
+    if (same_call(mine, theirs))
+        return;
+    int other = previous_rank(group);
+    sherd_group_announce(group, other < group->rank
+                                    ? explain_mismatch(group, theirs, other, mine, group->rank)
+                                    : explain_mismatch(group, mine, group->rank, theirs, other));
+}
+
+void sherd_calls_poll(struct sherd_group *group)
+{
+    struct sherd_calls *calls = &group->calls;
+    sherd_window_poll(calls->sends);
+    while (sherd_calls_laggard(group) >= 0 && !group->status) {
+        if (calls->receives->posted == calls->compared)
+            sherd_window_receive(calls->receives, &calls->incoming, sizeof calls->incoming,
+                                 previous_rank(group), SHERD_TAG_CALL);
+        if (!sherd_window_poll(calls->receives))
+            break;
+        compare(group, &calls->log[calls->compared++ % SHERD_CALL_LOG], &calls->incoming);
+    }
+}
+
+static bool log_has_room(const struct sherd_group *group)
+{
+    const struct sherd_calls *calls = &group->calls;
+    return group->ranks == 1 ||
+           (calls->published - calls->compared < SHERD_CALL_LOG && sherd_window_has_room(calls->sends));
+}
+
+int sherd_calls_publish(struct sherd_group *group, int operation, int subject, uint64_t arguments,
+                        int refusal)
+{
+    struct sherd_calls *calls = &group->calls;
+    SHERD_WAIT_UNTIL(group, log_has_room(group));
+
+    struct sherd_descriptor *call = &calls->log[calls->published % SHERD_CALL_LOG];
+    call->sequence = calls->published++;
+    call->operation = operation;
+    call->subject = subject;
+    call->arguments = arguments;
+    call->status = refusal;
+    if (refusal)
+        snprintf(call->refusal, sizeof call->refusal, "%s", sherd_last_error());
+    uint64_t hash = sherd_hash_int(sherd_hash_int(calls->history, operation), subject);
+    calls->history = sherd_hash_int(sherd_hash_int(hash, (int64_t)arguments), refusal);
+
+    if (group->ranks > 1)
+        sherd_window_send(calls->sends, call,
+                          refusal ? sizeof *call : offsetof(struct sherd_descriptor, refusal),
+                          (group->rank + 1) % group->ranks, SHERD_TAG_CALL);
+    return refusal;
+}

@@ -1,0 +1,39 @@
+/* Operations that return when this rank's part is done, built on polled messages. Those over all ranks
+   complete only among ranks whose calls so far were the same. A nonzero result means that the group has
+   stopped. */
+#ifndef SHERD_MPI_COLLECTIVE_H
+#define SHERD_MPI_COLLECTIVE_H
+
+#include "base/exact_sum.h"
+#include "mpi/group.h"
+
+/* Folds one item into another. It must be exactly associative. */
+typedef void (*sherd_combiner)(void *into, const void *item);
+
+/* Combines each of `count` items over all ranks, in place. */
+int sherd_group_combine(struct sherd_group *group, void *items, int64_t count, size_t item_size,
+                        sherd_combiner combiner);
+
+int sherd_group_sum(struct sherd_group *group, struct sherd_exact_sum *sums, int64_t count);
+
+/* Ors bytes over all ranks: a broadcast or an all-gather, if the ranks with nothing to say hold zeros. */
+int sherd_group_share(struct sherd_group *group, void *bytes, int64_t size);
+
+int sherd_group_barrier(struct sherd_group *group);
+
+/* Sets *verdict to the status of the lowest rank whose `status` is not 0, and makes its last error
+   everyone's. Unless all ranks failed, the message starts with that rank's number. */
+int sherd_group_agree(struct sherd_group *group, int status, int *verdict);
+
+/* Replaces `text`, which has SHERD_MESSAGE_SIZE bytes, in the same way, by the lowest rank's that is not "".
+ */
+int sherd_group_first_text(struct sherd_group *group, char *text);
+
+/* Stops the group, quoting the first line that differs, unless all ranks pass the same text about `what`. */
+int sherd_group_compare(struct sherd_group *group, const char *what, const char *text);
+
+/* One message to or from one rank. The buffer must outlive the group, in case it stops. */
+int sherd_group_send(struct sherd_group *group, const void *data, int64_t bytes, int peer);
+int sherd_group_receive(struct sherd_group *group, void *data, int64_t bytes, int peer);
+
+#endif

@@ -1,0 +1,112 @@
+/* Senders and receivers both follow one order of all messages (piece, sender, owner), so bounded windows
+   cannot deadlock. */
+#include "mpi/exchange.h"
+
+#include "base/alloc.h"
+
+/* Enough for a receiver to work through a large unit while the sender computes. */
+enum { SENDS_IN_FLIGHT = 512 };
+
+int sherd_exchange_init(struct sherd_exchange *exchange, struct sherd_group *group, char *staging, int slots,
+                        int64_t slot_bytes, sherd_piece_locator locate, void *context)
+{
+    *exchange = (struct sherd_exchange){.group = group,
+                                        .staging = staging,
+                                        .slots = slots,
+                                        .slot_bytes = slot_bytes,
+                                        .locate = locate,
+                                        .context = context};
+    SHERD_TRY(SHERD_ALLOCATE(exchange->pieces, group->ranks));
+    SHERD_TRY(SHERD_ALLOCATE(exchange->labels, group->ranks));
+    SHERD_TRY(sherd_window_create(group, SHERD_SENDS, group->ranks, &exchange->label_sends));
+    SHERD_TRY(sherd_window_create(group, SHERD_RECEIVES, group->ranks, &exchange->label_receives));
+    SHERD_TRY(sherd_window_create(group, SHERD_SENDS, (int)sherd_max(SENDS_IN_FLIGHT, group->ranks),
+                                  &exchange->sends));
+    return sherd_window_create(group, SHERD_RECEIVES, slots, &exchange->receives);
+}
+
+void sherd_exchange_destroy(struct sherd_exchange *exchange)
+{
+    free(exchange->pieces);
+    free(exchange->labels);
+}
+
+void sherd_exchange_start(struct sherd_exchange *exchange, const char *buffer, double label, int tag)
+{
+    int rank = exchange->group->rank, ranks = exchange->group->ranks;
+    double *labels = exchange->labels;
+    labels[rank] = label;
+    int64_t most_pieces = 0;
+    for (int peer = 0; peer < ranks; peer++) {
+        if (peer == rank)
+            continue;
+        most_pieces = sherd_max(most_pieces, exchange->pieces[peer]);
+        if (exchange->pieces[peer] > 0)
+            sherd_window_send(exchange->label_sends, &labels[rank], sizeof label, peer, tag);
+        if (exchange->pieces[rank] > 0)
+            sherd_window_receive(exchange->label_receives, &labels[peer], sizeof label, peer, tag);
+    }
+    exchange->buffer = buffer;
+    exchange->tag = tag;
+    exchange->send_turns = most_pieces * (ranks - 1);
+    exchange->receive_turns = exchange->pieces[rank] * (ranks - 1);
+    exchange->next_send = exchange->next_receive = 0;
+}
+
+static int peer_in(const struct sherd_group *group, int64_t turn)
+{
+    int other = (int)(turn % (group->ranks - 1));
+    return other + (other >= group->rank);
+}
+
+static char *slot(const struct sherd_exchange *exchange, int64_t count)
+{
+    return exchange->staging + count % exchange->slots * exchange->slot_bytes;
+}
+
+static void post_sends(struct sherd_exchange *exchange)
+{
+    const struct sherd_group *group = exchange->group;
+    for (; exchange->next_send < exchange->send_turns && sherd_window_has_room(exchange->sends);
+         exchange->next_send++) {
+        int owner = peer_in(group, exchange->next_send);
+        int64_t piece = exchange->next_send / (group->ranks - 1);
+        if (piece >= exchange->pieces[owner])
+            continue;
+        struct sherd_range bytes = exchange->locate(exchange->context, owner, piece);
+        sherd_window_send(exchange->sends, exchange->buffer + bytes.first, bytes.end - bytes.first, owner,
+                          exchange->tag);
+    }
+}
+
+static void post_receives(struct sherd_exchange *exchange)
+{
+    struct sherd_window *receives = exchange->receives;
+    while (exchange->next_receive < exchange->receive_turns &&
+           receives->posted - exchange->consumed < exchange->slots)
+        sherd_window_receive(receives, slot(exchange, receives->posted), exchange->slot_bytes,
+                             peer_in(exchange->group, exchange->next_receive++), exchange->tag);
+}
+
+bool sherd_exchange_advance(struct sherd_exchange *exchange)
+{
+    post_sends(exchange);
+    post_receives(exchange);
+    bool labelled = sherd_window_poll(exchange->label_sends), sent = sherd_window_poll(exchange->sends);
+    return labelled && sent && exchange->next_send == exchange->send_turns;
+}
+
+char *sherd_exchange_peek(struct sherd_exchange *exchange)
+{
+    if (!sherd_window_poll(exchange->label_receives))
+        return NULL;
+    if (exchange->consumed == exchange->receives->done)
+        sherd_window_poll(exchange->receives);
+    return exchange->consumed < exchange->receives->done ? slot(exchange, exchange->consumed) : NULL;
+}
+
+void sherd_exchange_consume(struct sherd_exchange *exchange)
+{
+    exchange->consumed++;
+    post_receives(exchange);
+}

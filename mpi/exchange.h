@@ -1,0 +1,46 @@
+/* The messages of a reduce-scatter. Every rank holds a whole buffer and owns a slice of it; it sends each
+   other owner that owner's slice, piece by piece, and is handed the pieces of its own in a fixed order: by
+   piece, then by sender. The summing is the caller's. */
+#ifndef SHERD_MPI_EXCHANGE_H
+#define SHERD_MPI_EXCHANGE_H
+
+#include "base/arith.h"
+#include "mpi/group.h"
+
+/* Where in the buffer a piece of an owner's slice lies. */
+typedef struct sherd_range (*sherd_piece_locator)(void *context, int owner, int64_t piece);
+
+struct sherd_exchange {
+    struct sherd_group *group;
+    struct sherd_window *sends, *receives, *label_sends, *label_receives;
+    char *staging;
+    int slots;
+    int64_t slot_bytes;
+    sherd_piece_locator locate;
+    void *context;
+    int64_t *pieces; /* how many each owner has; filled in before each start */
+    double *labels;  /* by sender: a number that travels with its data */
+
+    const char *buffer;
+    int tag;
+    int64_t send_turns, next_send, receive_turns, next_receive;
+    int64_t consumed; /* in the receive window's count */
+};
+
+/* `staging` has `slots` times `slot_bytes`, and no piece is larger than a slot. */
+int sherd_exchange_init(struct sherd_exchange *exchange, struct sherd_group *group, char *staging, int slots,
+                        int64_t slot_bytes, sherd_piece_locator locate, void *context);
+void sherd_exchange_destroy(struct sherd_exchange *exchange);
+
+void sherd_exchange_start(struct sherd_exchange *exchange, const char *buffer, double label, int tag);
+
+/* Moves messages along, and returns true once everything has been sent. */
+bool sherd_exchange_advance(struct sherd_exchange *exchange);
+
+/* The next piece from another rank, or NULL until it and the labels have arrived. */
+char *sherd_exchange_peek(struct sherd_exchange *exchange);
+
+/* Frees that piece's slot. */
+void sherd_exchange_consume(struct sherd_exchange *exchange);
+
+#endif

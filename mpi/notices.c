@@ -1,0 +1,92 @@
+#include "mpi/notices.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "mpi/group.h"
+
+enum kind { FAILURE, ROLL_CALL, HERE_AND_BUSY, HERE_AND_IDLE };
+
+enum { MOST_RANKS_NAMED = 8 };
+
+int sherd_notices_init(struct sherd_group *group)
+{
+    struct sherd_notices *notices = &group->notices;
+    SHERD_TRY(SHERD_ALLOCATE(notices->answered, group->ranks));
+    SHERD_TRY(sherd_window_create(group, SHERD_RECEIVES, 1, &notices->receives));
+    SHERD_TRY(sherd_window_create(group, SHERD_SENDS, group->ranks, &notices->failures));
+    return sherd_window_create(group, SHERD_SENDS, 2 * group->ranks, &notices->roll_calls);
+}
+
+void sherd_notices_send_failure(struct sherd_group *group)
+{
+    struct sherd_notice *failure = &group->notices.failure;
+    failure->kind = FAILURE;
+    failure->status = group->status;
+    memcpy(failure->message, group->message, sizeof failure->message);
+    for (int peer = 0; peer < group->ranks; peer++)
+        if (peer != group->rank)
+            sherd_window_send(group->notices.failures, failure, sizeof *failure, peer, SHERD_TAG_NOTICE);
+}
+
+static void send_bare(struct sherd_group *group, enum kind kind, int peer)
+{
+    static const int32_t kinds[] = {FAILURE, ROLL_CALL, HERE_AND_BUSY, HERE_AND_IDLE};
+    struct sherd_window *window = group->notices.roll_calls;
+    sherd_window_poll(window);
+    if (sherd_window_has_room(window))
+        sherd_window_send(window, &kinds[kind], sizeof *kinds, peer, SHERD_TAG_NOTICE);
+}
+
+void sherd_notices_call_roll(struct sherd_group *group)
+{
+    group->notices.any_busy = false;
+    for (int peer = 0; peer < group->ranks; peer++) {
+        group->notices.answered[peer] = peer == group->rank;
+        if (peer != group->rank)
+            send_bare(group, ROLL_CALL, peer);
+    }
+}
+
+int sherd_notices_absentees(const struct sherd_group *group, char *text, size_t size)
+{
+    int count = 0;
+    size_t used = 0;
+    for (int peer = 0; peer < group->ranks; peer++)
+        if (!group->notices.answered[peer] && count++ < MOST_RANKS_NAMED && used < size)
+            used += (size_t)snprintf(text + used, size - used, "%s%d", used ? ", " : "", peer);
+    if (count > MOST_RANKS_NAMED && used < size)
+        snprintf(text + used, size - used, " and %d more", count - MOST_RANKS_NAMED);
+    return count;
+}
+
+static void handle(struct sherd_group *group, int sender, enum sherd_presence presence)
+{
+    struct sherd_notices *notices = &group->notices;
+    const struct sherd_notice *notice = &notices->incoming;
+    if (notice->kind == FAILURE) {
+        sherd_group_stop(group, SHERD_FAIL(notice->status, "%s", notice->message));
+    } else if (notice->kind != ROLL_CALL) {
+        notices->answered[sender] = true;
+        notices->any_busy |= notice->kind == HERE_AND_BUSY;
+    } else if (presence != SHERD_NOT_WAITING) {
+        send_bare(group, presence == SHERD_WAITING_BUSY ? HERE_AND_BUSY : HERE_AND_IDLE, sender);
+    }
+}
+
+void sherd_notices_poll(struct sherd_group *group, enum sherd_presence presence)
+{
+    struct sherd_notices *notices = &group->notices;
+    int64_t activity = group->activity;
+    while (group->ranks > 1 && !group->status) {
+        if (notices->receives->posted == notices->handled)
+            sherd_window_receive(notices->receives, &notices->incoming, sizeof notices->incoming,
+                                 MPI_ANY_SOURCE, SHERD_TAG_NOTICE);
+        if (!sherd_window_poll(notices->receives) || group->status)
+            break;
+        notices->handled++;
+        handle(group, notices->receives->last_peer, presence);
+    }
+    group->activity = activity; /* talk about a stall must not postpone its deadline */
+}
