@@ -1,0 +1,14 @@
+libengine_la_SOURCES += \
+	offload/io_queue.c offload/io_queue.h \
+	offload/memory.c offload/memory.h \
+	offload/pool.c offload/pool.h \
+	offload/ring.h \
+	offload/stream.c offload/stream.h \
+	offload/swap.c offload/swap.h \
+	offload/topology.c offload/topology.h
+
+if HAVE_LIBURING
+libengine_la_SOURCES += offload/ring.c
+else
+libengine_la_SOURCES += offload/no_ring.c
+endif

@@ -1,0 +1,47 @@
+/* Asynchronous reads and writes of swap files through io_uring, or synchronous ones where that is forbidden.
+   One thread at a time uses a queue. */
+#ifndef SHERD_OFFLOAD_IO_QUEUE_H
+#define SHERD_OFFLOAD_IO_QUEUE_H
+
+#include <stddef.h>
+
+#include "offload/swap.h"
+
+struct sherd_io_queue;
+
+struct sherd_io_options {
+    int depth;             /* requests in flight */
+    int64_t request_bytes; /* a multiple of SHERD_PAGE */
+};
+
+struct sherd_transfer {
+    const struct sherd_swap *file;
+    int64_t offset, bytes;
+    char *buffer;
+    bool writing;
+    int64_t *outstanding; /* rises by `bytes` when queued, and falls as they complete */
+};
+
+/* At most `most_transfers` are ever outstanding. */
+int sherd_io_queue_create(const struct sherd_io_options *options, int most_transfers,
+                          struct sherd_io_queue **queue);
+
+/* Waits for the requests that the kernel has, and drops the rest. Returns false if the drive does not answer,
+   in which case the buffers must stay mapped. NULL is allowed. */
+bool sherd_io_queue_free(struct sherd_io_queue *queue);
+
+void sherd_io_queue_add(struct sherd_io_queue *queue, const struct sherd_transfer *transfer);
+
+/* Collects completions and submits more. After a failure the queue can only be freed. */
+int sherd_io_queue_poll(struct sherd_io_queue *queue);
+
+/* Sleeps until a request completes, or for some milliseconds. */
+void sherd_io_queue_sleep(struct sherd_io_queue *queue);
+
+/* Bytes completed; any thread may ask. */
+int64_t sherd_io_queue_bytes(const struct sherd_io_queue *queue, bool written);
+
+/* Why the queue does without io_uring, or NULL. */
+const char *sherd_io_queue_fallback(const struct sherd_io_queue *queue);
+
+#endif

@@ -1,0 +1,37 @@
+/* Host memory for arrays, straight from the kernel and accounted for. */
+#ifndef SHERD_OFFLOAD_MEMORY_H
+#define SHERD_OFFLOAD_MEMORY_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct sherd_gauge {
+    int64_t now, peak;
+};
+
+/* What one engine holds, by tier. Pinned bytes count as host bytes too. */
+struct sherd_ledger {
+    struct sherd_gauge host, pinned, nvme;
+    int pin_error; /* the errno of a refused pin */
+};
+
+static inline void sherd_gauge_add(struct sherd_gauge *gauge, int64_t bytes)
+{
+    gauge->now += bytes;
+    if (gauge->now > gauge->peak)
+        gauge->peak = gauge->now;
+}
+
+struct sherd_region {
+    char *data; /* never NULL once mapped, even with no bytes */
+    int64_t bytes;
+    bool pinned;
+};
+
+/* Maps zeroed, page-aligned memory. If it cannot be pinned it stays pageable, and the ledger notes why. */
+int sherd_region_map(struct sherd_region *region, int64_t bytes, bool pin, struct sherd_ledger *ledger);
+
+/* A region that was never mapped is allowed. */
+void sherd_region_unmap(struct sherd_region *region, struct sherd_ledger *ledger);
+
+#endif

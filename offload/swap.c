@@ -1,0 +1,79 @@
+#include "config.h"
+
+#include "offload/swap.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "base/directory.h"
+#include "base/status.h"
+
+static int create_nameless(const char *directory)
+{
+    int fd = open(directory, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    if (fd >= 0 || (errno != EOPNOTSUPP && errno != EISDIR))
+        return fd;
+    char path[PATH_MAX];
+    if (snprintf(path, sizeof path, "%s/sherd-XXXXXX", directory) >= (int)sizeof path) {
+        errno = ENAMETOOLONG;
+        return -1;
+    }
+    fd = mkostemp(path, O_CLOEXEC);
+    if (fd >= 0)
+        unlink(path);
+    return fd;
+}
+
+/* Allocated extents also keep direct writes on the file system's parallel path. */
+static int reserve(int fd, const char *directory, int64_t bytes)
+{
+    struct statvfs space;
+    if (fstatvfs(fd, &space) == 0 && space.f_blocks > 0) {
+        double available = (double)space.f_bavail * (double)space.f_frsize;
+        if ((double)bytes > available) /* trying would fill the drive for everyone else */
+            return SHERD_FAIL(SHERD_ERR_IO, "nvme_path \"%s\" has %.0f bytes free, but this rank needs %lld",
+                              directory, available, (long long)bytes);
+    }
+    int error = 0;
+    do
+        error = bytes > 0 ? posix_fallocate(fd, 0, bytes) : 0;
+    while (error == EINTR);
+    return error ? SHERD_FAIL_ERRNO(SHERD_ERR_IO, error, "cannot reserve %lld bytes in nvme_path \"%s\"",
+                                    (long long)bytes, directory)
+                 : 0;
+}
+
+int sherd_swap_open(struct sherd_swap *swap, const char *directory, int64_t bytes,
+                    struct sherd_ledger *ledger)
+{
+    int error = sherd_make_directories(directory);
+    if (error)
+        return SHERD_FAIL_ERRNO(SHERD_ERR_IO, error, "cannot create nvme_path \"%s\"", directory);
+    int fd = create_nameless(directory);
+    if (fd < 0)
+        return SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno, "cannot create a swap file in nvme_path \"%s\"",
+                                directory);
+    int status = reserve(fd, directory, bytes);
+    if (status) {
+        close(fd);
+        return status;
+    }
+    bool direct = fcntl(fd, F_SETFL, O_DIRECT) == 0;
+    *swap = (struct sherd_swap){.directory = directory, .fd = fd, .bytes = bytes, .direct = direct};
+    sherd_gauge_add(&ledger->nvme, bytes);
+    return 0;
+}
+
+void sherd_swap_close(struct sherd_swap *swap, struct sherd_ledger *ledger)
+{
+    if (!swap->directory)
+        return;
+    close(swap->fd);
+    sherd_gauge_add(&ledger->nvme, -swap->bytes);
+    *swap = (struct sherd_swap){0};
+}

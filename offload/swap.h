@@ -1,0 +1,22 @@
+/* A swap file: private, reserved in full, and nameless, so that it vanishes however the process ends. */
+#ifndef SHERD_OFFLOAD_SWAP_H
+#define SHERD_OFFLOAD_SWAP_H
+
+#include "offload/memory.h"
+
+/* Offsets, lengths and buffers of transfers are multiples of this. */
+enum { SHERD_PAGE = 4096 };
+
+struct sherd_swap {
+    const char *directory; /* NULL while closed */
+    int fd;
+    int64_t bytes;
+    bool direct; /* false if the file system refused O_DIRECT */
+};
+
+/* Creates `directory`, which must outlive the file, if it is missing. The file reads as zeros. */
+int sherd_swap_open(struct sherd_swap *swap, const char *directory, int64_t bytes,
+                    struct sherd_ledger *ledger);
+void sherd_swap_close(struct sherd_swap *swap, struct sherd_ledger *ledger);
+
+#endif
