@@ -35,5 +35,6 @@ include lib/config/Makefile.mk
 include lib/checkpoint/Makefile.mk
 include models/Makefile.mk
 include tools/Makefile.mk
+include examples/Makefile.mk
 include bench/Makefile.mk
 include test/Makefile.mk

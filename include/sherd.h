@@ -10,7 +10,8 @@
    call says otherwise. Ranks that differ get SHERD_ERR_MISMATCH, and none waits beyond sherd.timeout.
 
    Errors. A failed local call changes nothing. Nor does a collective call that every rank gets wrong in the
-   same way. Any other failure of a collective call stops the engine: each rank receives that status and
+   same way. The engine also outlives SHERD_ERR_NONFINITE, a verdict of sherd_agree, and a file that cannot be
+   imported. Any other failure of a collective call stops the engine: each rank receives that status and
    message from its current or next call that waits, and from all later ones. sherd_free then still returns,
    and the caller's communicator still works.
 
@@ -182,7 +183,7 @@ SHERD_API int sherd_add_state(sherd_engine *engine, const char *name, int *state
 /* ---- Reading and writing state ---- */
 
 /* (C) Copies a range of a field of a tensor to `values`, converted to `type`. Each rank names its own range,
-   which may be empty, and its own type. Integer and floating types do not convert to each other. Fields:
+   which may be empty, and its own type. An integer tensor takes only its own type. Fields:
      "weights"    at full precision: the fp32 master of a 16-bit tensor
      "gradient"   what the next boundary would use, unscaled and averaged but not clipped
      an optimizer state: "exp_avg", "exp_avg_sq", "max_exp_avg_sq", "momentum_buffer", "sum", or the caller's
@@ -246,7 +247,7 @@ SHERD_API int sherd_log(sherd_engine *engine, int level, const char *message);
 
 /* ---- Statistics ---- */
 
-/* A number about this rank's engine. Those of the first row are available before commit.
+/* A number about this rank's engine; those of the first row are known before commit.
      rank, ranks, stage, working_type, accumulation_steps, micro_batch_size (0 if not set), reproducible,
    threads parameters, trainable_parameters step (boundaries), updates (those applied), skipped, micro_step
    (since the latest boundary), at_boundary (1 if the next sherd_step is one), applied (1 if the latest

@@ -1,0 +1,353 @@
+/* All ranks walk the tensor's chunks in the same order, and take part in those that they hold or want. That
+   order makes waiting for one message at a time free of deadlock. */
+#include "lib/access.h"
+
+#include <string.h>
+
+#include "base/parallel.h"
+#include "mpi/collective.h"
+
+struct walk {
+    sherd_engine *engine;
+    const struct sherd_access *access;
+    const struct sherd_unit_plan *unit;
+    const struct sherd_member *member;
+    bool writing;
+    char *values;            /* not changed when writing */
+    int array, type;         /* where the values are at full precision; messages have this type too */
+    double divisor;          /* of a stored gradient; otherwise 1 */
+    struct sherd_range hull; /* of all ranks' ranges */
+    struct sherd_view views[SHERD_ARRAYS];
+};
+
+static struct walk begin_walk(sherd_engine *engine, const struct sherd_access *access, bool writing)
+{
+    const struct sherd_member *member = sherd_plan_member(&engine->plan, access->tensor);
+    bool mastered =
+        access->array == SHERD_ARRAY_WEIGHTS && member->types[SHERD_LAYOUT_MASTER] != SHERD_ABSENT;
+    int array = mastered ? SHERD_ARRAY_MASTER : access->array;
+    return (struct walk){.engine = engine,
+                         .access = access,
+                         .unit = &engine->plan.units[engine->model.tensors[access->tensor].unit],
+                         .member = member,
+                         .writing = writing,
+                         .array = array,
+                         .type = member->types[sherd_array_layout(array)],
+                         .divisor = 1};
+}
+
+/* ---- This rank's tiles ---- */
+
+static struct sherd_stream *stream_of(const struct walk *walk)
+{
+    return &walk->engine->storage.streams[SHERD_STREAM_UPDATE];
+}
+
+static int open_tile(struct walk *walk, struct sherd_range tile)
+{
+    sherd_engine *engine = walk->engine;
+    unsigned arrays = SHERD_BIT(walk->array) | (walk->writing ? SHERD_BIT(walk->access->array) : 0);
+    SHERD_WAIT_UNTIL(engine->group, sherd_stream_has_room(stream_of(walk)));
+    sherd_storage_push(&engine->storage, stream_of(walk), walk->unit, tile, arrays,
+                       walk->writing ? arrays : 0);
+    SHERD_WAIT_UNTIL(engine->group, sherd_storage_front(stream_of(walk), walk->unit, tile, walk->views));
+    return 0;
+}
+
+static int end_walk(const struct walk *walk)
+{
+    sherd_engine *engine = walk->engine;
+    SHERD_WAIT_UNTIL(engine->group, sherd_stream_is_empty(stream_of(walk)));
+    if (walk->writing && walk->access->array == SHERD_ARRAY_WEIGHTS && sherd_range_size(walk->hull) > 0)
+        sherd_fetch_invalidate(engine, engine->model.tensors[walk->access->tensor].unit);
+    return 0;
+}
+
+static void *stored_at(const struct walk *walk, int64_t element)
+{
+    return sherd_view_at(walk->views[walk->array], walk->member, element);
+}
+
+/* Brings what depends on freshly written elements into line: working weights, or a gradient's norm. */
+static void derive(const struct walk *walk, struct sherd_range elements, int source)
+{
+    sherd_engine *engine = walk->engine;
+    const struct sherd_member *member = walk->member;
+    if (walk->array == SHERD_ARRAY_MASTER)
+        sherd_convert(engine->kernels,
+                      sherd_view_at(walk->views[SHERD_ARRAY_WEIGHTS], member, elements.first),
+                      member->types[SHERD_LAYOUT_WEIGHTS], stored_at(walk, elements.first), walk->type,
+                      sherd_range_size(elements));
+    if (walk->array != SHERD_ARRAY_SUM)
+        return;
+    for (struct sherd_block block = sherd_blocks(&walk->unit->layout, sherd_member_blocks(member, elements));
+         sherd_next_block(&block);)
+        sherd_reduce_record(
+            engine, walk->unit, &block,
+            sherd_block_squares(engine->kernels, stored_at(walk, block.first), walk->type, block.count),
+            source);
+}
+
+/* Puts the master's extra bits back wherever the working weight is what it was. */
+static void keep_unedited(const struct walk *walk, float *edited, const float *master, int64_t count)
+{
+    const struct sherd_kernels *kernels = walk->engine->kernels;
+    int working = walk->member->types[SHERD_LAYOUT_WEIGHTS];
+    uint16_t before[SHERD_BLOCK], after[SHERD_BLOCK];
+    for (int64_t first = 0; first < count; first += SHERD_BLOCK) {
+        int64_t part = sherd_min(SHERD_BLOCK, count - first);
+        kernels->from_f32(before, working, master + first, part);
+        kernels->from_f32(after, working, edited + first, part);
+        for (int64_t i = 0; i < part; i++)
+            if (before[i] == after[i])
+                edited[first + i] = master[first + i];
+    }
+}
+
+static void store(const struct walk *walk, struct sherd_range elements, void *values, int source)
+{
+    int64_t count = sherd_range_size(elements);
+    if (walk->access->is_edit && walk->array == SHERD_ARRAY_MASTER)
+        keep_unedited(walk, values, stored_at(walk, elements.first), count);
+    memcpy(stored_at(walk, elements.first), values, (size_t)(count * sherd_type_size(walk->type)));
+    derive(walk, elements, source);
+}
+
+/* ---- The caller's values ---- */
+
+static void convert_scaled(const struct sherd_kernels *kernels, char *to, int to_type, const char *from,
+                           int from_type, int64_t count, double divisor)
+{
+    if (divisor == 1) {
+        sherd_convert(kernels, to, to_type, from, from_type, count);
+        return;
+    }
+    struct sherd_block_buffer wide;
+    for (int64_t i = 0; i < count; i += SHERD_BLOCK) {
+        int64_t part = sherd_min(SHERD_BLOCK, count - i);
+        sherd_convert(kernels, &wide, SHERD_F64, from + i * sherd_type_size(from_type), from_type, part);
+        kernels->f64->divide(&wide, &wide, divisor, part);
+        sherd_convert(kernels, to + i * sherd_type_size(to_type), to_type, &wide, SHERD_F64, part);
+    }
+}
+
+static char *value_at(const struct walk *walk, int64_t element)
+{
+    return walk->values + (element - walk->access->range.first) * sherd_type_size(walk->access->type);
+}
+
+static void deliver(const struct walk *walk, struct sherd_range elements, const void *stored)
+{
+    convert_scaled(walk->engine->kernels, value_at(walk, elements.first), walk->access->type, stored,
+                   walk->type, sherd_range_size(elements), walk->divisor);
+}
+
+static void collect(const struct walk *walk, struct sherd_range elements, void *to_store)
+{
+    convert_scaled(walk->engine->kernels, to_store, walk->type, value_at(walk, elements.first),
+                   walk->access->type, sherd_range_size(elements), 1 / walk->divisor);
+}
+
+/* ---- One chunk; `holder` is this rank wherever all ranks hold it ---- */
+
+static int read_chunk(const struct walk *walk, struct sherd_range chunk, int holder)
+{
+    sherd_engine *engine = walk->engine;
+    char *scratch = engine->storage.scratch.data;
+    int rank = engine->plan.rank;
+    bool serving = holder == rank && !engine->plan.replicated;
+    for (int reader = serving ? 0 : rank; reader < (serving ? engine->plan.ranks : rank + 1); reader++) {
+        struct sherd_range wanted = sherd_intersect(engine->requests[reader], chunk);
+        int64_t bytes = sherd_range_size(wanted) * sherd_type_size(walk->type);
+        if (bytes == 0)
+            continue;
+        if (reader != rank) {
+            memcpy(scratch, stored_at(walk, wanted.first), (size_t)bytes);
+            SHERD_TRY(sherd_group_send(engine->group, scratch, bytes, reader));
+            continue;
+        }
+        if (holder != rank)
+            SHERD_TRY(sherd_group_receive(engine->group, scratch, bytes, holder));
+        deliver(walk, wanted, holder == rank ? stored_at(walk, wanted.first) : scratch);
+    }
+    return 0;
+}
+
+static int send_to_holders(sherd_engine *engine, int64_t bytes, int holder)
+{
+    bool to_all = engine->plan.replicated;
+    for (int peer = to_all ? 0 : holder; peer < (to_all ? engine->plan.ranks : holder + 1); peer++)
+        if (peer != engine->plan.rank)
+            SHERD_TRY(sherd_group_send(engine->group, engine->storage.scratch.data, bytes, peer));
+    return 0;
+}
+
+/* The lowest rank that writes all of the chunk hides every higher one. */
+static int highest_visible_writer(const sherd_engine *engine, struct sherd_range chunk)
+{
+    int writer = 0;
+    while (writer + 1 < engine->plan.ranks &&
+           sherd_range_size(sherd_intersect(engine->requests[writer], chunk)) < sherd_range_size(chunk))
+        writer++;
+    return writer;
+}
+
+static int write_chunk(const struct walk *walk, struct sherd_range chunk, int holder)
+{
+    sherd_engine *engine = walk->engine;
+    char *scratch = engine->storage.scratch.data;
+    int rank = engine->plan.rank;
+    for (int writer = highest_visible_writer(engine, chunk); writer >= 0; writer--) {
+        struct sherd_range given = sherd_intersect(engine->requests[writer], chunk);
+        int64_t bytes = sherd_range_size(given) * sherd_type_size(walk->type);
+        if (bytes == 0 || (writer != rank && holder != rank))
+            continue;
+        if (writer == rank) {
+            collect(walk, given, scratch);
+            SHERD_TRY(send_to_holders(engine, bytes, holder));
+        } else {
+            SHERD_TRY(sherd_group_receive(engine->group, scratch, bytes, writer));
+        }
+        if (holder == rank)
+            store(walk, given, scratch, writer);
+    }
+    return 0;
+}
+
+/* ---- The walk ---- */
+
+static int walk_chunks(const struct walk *walk, struct sherd_range blocks, int holder)
+{
+    for (int64_t block = blocks.first; block < blocks.end;) {
+        struct sherd_range chunk = sherd_grid_cell(walk->engine->plan.chunk_blocks, block, blocks);
+        struct sherd_range elements = sherd_intersect(sherd_member_elements(walk->member, chunk), walk->hull);
+        SHERD_TRY(walk->writing ? write_chunk(walk, elements, holder) : read_chunk(walk, elements, holder));
+        block = chunk.end;
+    }
+    return 0;
+}
+
+static int walk_own_shard(struct walk *walk)
+{
+    const struct sherd_plan *plan = &walk->engine->plan;
+    struct sherd_range blocks =
+        sherd_intersect(sherd_member_blocks(walk->member, walk->hull), walk->unit->shard);
+    for (int64_t block = blocks.first; block < blocks.end;) {
+        struct sherd_range tile = sherd_plan_tile(plan, walk->unit, block);
+        SHERD_TRY(open_tile(walk, tile));
+        SHERD_TRY(walk_chunks(walk, sherd_intersect(tile, blocks), plan->rank));
+        sherd_stream_pop(stream_of(walk));
+        block = tile.end;
+    }
+    return 0;
+}
+
+static int share_ranges(struct walk *walk)
+{
+    sherd_engine *engine = walk->engine;
+    size_t size = (size_t)engine->plan.ranks * sizeof *engine->requests;
+    memset(engine->requests, 0, size);
+    engine->requests[engine->plan.rank] = walk->access->range;
+    SHERD_TRY(sherd_group_share(engine->group, engine->requests, (int64_t)size));
+    walk->hull = (struct sherd_range){walk->member->count, 0};
+    for (const struct sherd_range *range = engine->requests; range < engine->requests + engine->plan.ranks;
+         range++)
+        if (range->first < range->end)
+            walk->hull = (struct sherd_range){sherd_min(walk->hull.first, range->first),
+                                              sherd_max(walk->hull.end, range->end)};
+    return 0;
+}
+
+static int prepare_gradient(struct walk *walk)
+{
+    sherd_engine *engine = walk->engine;
+    engine->accumulation.begun |= walk->writing;
+    SHERD_TRY(sherd_reduce_materialise(engine, engine->model.tensors[walk->access->tensor].unit));
+    SHERD_TRY(sherd_reduce_settle(engine));
+    SHERD_TRY(sherd_gradient_divisor(engine, &walk->divisor));
+    if (walk->divisor == 0)
+        walk->divisor = 1; /* no sample counts, so the sum is 0 */
+    return 0;
+}
+
+static int walk_tensor(struct walk *walk)
+{
+    sherd_engine *engine = walk->engine;
+    const struct sherd_plan *plan = &engine->plan;
+    SHERD_TRY(sherd_update_finish(engine));
+    if (walk->array == SHERD_ARRAY_SUM)
+        SHERD_TRY(prepare_gradient(walk));
+    SHERD_TRY(share_ranges(walk));
+
+    struct sherd_range wanted = sherd_member_blocks(walk->member, walk->access->range);
+    for (int holder = 0; holder < plan->ranks; holder++) {
+        if (holder == plan->rank)
+            SHERD_TRY(walk_own_shard(walk));
+        else if (!plan->replicated)
+            SHERD_TRY(walk_chunks(
+                walk, sherd_intersect(wanted, sherd_layout_slice(&walk->unit->layout, holder, plan->ranks)),
+                holder));
+    }
+    return end_walk(walk);
+}
+
+int sherd_access_read(sherd_engine *engine, const struct sherd_access *access, void *values)
+{
+    struct walk walk = begin_walk(engine, access, false);
+    walk.values = values;
+    return walk_tensor(&walk);
+}
+
+int sherd_access_write(sherd_engine *engine, const struct sherd_access *access, const void *values)
+{
+    struct walk walk = begin_walk(engine, access, true);
+    walk.values = (char *)values;
+    return walk_tensor(&walk);
+}
+
+/* ---- Filling ---- */
+
+struct filling {
+    const struct walk *walk;
+    int distribution;
+    double scale;
+    uint64_t key;
+};
+
+static void fill_blocks(void *context, struct sherd_range blocks)
+{
+    const struct filling *f = context;
+    const struct sherd_kernels *kernels = f->walk->engine->kernels;
+    struct sherd_block_buffer values;
+    for (struct sherd_block block = sherd_blocks(&f->walk->unit->layout, blocks); sherd_next_block(&block);) {
+        if (f->distribution == SHERD_CONSTANT)
+            for (int64_t i = 0; i < block.count; i++)
+                values.f64[i] = f->scale;
+        else
+            (f->distribution == SHERD_NORMAL ? kernels->normal : kernels->uniform)(
+                values.f64, f->key, block.first, block.count, f->scale);
+        sherd_convert(kernels, stored_at(f->walk, block.first), f->walk->type, &values, SHERD_F64,
+                      block.count);
+        derive(f->walk, (struct sherd_range){block.first, block.first + block.count},
+               f->walk->engine->plan.rank);
+    }
+}
+
+int sherd_fill(sherd_engine *engine, int tensor, int array, int distribution, double scale, uint64_t key)
+{
+    struct sherd_access access = {.tensor = tensor, .array = array};
+    struct walk walk = begin_walk(engine, &access, true);
+    struct filling filling = {&walk, distribution, scale, key};
+    walk.hull = (struct sherd_range){0, walk.member->count};
+    SHERD_TRY(sherd_update_finish(engine));
+    struct sherd_range blocks =
+        sherd_intersect(sherd_member_blocks(walk.member, walk.hull), walk.unit->shard);
+    for (int64_t block = blocks.first; block < blocks.end;) {
+        struct sherd_range tile = sherd_plan_tile(&engine->plan, walk.unit, block);
+        SHERD_TRY(open_tile(&walk, tile));
+        sherd_parallel_for(engine->threads, sherd_intersect(tile, blocks), fill_blocks, &filling);
+        sherd_stream_pop(stream_of(&walk));
+        block = tile.end;
+    }
+    return end_walk(&walk);
+}

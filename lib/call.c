@@ -1,0 +1,140 @@
+#include "lib/call.h"
+
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "base/fp_env.h"
+
+enum subject { NOTHING, UNIT, TENSOR };
+
+static const struct {
+    const char *name;
+    enum subject subject;
+} operations[SHERD_OPERATIONS] = {
+    [SHERD_OP_CREATE] = {"sherd_create", NOTHING},
+    [SHERD_OP_COMMIT] = {"sherd_commit", NOTHING},
+    [SHERD_OP_FREE] = {"sherd_free", NOTHING},
+    [SHERD_OP_ACQUIRE_FORWARD] = {"sherd_acquire (forward)", UNIT},
+    [SHERD_OP_ACQUIRE_BACKWARD] = {"sherd_acquire (backward)", UNIT},
+    [SHERD_OP_RELEASE] = {"sherd_release", UNIT},
+    [SHERD_OP_STEP] = {"sherd_step", NOTHING},
+    [SHERD_OP_SET_BOUNDARY] = {"sherd_set_boundary", NOTHING},
+    [SHERD_OP_SET_SUMMATION] = {"sherd_set_summation", NOTHING},
+    [SHERD_OP_DEFER_REDUCTION] = {"sherd_defer_reduction", NOTHING},
+    [SHERD_OP_REDUCE] = {"sherd_reduce", NOTHING},
+    [SHERD_OP_CLEAR_GRADIENTS] = {"sherd_clear_gradients", NOTHING},
+    [SHERD_OP_SET_LEARNING_RATE] = {"sherd_set_learning_rate", NOTHING},
+    [SHERD_OP_SET_TRAINABLE] = {"sherd_set_trainable", TENSOR},
+    [SHERD_OP_READ] = {"sherd_read", TENSOR},
+    [SHERD_OP_WRITE] = {"sherd_write", TENSOR},
+    [SHERD_OP_INIT_RANDOM] = {"sherd_init_random", TENSOR},
+    [SHERD_OP_BEGIN_GATHER] = {"sherd_begin_gather", NOTHING},
+    [SHERD_OP_END_GATHER] = {"sherd_end_gather", NOTHING},
+    [SHERD_OP_AGREE] = {"sherd_agree", NOTHING},
+    [SHERD_OP_SUM] = {"sherd_sum", NOTHING},
+};
+
+void sherd_call_describe(void *context, int operation, int subject, char *text, size_t size)
+{
+    const struct sherd_model *model = &((const sherd_engine *)context)->model;
+    if (operation < 0 || operation >= SHERD_OPERATIONS) {
+        snprintf(text, size, "a call that this version of Sherd does not have");
+        return;
+    }
+    const char *name = operations[operation].name;
+    if (operations[operation].subject == UNIT && subject >= 0 && subject < model->unit_count)
+        snprintf(text, size, "%s on unit \"%s\"", name, model->unit_names[subject]);
+    else if (operations[operation].subject == TENSOR && subject >= 0 && subject < model->tensor_count)
+        snprintf(text, size, "%s on tensor \"%s\"", name, model->tensors[subject].name);
+    else
+        snprintf(text, size, "%s", name);
+}
+
+int sherd_call_progress(void *context)
+{
+    sherd_engine *engine = context;
+    if (!engine->committed)
+        return 0;
+    SHERD_TRY(sherd_update_advance(engine));
+    SHERD_TRY(sherd_fetch_advance(engine));
+    SHERD_TRY(sherd_reduce_advance(engine));
+
+    const struct sherd_storage *storage = &engine->storage;
+    int64_t marker = storage->streams[SHERD_STREAM_UPDATE].retired + sherd_storage_io_bytes(storage, false) +
+                     sherd_storage_io_bytes(storage, true);
+    engine->group->activity += marker != engine->io_marker;
+    engine->io_marker = marker;
+    return 0;
+}
+
+static void enter(sherd_engine *engine)
+{
+    sherd_fp_enter(&engine->callers_fp_env);
+    engine->call_started = sherd_now();
+}
+
+static int leave(sherd_engine *engine, int status)
+{
+    engine->failure_returned |= status && engine->group->status;
+    engine->timers.engine_seconds += sherd_now() - engine->call_started;
+    sherd_fp_leave(&engine->callers_fp_env);
+    return status;
+}
+
+int sherd_call_begin(sherd_engine *engine, enum sherd_operation operation, int subject, uint64_t arguments,
+                     int checked)
+{
+    if (!engine)
+        return checked;
+    enter(engine);
+    int status = sherd_calls_publish(engine->group, (int)operation, subject, arguments, checked);
+    return status ? leave(engine, status) : 0;
+}
+
+int sherd_call_end(sherd_engine *engine, int status)
+{
+    return leave(engine, status ? sherd_group_fail(engine->group, status) : sherd_group_poll(engine->group));
+}
+
+int sherd_progress(sherd_engine *engine)
+{
+    SHERD_TRY(sherd_check_pointer(engine, "engine"));
+    enter(engine);
+    return sherd_call_end(engine, 0);
+}
+
+int sherd_check_uncommitted(const sherd_engine *engine)
+{
+    SHERD_TRY(sherd_check_pointer(engine, "engine"));
+    return engine->committed ? SHERD_FAIL(SHERD_ERR_STATE, "this call must come before sherd_commit") : 0;
+}
+
+int sherd_check_committed(const sherd_engine *engine)
+{
+    SHERD_TRY(sherd_check_pointer(engine, "engine"));
+    return engine->committed ? 0 : SHERD_FAIL(SHERD_ERR_STATE, "this call must come after sherd_commit");
+}
+
+int sherd_check_unit(const sherd_engine *engine, int unit)
+{
+    SHERD_TRY(sherd_check_committed(engine));
+    return sherd_check_id("unit", unit, engine->model.unit_count);
+}
+
+int sherd_check_tensor(const sherd_engine *engine, int tensor)
+{
+    SHERD_TRY(sherd_check_committed(engine));
+    return sherd_check_id("tensor", tensor, engine->model.tensor_count);
+}
+
+int sherd_check_nothing_held(const sherd_engine *engine, const char *call)
+{
+    SHERD_TRY(sherd_check_committed(engine));
+    if (engine->in_gather_scope)
+        return SHERD_FAIL(SHERD_ERR_STATE, "%s cannot be called before sherd_end_gather", call);
+    for (int unit = 0; engine->open_acquires > 0 && unit < engine->model.unit_count; unit++)
+        if (engine->units[unit].holds > 0)
+            return SHERD_FAIL(SHERD_ERR_STATE, "%s cannot be called while unit \"%s\" is held", call,
+                              engine->model.unit_names[unit]);
+    return 0;
+}

@@ -1,0 +1,86 @@
+/* The public calls that describe the model, and ask about it. */
+#include <string.h>
+
+#include "lib/call.h"
+
+int sherd_add_unit(sherd_engine *engine, const char *name, int *unit)
+{
+    SHERD_TRY(sherd_check_uncommitted(engine));
+    return sherd_model_add_unit(&engine->model, name, unit);
+}
+
+int sherd_add_tensor(sherd_engine *engine, int unit, const char *name, int type, int ndim,
+                     const int64_t *shape, int flags, int *tensor)
+{
+    SHERD_TRY(sherd_check_uncommitted(engine));
+    return sherd_model_add_tensor(&engine->model, unit, name, sherd_resolve_type(engine, type), ndim, shape,
+                                  flags, tensor);
+}
+
+int sherd_add_group(sherd_engine *engine, double learning_rate, double weight_decay, int *group)
+{
+    SHERD_TRY(sherd_check_uncommitted(engine));
+    return sherd_model_add_group(&engine->model, learning_rate, weight_decay, group);
+}
+
+int sherd_set_group(sherd_engine *engine, int tensor, int group)
+{
+    SHERD_TRY(sherd_check_uncommitted(engine));
+    SHERD_TRY(sherd_check_id("tensor", tensor, engine->model.tensor_count));
+    SHERD_TRY(sherd_check_id("group", group, engine->model.group_count));
+    engine->model.tensors[tensor].group = group;
+    return 0;
+}
+
+int sherd_set_update_rule(sherd_engine *engine, sherd_update_rule rule, void *context)
+{
+    SHERD_TRY(sherd_check_uncommitted(engine));
+    if (!rule)
+        return sherd_check_pointer(NULL, "rule");
+    engine->model.rule = rule;
+    engine->model.rule_context = context;
+    return 0;
+}
+
+int sherd_add_state(sherd_engine *engine, const char *name, int *state)
+{
+    SHERD_TRY(sherd_check_uncommitted(engine));
+    return sherd_model_add_state(&engine->model, name, state);
+}
+
+int sherd_tensor_count(sherd_engine *engine, int *count)
+{
+    SHERD_TRY(sherd_check_pointer(engine, "engine"));
+    SHERD_TRY(sherd_check_pointer(count, "count"));
+    *count = engine->model.tensor_count;
+    return 0;
+}
+
+int sherd_tensor_info(sherd_engine *engine, int tensor, const char **name, int *type, int *ndim,
+                      int64_t *shape)
+{
+    SHERD_TRY(sherd_check_pointer(engine, "engine"));
+    SHERD_TRY(sherd_check_id("tensor", tensor, engine->model.tensor_count));
+    const struct sherd_tensor *found = &engine->model.tensors[tensor];
+    if (name)
+        *name = found->name;
+    if (type)
+        *type = found->type;
+    if (ndim)
+        *ndim = found->ndim;
+    if (shape)
+        memcpy(shape, found->shape, (size_t)found->ndim * sizeof *shape);
+    return 0;
+}
+
+int sherd_owned_range(sherd_engine *engine, int tensor, int64_t *first, int64_t *count)
+{
+    SHERD_TRY(sherd_check_tensor(engine, tensor));
+    SHERD_TRY(sherd_check_pointer(first, "first"));
+    SHERD_TRY(sherd_check_pointer(count, "count"));
+    const struct sherd_unit_plan *unit = &engine->plan.units[engine->model.tensors[tensor].unit];
+    struct sherd_range owned = sherd_member_elements(sherd_plan_member(&engine->plan, tensor), unit->shard);
+    *first = owned.first;
+    *count = sherd_range_size(owned);
+    return 0;
+}

@@ -1,0 +1,140 @@
+/* The engine's state, shared by the files of lib/. */
+#ifndef SHERD_LIB_ENGINE_H
+#define SHERD_LIB_ENGINE_H
+
+#include <fenv.h>
+
+#include "lib/fetch.h"
+#include "lib/loss_scaler.h"
+#include "lib/monitor.h"
+#include "lib/reduce.h"
+#include "lib/schedule.h"
+#include "lib/storage.h"
+#include "lib/update.h"
+
+/* Apart from pointers and the update's ticket, this follows from the calls made and is the same on every
+ * rank. */
+struct sherd_unit_state {
+    int holds;
+    int backward_hold; /* the value of `holds` in the outermost backward acquire, or 0 */
+    char *gradient;    /* that acquire's buffer */
+    int64_t handed_in; /* the serial number of the latest micro-step with a hand-in */
+    int use_position;  /* in the engine's use_order */
+
+    char *weights; /* the whole unit, or NULL */
+    bool current;  /* they are up to date, once fetch_ticket jobs have completed */
+    int64_t fetch_ticket;
+
+    char *local_sum; /* other ranks' slices that have not been sent, or NULL */
+    bool has_sum;    /* if not, the gradient is zero, whatever is stored */
+    bool sum_is_scattered;
+
+    unsigned update_reads;
+    int64_t update_ticket; /* the update has passed once this many tiles have retired */
+};
+
+struct sherd_tensor_state {
+    bool trainable, updating, edited;
+    int64_t updates;
+    _Atomic int nonfinite_rank; /* whose term first made this rank's slice Inf or NaN, or -1 */
+    struct sherd_update update;
+};
+
+/* The micro-steps since the latest boundary. */
+struct sherd_accumulation {
+    int64_t micro_steps;            /* ended */
+    struct sherd_exact_sum weights; /* this rank's, in those */
+    double weight;                  /* in the current one */
+    bool begun;                     /* it has a gradient */
+    bool scale_fetched;
+    int units_used;
+};
+
+struct sherd_counters {
+    int64_t steps, updates, skipped, samples;
+    int64_t hopeless_skips; /* in a row, with no lower loss scale to try */
+    bool applied;
+    double grad_norm, lr;
+};
+
+enum sherd_phase {
+    SHERD_PHASE_OTHER,
+    SHERD_PHASE_FORWARD,
+    SHERD_PHASE_BACKWARD,
+    SHERD_PHASE_STEP,
+    SHERD_PHASES
+};
+
+struct sherd_timers {
+    double engine_seconds;
+    enum sherd_phase phase;
+    double phase_started, phase_seconds[SHERD_PHASES];
+};
+
+struct sherd_engine {
+    struct sherd_group *group;
+    struct sherd_settings settings;
+    struct sherd_logger logger; /* muted except on rank 0 */
+    const struct sherd_kernels *kernels;
+    int threads;
+    bool threads_allowed, threads_denied; /* by MPI's thread level; and whether we had a use for them */
+
+    struct sherd_model model;
+    bool committed;
+    const char *state_names[SHERD_MAX_STATES];
+    struct sherd_plan plan;
+    struct sherd_storage storage;
+    struct sherd_unit_state *units;
+    struct sherd_tensor_state *tensors;
+    int *use_order; /* units, by their first acquire since the latest boundary */
+
+    struct sherd_fetcher fetcher;
+    struct sherd_reducer reducer;
+    struct sherd_updater updater;
+    int64_t io_marker; /* tells whether tiles or I/O have moved */
+
+    int open_acquires;
+    bool in_gather_scope;
+    int editor;
+    struct sherd_range *requests; /* each rank's range in a read or write */
+
+    int boundary_mode, summation;
+    bool deferring;
+    int64_t micro_step_serial;
+    struct sherd_accumulation accumulation;
+    struct sherd_loss_scaler scaler;
+    struct sherd_counters counters;
+    struct sherd_timers timers;
+    struct sherd_monitor *monitor;
+
+    fenv_t callers_fp_env; /* during a collective call */
+    double call_started;
+    bool failure_returned;
+};
+
+/* Each unit has a tag for each kind of traffic, so messages of different units can never be mistaken. */
+enum sherd_traffic {
+    SHERD_TRAFFIC_WEIGHTS,
+    SHERD_TRAFFIC_GRADIENTS,
+    SHERD_TRAFFIC_SUMS,
+    SHERD_TRAFFIC_KINDS
+};
+
+static inline int sherd_unit_tag(int unit, enum sherd_traffic traffic)
+{
+    return SHERD_FIRST_FREE_TAG + unit * SHERD_TRAFFIC_KINDS + (int)traffic;
+}
+
+/* The rates of a parameter group's next update. */
+struct sherd_rates sherd_next_rates(const sherd_engine *engine, int group);
+
+bool sherd_at_boundary(const sherd_engine *engine);
+
+/* (C) What the settled sum of gradients is divided by to give the unscaled mean. 0 if no sample has weight.
+ */
+int sherd_gradient_divisor(sherd_engine *engine, double *divisor);
+
+/* Charges the time since the previous switch to the phase that ends. */
+void sherd_switch_phase(sherd_engine *engine, enum sherd_phase phase);
+
+#endif

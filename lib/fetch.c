@@ -1,0 +1,169 @@
+#include "lib/fetch.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+#include "lib/engine.h"
+
+int sherd_fetch_init(sherd_engine *engine)
+{
+    struct sherd_fetcher *fetcher = &engine->fetcher;
+    fetcher->capacity = 2 * engine->plan.unit_count + 1;
+    SHERD_TRY(SHERD_ALLOCATE(fetcher->jobs, fetcher->capacity));
+    for (int i = 0; i < engine->plan.unit_count; i++) {
+        const struct sherd_unit_plan *unit = &engine->plan.units[i];
+        if (unit->homes[SHERD_ARRAY_WEIGHTS].whole) {
+            engine->units[i].weights = sherd_storage_view(&engine->storage, unit, SHERD_ARRAY_WEIGHTS).data;
+            engine->units[i].current = true;
+        }
+    }
+    return sherd_gather_init(&fetcher->gather, engine->group, engine->plan.gather_piece_bytes);
+}
+
+void sherd_fetch_destroy(struct sherd_fetcher *fetcher)
+{
+    sherd_gather_destroy(&fetcher->gather);
+    free(fetcher->jobs);
+}
+
+/* Copies the shard's tiles from their file into the gathered weights. */
+static int load_shard(sherd_engine *engine, int id, bool *loaded)
+{
+    struct sherd_fetcher *fetcher = &engine->fetcher;
+    struct sherd_stream *stream = &engine->storage.streams[SHERD_STREAM_FETCH];
+    const struct sherd_unit_plan *unit = &engine->plan.units[id];
+    while (fetcher->next_loaded < unit->shard.end) {
+        while (fetcher->next_pushed < unit->shard.end && sherd_stream_has_room(stream)) {
+            struct sherd_range ahead = sherd_plan_tile(&engine->plan, unit, fetcher->next_pushed);
+            sherd_storage_push(&engine->storage, stream, unit, ahead, SHERD_BIT(SHERD_ARRAY_WEIGHTS), 0);
+            fetcher->next_pushed = ahead.end;
+        }
+        SHERD_TRY(sherd_stream_poll(stream));
+        const struct sherd_span *spans = sherd_stream_front(stream);
+        if (!spans)
+            break;
+        struct sherd_range tile = sherd_plan_tile(&engine->plan, unit, fetcher->next_loaded);
+        struct sherd_range bytes = sherd_layout_bytes(&unit->layout, SHERD_LAYOUT_WEIGHTS, tile);
+        memcpy(engine->units[id].weights + bytes.first, spans[SHERD_ARRAY_WEIGHTS].data,
+               (size_t)sherd_range_size(bytes));
+        sherd_stream_pop(stream);
+        fetcher->next_loaded = tile.end;
+    }
+    *loaded = fetcher->next_loaded >= unit->shard.end;
+    return 0;
+}
+
+static void start_exchange(sherd_engine *engine, struct sherd_fetch_job job)
+{
+    struct sherd_gather *gather = &engine->fetcher.gather;
+    const struct sherd_plan *plan = &engine->plan;
+    const struct sherd_unit_plan *unit = &plan->units[job.unit];
+    const struct sherd_home *home = &unit->homes[job.array];
+    for (int rank = 0; rank < plan->ranks; rank++) {
+        struct sherd_range slice = sherd_layout_slice(&unit->layout, rank, plan->ranks);
+        gather->cuts[rank + 1] = sherd_layout_bytes(&unit->layout, sherd_array_layout(job.array), slice).end;
+    }
+    bool weights = job.array == SHERD_ARRAY_WEIGHTS;
+    int tag = sherd_unit_tag(job.unit, weights ? SHERD_TRAFFIC_WEIGHTS : SHERD_TRAFFIC_SUMS);
+    char *whole = weights ? engine->units[job.unit].weights
+                          : sherd_storage_view(&engine->storage, unit, job.array).data;
+    char *own_place = whole + gather->cuts[plan->rank];
+    if (home->whole || sherd_home_is_file(home)) {
+        sherd_gather_start(gather, own_place, whole, tag);
+        return;
+    }
+    /* The others take the shard from its home, and need not wait for this rank's own copy. */
+    const char *shard = sherd_storage_view(&engine->storage, unit, job.array).data;
+    sherd_gather_start(gather, shard, whole, tag);
+    sherd_gather_advance(gather);
+    memcpy(own_place, shard, (size_t)(gather->cuts[plan->rank + 1] - gather->cuts[plan->rank]));
+}
+
+int sherd_fetch_advance(sherd_engine *engine)
+{
+    struct sherd_fetcher *fetcher = &engine->fetcher;
+    while (fetcher->completed < fetcher->queued) {
+        struct sherd_fetch_job job = fetcher->jobs[fetcher->completed % fetcher->capacity];
+        const struct sherd_unit_plan *unit = &engine->plan.units[job.unit];
+        if (fetcher->phase == SHERD_FETCH_WAITING) {
+            if (!sherd_update_has_passed(engine, job.unit))
+                return 0;
+            fetcher->next_pushed = fetcher->next_loaded = unit->shard.first;
+            fetcher->phase = SHERD_FETCH_LOADING;
+        }
+        if (fetcher->phase == SHERD_FETCH_LOADING) {
+            bool loaded = true;
+            if (sherd_home_is_file(&unit->homes[job.array]))
+                SHERD_TRY(load_shard(engine, job.unit, &loaded));
+            if (!loaded)
+                return 0;
+            start_exchange(engine, job);
+            fetcher->phase = SHERD_FETCH_EXCHANGING;
+        }
+        if (!sherd_gather_advance(&fetcher->gather))
+            return 0;
+        fetcher->phase = SHERD_FETCH_WAITING;
+        fetcher->completed++;
+        engine->group->activity++;
+    }
+    return 0;
+}
+
+static int64_t enqueue(struct sherd_fetcher *fetcher, int unit, int array)
+{
+    fetcher->jobs[fetcher->queued % fetcher->capacity] = (struct sherd_fetch_job){unit, array};
+    return ++fetcher->queued;
+}
+
+int sherd_fetch_request(sherd_engine *engine, int unit)
+{
+    struct sherd_unit_state *state = &engine->units[unit];
+    if (state->current)
+        return 0;
+    int64_t bytes = engine->plan.units[unit].layout.bytes[SHERD_LAYOUT_WEIGHTS];
+    if (!state->weights)
+        SHERD_TRY(sherd_pool_take(&engine->storage.pool, bytes, &state->weights));
+    state->current = true;
+    state->fetch_ticket = enqueue(&engine->fetcher, unit, SHERD_ARRAY_WEIGHTS);
+    engine->fetcher.gathers++;
+    engine->fetcher.bytes_gathered += bytes;
+    return 0;
+}
+
+int sherd_fetch_await(sherd_engine *engine, int unit)
+{
+    SHERD_WAIT_UNTIL(engine->group, engine->fetcher.completed >= engine->units[unit].fetch_ticket &&
+                                        sherd_update_has_passed(engine, unit));
+    return 0;
+}
+
+void sherd_fetch_drop(sherd_engine *engine, int unit)
+{
+    struct sherd_unit_state *state = &engine->units[unit];
+    if (engine->plan.units[unit].homes[SHERD_ARRAY_WEIGHTS].whole || !state->weights)
+        return;
+    sherd_pool_give(&engine->storage.pool, state->weights);
+    state->weights = NULL;
+    state->current = false;
+}
+
+void sherd_fetch_invalidate(sherd_engine *engine, int unit)
+{
+    bool only_copy = engine->plan.units[unit].homes[SHERD_ARRAY_WEIGHTS].whole &&
+                     (engine->plan.replicated || engine->plan.ranks == 1);
+    engine->units[unit].current = only_copy;
+}
+
+int sherd_fetch_sums(sherd_engine *engine)
+{
+    struct sherd_fetcher *fetcher = &engine->fetcher;
+    if (!engine->plan.replicated || engine->plan.ranks == 1)
+        return 0;
+    for (int unit = 0; unit < engine->plan.unit_count; unit++) {
+        if (engine->units[unit].sum_is_scattered)
+            enqueue(fetcher, unit, SHERD_ARRAY_SUM);
+        engine->units[unit].sum_is_scattered = false;
+    }
+    SHERD_WAIT_UNTIL(engine->group, fetcher->completed == fetcher->queued);
+    return 0;
+}

@@ -1,0 +1,44 @@
+/* The queue that makes arrays whole: it waits for a unit's update, loads this rank's shard from its tier, and
+   exchanges shards with the other ranks. All ranks queue the same jobs in the same order. */
+#ifndef SHERD_LIB_FETCH_H
+#define SHERD_LIB_FETCH_H
+
+#include "mpi/gather.h"
+#include "sherd.h"
+
+struct sherd_fetch_job {
+    int unit, array;
+};
+
+struct sherd_fetcher {
+    struct sherd_gather gather;
+    struct sherd_fetch_job *jobs; /* circular */
+    int capacity;
+    int64_t queued, completed;
+
+    enum { SHERD_FETCH_WAITING, SHERD_FETCH_LOADING, SHERD_FETCH_EXCHANGING } phase; /* of the oldest job */
+    int64_t next_pushed, next_loaded;                                                /* its blocks */
+
+    int64_t gathers, bytes_gathered;
+};
+
+int sherd_fetch_init(sherd_engine *engine);
+void sherd_fetch_destroy(struct sherd_fetcher *fetcher);
+int sherd_fetch_advance(sherd_engine *engine);
+
+/* Starts making the unit's weights whole and current, unless that has been done. */
+int sherd_fetch_request(sherd_engine *engine, int unit);
+
+/* Waits until they are. */
+int sherd_fetch_await(sherd_engine *engine, int unit);
+
+/* Gives back the gathered copy, if the unit has one. */
+void sherd_fetch_drop(sherd_engine *engine, int unit);
+
+/* Notes that shards of the unit's weights have changed, so that other ranks' copies are out of date. */
+void sherd_fetch_invalidate(sherd_engine *engine, int unit);
+
+/* Where every rank updates everything: gives them all every slice of the summed gradients. */
+int sherd_fetch_sums(sherd_engine *engine);
+
+#endif

@@ -1,0 +1,290 @@
+/* Holding units: acquire and release, the pointers that last between them, and scopes that hold everything.
+ */
+#include <string.h>
+
+#include "base/fp_env.h"
+#include "base/parallel.h"
+#include "lib/access.h"
+#include "lib/call.h"
+
+enum { ZEROING_GRAIN = 16384 };
+
+/* ---- Acquire and release ---- */
+
+static bool is_backward(int use)
+{
+    return (use & ~SHERD_OVERWRITE) == SHERD_BACKWARD;
+}
+
+static int check_acquire(const sherd_engine *engine, int unit, int use)
+{
+    SHERD_TRY(sherd_check_unit(engine, unit));
+    if (use != SHERD_FORWARD && !is_backward(use))
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "the use is %d, not SHERD_FORWARD or SHERD_BACKWARD", use);
+    if (is_backward(use) && engine->settings.reproducible &&
+        engine->units[unit].handed_in == engine->micro_step_serial)
+        return SHERD_FAIL(
+            SHERD_ERR_STATE,
+            "sherd.reproducible allows one hand-in per unit and micro-step, and unit \"%s\" has had "
+            "it; hold the unit across all its uses",
+            engine->model.unit_names[unit]);
+    return 0;
+}
+
+/* Moves a unit's first use to the front part of the order, which the next update follows. */
+static void note_use(sherd_engine *engine, int unit)
+{
+    int position = engine->units[unit].use_position, front = engine->accumulation.units_used;
+    if (position < front)
+        return;
+    int displaced = engine->use_order[front];
+    engine->use_order[position] = displaced;
+    engine->units[displaced].use_position = position;
+    engine->use_order[front] = unit;
+    engine->units[unit].use_position = engine->accumulation.units_used++;
+}
+
+struct zeroing {
+    char *data;
+    int64_t bytes;
+};
+
+static void zero_grains(void *context, struct sherd_range grains)
+{
+    const struct zeroing *z = context;
+    int64_t first = grains.first * ZEROING_GRAIN;
+    memset(z->data + first, 0, (size_t)(sherd_min(grains.end * ZEROING_GRAIN, z->bytes) - first));
+}
+
+static int open_gradient(sherd_engine *engine, int unit, bool zeroed)
+{
+    struct sherd_unit_state *state = &engine->units[unit];
+    SHERD_TRY(sherd_reduce_lend(engine, unit, &state->gradient));
+    state->backward_hold = state->holds;
+    struct zeroing zeroing = {state->gradient,
+                              zeroed ? engine->plan.units[unit].layout.bytes[SHERD_LAYOUT_GRADIENT] : 0};
+    sherd_parallel_for(engine->threads, (struct sherd_range){0, sherd_ceil_div(zeroing.bytes, ZEROING_GRAIN)},
+                       zero_grains, &zeroing);
+    return 0;
+}
+
+static int acquire(sherd_engine *engine, int unit, int use)
+{
+    struct sherd_unit_state *state = &engine->units[unit];
+    if (is_backward(use) || engine->timers.phase == SHERD_PHASE_OTHER)
+        sherd_switch_phase(engine, is_backward(use) ? SHERD_PHASE_BACKWARD : SHERD_PHASE_FORWARD);
+    note_use(engine, unit);
+    state->holds++;
+    engine->open_acquires++;
+    if (is_backward(use) && !state->backward_hold)
+        SHERD_TRY(open_gradient(engine, unit, !(use & SHERD_OVERWRITE)));
+    SHERD_TRY(sherd_fetch_request(engine, unit));
+    return sherd_fetch_await(engine, unit);
+}
+
+int sherd_acquire(sherd_engine *engine, int unit, int use)
+{
+    enum sherd_operation operation = is_backward(use) ? SHERD_OP_ACQUIRE_BACKWARD : SHERD_OP_ACQUIRE_FORWARD;
+    SHERD_TRY(sherd_call_begin(engine, operation, unit, 0, check_acquire(engine, unit, use)));
+    return sherd_call_end(engine, acquire(engine, unit, use));
+}
+
+static int check_release(const sherd_engine *engine, int unit)
+{
+    SHERD_TRY(sherd_check_unit(engine, unit));
+    const struct sherd_unit_state *state = &engine->units[unit];
+    const char *name = engine->model.unit_names[unit];
+    if (state->holds == 0)
+        return SHERD_FAIL(SHERD_ERR_STATE, "unit \"%s\" is released without having been acquired", name);
+    if (state->holds == state->backward_hold && engine->scaler.dynamic &&
+        !engine->accumulation.scale_fetched && engine->accumulation.weight != 0)
+        return SHERD_FAIL(
+            SHERD_ERR_STATE,
+            "the gradient of unit \"%s\" cannot be scaled: sherd_loss_scale has not been called since "
+            "the latest boundary",
+            name);
+    return 0;
+}
+
+static int release(sherd_engine *engine, int unit)
+{
+    struct sherd_unit_state *state = &engine->units[unit];
+    bool hands_in = state->holds == state->backward_hold;
+    engine->open_acquires--;
+    if (--state->holds == 0 && !engine->in_gather_scope)
+        sherd_fetch_drop(engine, unit);
+    if (!hands_in)
+        return 0;
+
+    char *gradient = state->gradient;
+    state->gradient = NULL;
+    state->backward_hold = 0;
+    state->handed_in = engine->micro_step_serial;
+    engine->accumulation.begun = true;
+    bool defer = engine->deferring || (engine->plan.reduce_at_boundary && !sherd_at_boundary(engine));
+    return sherd_reduce_hand_in(engine, unit, gradient, engine->accumulation.weight, defer);
+}
+
+int sherd_release(sherd_engine *engine, int unit)
+{
+    SHERD_TRY(sherd_call_begin(engine, SHERD_OP_RELEASE, unit, 0, check_release(engine, unit)));
+    return sherd_call_end(engine, release(engine, unit));
+}
+
+/* ---- Pointers ---- */
+
+static int check_type(const sherd_engine *engine, int id, int type)
+{
+    const struct sherd_tensor *tensor = &engine->model.tensors[id];
+    type = sherd_resolve_type(engine, type);
+    return type == tensor->type ? 0
+                                : SHERD_FAIL(SHERD_ERR_ARGUMENT, "tensor \"%s\" is %s, not %s", tensor->name,
+                                             sherd_type_name(tensor->type), sherd_type_name(type));
+}
+
+static int find_weights(sherd_engine *engine, int id, int type, void **weights)
+{
+    SHERD_TRY(sherd_check_tensor(engine, id));
+    SHERD_TRY(sherd_group_status(engine->group));
+    SHERD_TRY(check_type(engine, id, type));
+    const struct sherd_tensor *tensor = &engine->model.tensors[id];
+    const struct sherd_unit_state *unit = &engine->units[tensor->unit];
+    if (unit->holds == 0 && !engine->in_gather_scope)
+        return SHERD_FAIL(SHERD_ERR_STATE, "the weights of \"%s\" are not here: unit \"%s\" is not acquired",
+                          tensor->name, engine->model.unit_names[tensor->unit]);
+    *weights = unit->weights + sherd_plan_member(&engine->plan, id)->offsets[SHERD_LAYOUT_WEIGHTS];
+    return 0;
+}
+
+int sherd_weights(sherd_engine *engine, int tensor, int type, const void **weights)
+{
+    void *found;
+    SHERD_TRY(sherd_check_pointer(weights, "weights"));
+    SHERD_TRY(find_weights(engine, tensor, type, &found));
+    *weights = found;
+    return 0;
+}
+
+static int find_gradient(sherd_engine *engine, int id, void **gradient)
+{
+    SHERD_TRY(sherd_group_status(engine->group));
+    const struct sherd_tensor *tensor = &engine->model.tensors[id];
+    const struct sherd_unit_state *unit = &engine->units[tensor->unit];
+    if (tensor->flags & SHERD_FROZEN)
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "tensor \"%s\" is frozen, so it has no gradient", tensor->name);
+    if (!unit->gradient)
+        return SHERD_FAIL(SHERD_ERR_STATE,
+                          "\"%s\" has no gradient buffer: unit \"%s\" is not acquired for SHERD_BACKWARD",
+                          tensor->name, engine->model.unit_names[tensor->unit]);
+    *gradient = unit->gradient + sherd_plan_member(&engine->plan, id)->offsets[SHERD_LAYOUT_GRADIENT];
+    return 0;
+}
+
+int sherd_gradient(sherd_engine *engine, int tensor, int type, void **gradient)
+{
+    SHERD_TRY(sherd_check_tensor(engine, tensor));
+    SHERD_TRY(sherd_check_pointer(gradient, "gradient"));
+    SHERD_TRY(check_type(engine, tensor, type));
+    return find_gradient(engine, tensor, gradient);
+}
+
+int sherd_add_gradient(sherd_engine *engine, int tensor, int type, const void *values)
+{
+    void *gradient;
+    SHERD_TRY(sherd_check_tensor(engine, tensor));
+    SHERD_TRY(find_gradient(engine, tensor, &gradient));
+    const struct sherd_tensor *target = &engine->model.tensors[tensor];
+    type = sherd_resolve_type(engine, type);
+    SHERD_TRY(sherd_check_convertible(target, type));
+    if (target->count > 0)
+        SHERD_TRY(sherd_check_pointer(values, "values"));
+
+    fenv_t callers;
+    sherd_fp_enter(&callers);
+    for (int64_t i = 0; i < target->count; i += SHERD_BLOCK)
+        sherd_block_add(engine->kernels, (char *)gradient + i * sherd_type_size(target->type), target->type,
+                        false, (const char *)values + i * sherd_type_size(type), type, 1,
+                        sherd_min(SHERD_BLOCK, target->count - i));
+    sherd_fp_leave(&callers);
+    return 0;
+}
+
+/* ---- Scopes ---- */
+
+static int check_begin_gather(const sherd_engine *engine, int editor)
+{
+    SHERD_TRY(sherd_check_nothing_held(engine, "sherd_begin_gather"));
+    return editor == SHERD_NO_EDITOR ? 0 : sherd_check_id("rank", editor, engine->group->ranks);
+}
+
+static int begin_gather(sherd_engine *engine, int editor)
+{
+    engine->in_gather_scope = true;
+    engine->editor = editor;
+    for (int unit = 0; unit < engine->model.unit_count; unit++)
+        SHERD_TRY(sherd_fetch_request(engine, unit));
+    for (int unit = 0; unit < engine->model.unit_count; unit++)
+        SHERD_TRY(sherd_fetch_await(engine, unit));
+    return 0;
+}
+
+int sherd_begin_gather(sherd_engine *engine, int editor)
+{
+    SHERD_TRY(sherd_call_begin(engine, SHERD_OP_BEGIN_GATHER, 0, (uint64_t)editor,
+                               check_begin_gather(engine, editor)));
+    return sherd_call_end(engine, begin_gather(engine, editor));
+}
+
+int sherd_edit_weights(sherd_engine *engine, int tensor, int type, void **weights)
+{
+    SHERD_TRY(sherd_check_tensor(engine, tensor));
+    SHERD_TRY(sherd_check_pointer(weights, "weights"));
+    if (!engine->in_gather_scope || engine->editor != engine->group->rank)
+        return SHERD_FAIL(SHERD_ERR_STATE, "only the editor named in sherd_begin_gather may edit weights");
+    SHERD_TRY(find_weights(engine, tensor, type, weights));
+    engine->tensors[tensor].edited = true;
+    return 0;
+}
+
+static int check_end_gather(const sherd_engine *engine)
+{
+    SHERD_TRY(sherd_check_committed(engine));
+    if (!engine->in_gather_scope)
+        return SHERD_FAIL(SHERD_ERR_STATE, "sherd_end_gather is called without sherd_begin_gather");
+    return engine->open_acquires
+               ? SHERD_FAIL(SHERD_ERR_STATE, "sherd_end_gather cannot be called while a unit is acquired")
+               : 0;
+}
+
+static int publish_edits(sherd_engine *engine)
+{
+    for (int id = 0; id < engine->model.tensor_count; id++) {
+        const struct sherd_tensor *tensor = &engine->model.tensors[id];
+        struct sherd_access edit = {.tensor = id,
+                                    .array = SHERD_ARRAY_WEIGHTS,
+                                    .range = {0, engine->tensors[id].edited ? tensor->count : 0},
+                                    .type = tensor->type,
+                                    .is_edit = true};
+        void *weights;
+        SHERD_TRY(find_weights(engine, id, tensor->type, &weights));
+        SHERD_TRY(sherd_access_write(engine, &edit, weights));
+        engine->tensors[id].edited = false;
+    }
+    return 0;
+}
+
+static int end_gather(sherd_engine *engine)
+{
+    if (engine->editor != SHERD_NO_EDITOR)
+        SHERD_TRY(publish_edits(engine));
+    engine->in_gather_scope = false;
+    for (int unit = engine->model.unit_count - 1; unit >= 0; unit--)
+        sherd_fetch_drop(engine, unit);
+    return 0;
+}
+
+int sherd_end_gather(sherd_engine *engine)
+{
+    SHERD_TRY(sherd_call_begin(engine, SHERD_OP_END_GATHER, 0, 0, check_end_gather(engine)));
+    return sherd_call_end(engine, end_gather(engine));
+}

@@ -1,0 +1,200 @@
+#include "lib/model.h"
+
+#include <jansson.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/arith.h"
+#include "base/types.h"
+
+/* With these, no count of bytes or of ids overflows. */
+#define MOST_ELEMENTS (INT64_C(1) << 53)
+enum { MOST_IDS = 1 << 28, LONGEST_NAME = 1000 };
+
+int sherd_check_id(const char *kind, int id, int count)
+{
+    return id >= 0 && id < count
+               ? 0
+               : SHERD_FAIL(SHERD_ERR_ARGUMENT, "there is no %s %d; there are %d", kind, id, count);
+}
+
+int sherd_check_amount(const char *what, double value)
+{
+    return isfinite(value) && isgreaterequal(value, 0)
+               ? 0
+               : SHERD_FAIL(SHERD_ERR_ARGUMENT, "the %s is %g; it must be finite and not negative", what,
+                            value);
+}
+
+int sherd_check_convertible(const struct sherd_tensor *tensor, int type)
+{
+    bool floating =
+        sherd_type_is_valid(type) && !sherd_type_is_integer(type) && !sherd_type_is_integer(tensor->type);
+    if (floating || type == tensor->type)
+        return 0;
+    return SHERD_FAIL(SHERD_ERR_ARGUMENT, "tensor \"%s\" is %s, which does not convert to or from %s",
+                      tensor->name, sherd_type_name(tensor->type), sherd_type_name(type));
+}
+
+/* The last step of an addition that can fail, so that a failed one leaves the name free. */
+static int claim_name(struct sherd_model *model, const char *kind, int count, const char *name, char **copy)
+{
+    if (!name || !*name || strlen(name) > LONGEST_NAME)
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "a %s needs a name of 1 to %d bytes", kind, LONGEST_NAME);
+    if (count >= MOST_IDS)
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "there is no room for a %s more", kind);
+    char key[LONGEST_NAME + 16];
+    snprintf(key, sizeof key, "%s %s", kind, name);
+    if (json_object_get(model->names, key))
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "there is a %s named \"%s\" already", kind, name);
+    if (!model->names)
+        model->names = json_object();
+    *copy = strdup(name);
+    if (*copy && json_object_set_new_nocheck(model->names, key, json_null()) == 0)
+        return 0;
+    free(*copy);
+    *copy = NULL;
+    return SHERD_OUT_OF_MEMORY();
+}
+
+static int next_id(int *count, int *id)
+{
+    if (id)
+        *id = *count;
+    ++*count;
+    return 0;
+}
+
+int sherd_model_add_unit(struct sherd_model *model, const char *name, int *unit)
+{
+    char **names = sherd_grow(model->unit_names, model->unit_count, sizeof *names);
+    if (!names)
+        return SHERD_OUT_OF_MEMORY();
+    model->unit_names = names;
+    SHERD_TRY(claim_name(model, "unit", model->unit_count, name, &names[model->unit_count]));
+    return next_id(&model->unit_count, unit);
+}
+
+static int set_shape(struct sherd_tensor *tensor, const char *name, int ndim, const int64_t *shape,
+                     int64_t room)
+{
+    if (ndim < 0 || ndim > SHERD_MAX_DIMS)
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "tensor \"%s\" has %d dimensions; 0 to %d are allowed", name,
+                          ndim, SHERD_MAX_DIMS);
+    if (ndim > 0 && !shape)
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "the shape of tensor \"%s\" is NULL", name);
+    tensor->ndim = ndim;
+    tensor->count = 1;
+    for (int i = 0; i < ndim; i++) {
+        tensor->shape[i] = shape[i];
+        if (shape[i] < 0)
+            return SHERD_FAIL(SHERD_ERR_ARGUMENT, "tensor \"%s\" has the negative extent %lld", name,
+                              (long long)shape[i]);
+        if (!sherd_checked_multiply(tensor->count, shape[i], &tensor->count) || tensor->count > room)
+            return SHERD_FAIL(SHERD_ERR_ARGUMENT,
+                              "tensor \"%s\" is too large: a model has at most 2^53 elements", name);
+    }
+    return 0;
+}
+
+static int check_kind(const char *name, int type, int flags)
+{
+    if (!sherd_type_is_valid(type))
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "tensor \"%s\" has the unknown type %d", name, type);
+    if (flags & ~(SHERD_FROZEN | SHERD_NO_DECAY))
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "tensor \"%s\" has the unknown flags %d", name, flags);
+    if (sherd_type_is_integer(type) && !(flags & SHERD_FROZEN))
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "tensor \"%s\" is %s, so it needs SHERD_FROZEN", name,
+                          sherd_type_name(type));
+    return 0;
+}
+
+int sherd_model_add_tensor(struct sherd_model *model, int unit, const char *name, int type, int ndim,
+                           const int64_t *shape, int flags, int *tensor)
+{
+    struct sherd_tensor added = {.unit = unit, .type = type, .flags = flags};
+    SHERD_TRY(sherd_check_id("unit", unit, model->unit_count));
+    SHERD_TRY(check_kind(name ? name : "", type, flags));
+    SHERD_TRY(set_shape(&added, name ? name : "", ndim, shape, MOST_ELEMENTS - model->elements));
+    struct sherd_tensor *tensors = sherd_grow(model->tensors, model->tensor_count, sizeof *tensors);
+    if (!tensors)
+        return SHERD_OUT_OF_MEMORY();
+    model->tensors = tensors;
+    SHERD_TRY(claim_name(model, "tensor", model->tensor_count, name, &added.name));
+
+    tensors[model->tensor_count] = added;
+    model->elements += added.count;
+    model->trainable_elements += flags & SHERD_FROZEN ? 0 : added.count;
+    return next_id(&model->tensor_count, tensor);
+}
+
+int sherd_model_add_group(struct sherd_model *model, double lr, double weight_decay, int *group)
+{
+    SHERD_TRY(sherd_check_amount("learning rate", lr));
+    SHERD_TRY(sherd_check_amount("weight decay", weight_decay));
+    struct sherd_parameter_group *groups = sherd_grow(model->groups, model->group_count, sizeof *groups);
+    if (!groups)
+        return SHERD_OUT_OF_MEMORY();
+    model->groups = groups;
+    groups[model->group_count] = (struct sherd_parameter_group){.lr = lr, .weight_decay = weight_decay};
+    return next_id(&model->group_count, group);
+}
+
+int sherd_model_add_state(struct sherd_model *model, const char *name, int *state)
+{
+    if (!model->rule)
+        return SHERD_FAIL(SHERD_ERR_STATE, "a state needs an update rule: call sherd_set_update_rule first");
+    if (model->state_count == SHERD_MAX_STATES)
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "an update rule has at most %d states", SHERD_MAX_STATES);
+    if (name && (strcmp(name, "weights") == 0 || strcmp(name, "gradient") == 0))
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "there is a field named \"%s\" already", name);
+    SHERD_TRY(claim_name(model, "state", model->state_count, name, &model->state_names[model->state_count]));
+    return next_id(&model->state_count, state);
+}
+
+static void describe_tensor(FILE *out, int id, const struct sherd_tensor *tensor)
+{
+    fprintf(out, "tensor %d: %s, %s [", id, tensor->name, sherd_type_name(tensor->type));
+    for (int i = 0; i < tensor->ndim; i++)
+        fprintf(out, "%s%lld", i ? ", " : "", (long long)tensor->shape[i]);
+    fprintf(out, "], unit %d, group %d%s%s\n", tensor->unit, tensor->group,
+            tensor->flags & SHERD_FROZEN ? ", frozen" : "",
+            tensor->flags & SHERD_NO_DECAY ? ", no decay" : "");
+}
+
+int sherd_model_describe(const struct sherd_model *model, char **text)
+{
+    size_t size;
+    FILE *out = open_memstream(text, &size);
+    if (!out)
+        return SHERD_OUT_OF_MEMORY();
+    for (int i = 0; i < model->unit_count; i++)
+        fprintf(out, "unit %d: %s\n", i, model->unit_names[i]);
+    for (int i = 0; i < model->tensor_count; i++)
+        describe_tensor(out, i, &model->tensors[i]);
+    for (int i = 0; i < model->group_count; i++)
+        fprintf(out, "group %d: rate %.17g, decay %.17g\n", i, model->groups[i].lr,
+                model->groups[i].weight_decay);
+    fprintf(out, "%s update rule\n", model->rule ? "the caller's" : "the config's");
+    for (int i = 0; i < model->state_count; i++)
+        fprintf(out, "state %d: %s\n", i, model->state_names[i]);
+    bool failed = ferror(out);
+    return fclose(out) != 0 || failed || !*text ? SHERD_OUT_OF_MEMORY() : 0;
+}
+
+void sherd_model_destroy(struct sherd_model *model)
+{
+    for (int i = 0; i < model->unit_count; i++)
+        free(model->unit_names[i]);
+    for (int i = 0; i < model->tensor_count; i++)
+        free(model->tensors[i].name);
+    for (int i = 0; i < model->state_count; i++)
+        free(model->state_names[i]);
+    free(model->unit_names);
+    free(model->tensors);
+    free(model->groups);
+    json_decref(model->names);
+    *model = (struct sherd_model){0};
+}

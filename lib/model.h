@@ -1,0 +1,59 @@
+/* The model as the caller describes it before commit: units, tensors, parameter groups and the update rule.
+ */
+#ifndef SHERD_LIB_MODEL_H
+#define SHERD_LIB_MODEL_H
+
+#include <stdbool.h>
+
+#include "sherd.h"
+
+struct json_t;
+
+struct sherd_tensor {
+    char *name;
+    int unit, type, flags, group, ndim;
+    int64_t shape[SHERD_MAX_DIMS], count;
+};
+
+struct sherd_parameter_group {
+    double lr, weight_decay;
+    bool rate_is_callers; /* so no schedule applies */
+};
+
+struct sherd_model {
+    char **unit_names;
+    struct sherd_tensor *tensors;
+    struct sherd_parameter_group *groups;
+    int unit_count, tensor_count, group_count;
+    int64_t elements, trainable_elements;
+
+    sherd_update_rule rule; /* NULL: the config's optimizer */
+    void *rule_context;
+    char *state_names[SHERD_MAX_STATES];
+    int state_count;
+
+    struct json_t *names; /* those taken, as the keys of an object */
+};
+
+/* Each of these checks its arguments, and changes nothing if it fails. Start from all zeros. */
+int sherd_model_add_unit(struct sherd_model *model, const char *name, int *unit);
+int sherd_model_add_tensor(struct sherd_model *model, int unit, const char *name, int type, int ndim,
+                           const int64_t *shape, int flags, int *tensor);
+int sherd_model_add_group(struct sherd_model *model, double lr, double weight_decay, int *group);
+int sherd_model_add_state(struct sherd_model *model, const char *name, int *state);
+
+/* Fails unless `id` is one of `count` things of this `kind`. */
+int sherd_check_id(const char *kind, int id, int count);
+
+/* Fails unless `value` is finite and not negative. */
+int sherd_check_amount(const char *what, double value);
+
+/* Fails unless the tensor's values can be given or taken as `type`. */
+int sherd_check_convertible(const struct sherd_tensor *tensor, int type);
+
+/* One line for each thing on which all ranks must agree. The caller frees *text. */
+int sherd_model_describe(const struct sherd_model *model, char **text);
+
+void sherd_model_destroy(struct sherd_model *model);
+
+#endif

@@ -1,0 +1,123 @@
+/* One rank's plan: which blocks it owns, where each array lives, and how large each buffer is. It is a pure
+   function of the model, the settings and the rank, and it is all that the engine knows of stages and tiers.
+ */
+#ifndef SHERD_LIB_PLAN_H
+#define SHERD_LIB_PLAN_H
+
+#include "lib/layout.h"
+#include "offload/io_queue.h"
+
+/* What is kept from step to step. Sets of arrays are masks of SHERD_BIT. */
+enum sherd_array {
+    SHERD_ARRAY_WEIGHTS,
+    SHERD_ARRAY_SUM,
+    SHERD_ARRAY_MASTER,
+    SHERD_ARRAY_STATE, /* the first; the others follow */
+    SHERD_ARRAYS = SHERD_ARRAY_STATE + SHERD_MAX_STATES
+};
+
+#define SHERD_BIT(array) (1U << (array))
+#define SHERD_ALL_ARRAYS (SHERD_BIT(SHERD_ARRAYS) - 1)
+#define SHERD_ALL_STATES (SHERD_ALL_ARRAYS & ~(SHERD_BIT(SHERD_ARRAY_STATE) - 1))
+
+enum sherd_store {
+    SHERD_STORE_HOST,
+    SHERD_STORE_PINNED,
+    SHERD_STORE_OPTIMIZER_FILE, /* this and the next are swap files */
+    SHERD_STORE_PARAM_FILE,
+    SHERD_STORES
+};
+
+/* The three kinds of work that may stage tiles at the same time. */
+enum sherd_stream_id { SHERD_STREAM_UPDATE, SHERD_STREAM_FETCH, SHERD_STREAM_REDUCE, SHERD_STREAMS };
+
+struct sherd_home {
+    enum sherd_store store;
+    bool whole; /* all of the unit, not just the shard; never in a file */
+    int64_t offset;
+};
+
+struct sherd_unit_plan {
+    struct sherd_unit_layout layout;
+    struct sherd_range slice; /* the blocks whose gradients this rank sums */
+    struct sherd_range shard; /* those it stores and updates: the slice, or at stage 0 all */
+    int64_t first_own_block;  /* counts this rank's shards of earlier units */
+    struct sherd_home homes[SHERD_ARRAYS];
+};
+
+struct sherd_stream_plan {
+    int slots;
+    int64_t slot_bytes;
+    bool pinned;
+};
+
+struct sherd_plan {
+    int rank, ranks;
+    bool replicated;         /* every rank updates everything */
+    bool reduce_at_boundary; /* earlier micro-steps add up locally */
+    int array_count;
+
+    struct sherd_unit_plan *units;
+    int unit_count;
+    struct sherd_member *members;
+    int *member_of; /* by tensor */
+    int64_t own_blocks;
+
+    /* Two grids of blocks. A tile is what is staged from a file; a whole number of chunks, which are what is
+       summed from a message, make one. */
+    int64_t tile_blocks, chunk_blocks;
+    int64_t gather_piece_bytes;
+    int receive_slots;
+    int64_t receive_slot_bytes;
+    int64_t scratch_bytes; /* a chunk of any type */
+    int64_t pool_bytes;
+    struct sherd_stream_plan streams[SHERD_STREAMS];
+    struct sherd_io_options io;
+
+    bool uses_store[SHERD_STORES];
+    int64_t store_bytes[SHERD_STORES];
+    int64_t array_bytes[SHERD_ARRAYS];
+};
+
+/* `states` is the optimizer's number of arrays. Destroy the plan even if this fails. */
+int sherd_plan_make(struct sherd_plan *plan, const struct sherd_model *model,
+                    const struct sherd_settings *settings, int states, int rank, int ranks);
+void sherd_plan_destroy(struct sherd_plan *plan);
+
+/* All the host memory that the plan takes on this rank. */
+int64_t sherd_plan_host_bytes(const struct sherd_plan *plan);
+
+static inline enum sherd_layout sherd_array_layout(int array)
+{
+    static const enum sherd_layout layouts[] = {SHERD_LAYOUT_WEIGHTS, SHERD_LAYOUT_SUM, SHERD_LAYOUT_MASTER};
+    return array < SHERD_ARRAY_STATE ? layouts[array] : SHERD_LAYOUT_STATE;
+}
+
+static inline bool sherd_home_is_file(const struct sherd_home *home)
+{
+    return home->store >= SHERD_STORE_OPTIMIZER_FILE;
+}
+
+static inline const struct sherd_member *sherd_plan_member(const struct sherd_plan *plan, int tensor)
+{
+    return &plan->members[plan->member_of[tensor]];
+}
+
+/* A block's number among all those that this rank owns. */
+static inline int64_t sherd_own_block(const struct sherd_unit_plan *unit, int64_t block)
+{
+    return unit->first_own_block + block - unit->shard.first;
+}
+
+/* The tile of this rank's shard that has `block`. */
+static inline struct sherd_range sherd_plan_tile(const struct sherd_plan *plan,
+                                                 const struct sherd_unit_plan *unit, int64_t block)
+{
+    return sherd_grid_cell(plan->tile_blocks, block, unit->shard);
+}
+
+/* The bytes of its store that an array's tile takes. In a file they are whole pages of its own. */
+struct sherd_range sherd_plan_extent(const struct sherd_plan *plan, const struct sherd_unit_plan *unit,
+                                     int array, struct sherd_range tile);
+
+#endif

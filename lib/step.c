@@ -1,0 +1,247 @@
+/* Ending a micro-step and, at a boundary, deciding whether and how far to update. */
+#include <limits.h>
+#include <math.h>
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "lib/call.h"
+#include "mpi/collective.h"
+
+enum { MOST_HOPELESS_SKIPS = 50 };
+
+/* What the ranks pool at a boundary, in one round trip. */
+struct totals {
+    struct sherd_exact_sum squares, weight;
+    int nonfinite_tensor, nonfinite_rank; /* the first such tensor, or INT_MAX */
+};
+
+struct sherd_rates sherd_next_rates(const sherd_engine *engine, int group)
+{
+    const struct sherd_parameter_group *parameters = &engine->model.groups[group];
+    struct sherd_rates rates =
+        sherd_schedule_rates(&engine->settings, group, parameters->lr, engine->counters.updates);
+    if (parameters->rate_is_callers)
+        rates.lr = parameters->lr;
+    return rates;
+}
+
+bool sherd_at_boundary(const sherd_engine *engine)
+{
+    if (engine->boundary_mode != SHERD_BOUNDARY_COUNTED)
+        return engine->boundary_mode == SHERD_BOUNDARY_FORCED;
+    return !engine->settings.managed_accumulation ||
+           engine->accumulation.micro_steps + 1 >= engine->settings.accumulation_steps;
+}
+
+void sherd_switch_phase(sherd_engine *engine, enum sherd_phase phase)
+{
+    struct sherd_timers *timers = &engine->timers;
+    if (phase == timers->phase)
+        return;
+    double now = sherd_now();
+    timers->phase_seconds[timers->phase] += now - timers->phase_started;
+    timers->phase = phase;
+    timers->phase_started = now;
+}
+
+static double divisor_for(const sherd_engine *engine, double total_weight, int64_t micro_steps)
+{
+    bool over_ranks = engine->summation & SHERD_SUM_RANKS,
+         over_steps = engine->summation & SHERD_SUM_MICRO_STEPS;
+    double divisor = total_weight;
+    if (over_ranks && over_steps)
+        divisor = total_weight > 0;
+    else if (over_ranks)
+        divisor /= engine->group->ranks;
+    else if (over_steps)
+        divisor /= (double)micro_steps;
+    /* Without counting, the config's number of passes all fall into one micro-step. */
+    if (!engine->settings.managed_accumulation && !over_steps && micro_steps == 1)
+        divisor *= (double)engine->settings.accumulation_steps;
+    return divisor * engine->scaler.scale;
+}
+
+int sherd_gradient_divisor(sherd_engine *engine, double *divisor)
+{
+    const struct sherd_accumulation *accumulation = &engine->accumulation;
+    bool current_counts = accumulation->begun || accumulation->micro_steps == 0;
+    struct sherd_exact_sum weight = accumulation->weights;
+    sherd_exact_add(&weight, current_counts ? accumulation->weight : 0);
+    SHERD_TRY(sherd_group_sum(engine->group, &weight, 1));
+    *divisor = divisor_for(engine, sherd_exact_value(&weight), accumulation->micro_steps + current_counts);
+    return 0;
+}
+
+static void merge_totals(void *into, const void *item)
+{
+    struct totals *a = into;
+    const struct totals *b = item;
+    sherd_exact_merge(&a->squares, &b->squares);
+    sherd_exact_merge(&a->weight, &b->weight);
+    if (b->nonfinite_tensor < a->nonfinite_tensor) {
+        a->nonfinite_tensor = b->nonfinite_tensor;
+        a->nonfinite_rank = b->nonfinite_rank;
+    }
+}
+
+static int pool_totals(sherd_engine *engine, struct totals *totals)
+{
+    *totals = (struct totals){.weight = engine->accumulation.weights, .nonfinite_tensor = INT_MAX};
+    for (int id = 0; id < engine->plan.unit_count; id++) {
+        const struct sherd_unit_plan *unit = &engine->plan.units[id];
+        if (!engine->units[id].has_sum)
+            continue;
+        for (struct sherd_block block = sherd_blocks(&unit->layout, unit->slice); sherd_next_block(&block);) {
+            int tensor = block.member->tensor;
+            if (!engine->tensors[tensor].trainable)
+                continue;
+            double squares = engine->reducer.squares[sherd_own_block(unit, block.index)];
+            sherd_exact_add(&totals->squares, squares);
+            if (!isfinite(squares) && tensor < totals->nonfinite_tensor) {
+                totals->nonfinite_tensor = tensor;
+                totals->nonfinite_rank = engine->tensors[tensor].nonfinite_rank;
+            }
+        }
+    }
+    return sherd_group_combine(engine->group, totals, 1, sizeof *totals, merge_totals);
+}
+
+static void describe_nonfinite(const sherd_engine *engine, const struct totals *totals, char *text,
+                               size_t size)
+{
+    if (totals->nonfinite_tensor == INT_MAX) {
+        snprintf(text, size, "the gradient's norm overflows");
+        return;
+    }
+    const struct sherd_tensor *tensor = &engine->model.tensors[totals->nonfinite_tensor];
+    snprintf(text, size, "the gradient of \"%s\" in unit \"%s\" has Inf or NaN from rank %d", tensor->name,
+             engine->model.unit_names[tensor->unit], totals->nonfinite_rank);
+}
+
+/* Returns an error, which all ranks reach alike, if skipping has stopped being useful. */
+static int skip_nonfinite(sherd_engine *engine, const struct totals *totals)
+{
+    struct sherd_counters *counters = &engine->counters;
+    char cause[SHERD_MESSAGE_SIZE / 2];
+    describe_nonfinite(engine, totals, cause, sizeof cause);
+    if (sherd_loss_scaler_update(&engine->scaler, true)) {
+        sherd_logf(&engine->logger, SHERD_LOG_NOTICE, "step %lld is skipped: %s; the loss scale is now %g",
+                   (long long)counters->steps, cause, engine->scaler.scale);
+        return 0;
+    }
+    if (engine->scaler.dynamic)
+        return SHERD_FAIL(SHERD_ERR_NONFINITE, "%s even at the lowest loss scale, %g", cause,
+                          engine->scaler.scale);
+    if (++counters->hopeless_skips >= MOST_HOPELESS_SKIPS)
+        return SHERD_FAIL(SHERD_ERR_NONFINITE, "%lld updates in a row were skipped; in the latest, %s",
+                          (long long)counters->hopeless_skips, cause);
+    sherd_logf(&engine->logger, SHERD_LOG_WARNING, "step %lld is skipped: %s", (long long)counters->steps,
+               cause);
+    return 0;
+}
+
+static int apply(sherd_engine *engine, double divisor)
+{
+    struct sherd_counters *counters = &engine->counters;
+    double limit = engine->settings.clipping;
+    double excess = limit > 0 ? fmax(1, (counters->grad_norm + 1e-6) / limit) : 1;
+    SHERD_TRY(sherd_update_start(engine, divisor * excess));
+    sherd_loss_scaler_update(&engine->scaler, false);
+    counters->updates++;
+    counters->hopeless_skips = 0;
+    return 0;
+}
+
+static int start_accumulation(sherd_engine *engine)
+{
+    engine->accumulation = (struct sherd_accumulation){.weight = 1};
+    return sherd_reduce_reset(engine);
+}
+
+static int cross_boundary(sherd_engine *engine, int *verdict)
+{
+    struct sherd_counters *counters = &engine->counters;
+    struct totals totals;
+    SHERD_TRY(sherd_reduce_settle(engine));
+    SHERD_TRY(pool_totals(engine, &totals));
+    int64_t micro_steps = engine->accumulation.micro_steps;
+    double divisor = divisor_for(engine, sherd_exact_value(&totals.weight), micro_steps);
+
+    counters->steps++;
+    counters->samples += micro_steps * engine->group->ranks * sherd_max(engine->settings.micro_batch_size, 1);
+    counters->lr = sherd_next_rates(engine, 0).lr;
+    counters->grad_norm = divisor > 0 ? sqrt(sherd_exact_value(&totals.squares)) / divisor : 0;
+    counters->applied = divisor > 0 && isfinite(counters->grad_norm);
+    counters->skipped += !counters->applied;
+    if (counters->applied)
+        SHERD_TRY(apply(engine, divisor));
+    else if (divisor > 0)
+        *verdict = skip_nonfinite(engine, &totals);
+    else
+        sherd_logf(&engine->logger, SHERD_LOG_NOTICE, "step %lld is skipped: every sample weight is 0",
+                   (long long)counters->steps);
+    return start_accumulation(engine);
+}
+
+static void report(sherd_engine *engine)
+{
+    const struct sherd_optimizer_settings *optimizer = &engine->settings.optimizer;
+    double *seconds = engine->timers.phase_seconds;
+    struct sherd_rates next = sherd_next_rates(engine, 0);
+    sherd_monitor_record(
+        engine->monitor,
+        &(struct sherd_report){.step = engine->counters.steps,
+                               .skipped = engine->counters.skipped,
+                               .samples = engine->counters.samples,
+                               .lr = next.lr,
+                               .momentum = optimizer->kind == SHERD_SGD ? optimizer->momentum : next.beta1,
+                               .loss_scale = engine->scaler.scale,
+                               .forward_seconds = seconds[SHERD_PHASE_FORWARD],
+                               .backward_seconds = seconds[SHERD_PHASE_BACKWARD],
+                               .reduce_seconds = engine->reducer.seconds,
+                               .step_seconds = seconds[SHERD_PHASE_STEP]});
+    for (int phase = 0; phase < SHERD_PHASES; phase++)
+        seconds[phase] = 0;
+    engine->reducer.seconds = 0;
+}
+
+static int step(sherd_engine *engine, int *verdict)
+{
+    struct sherd_accumulation *accumulation = &engine->accumulation;
+    bool boundary = sherd_at_boundary(engine);
+    sherd_switch_phase(engine, SHERD_PHASE_STEP);
+    sherd_exact_add(&accumulation->weights, accumulation->weight);
+    accumulation->micro_steps++;
+    accumulation->weight = 1;
+    accumulation->begun = false;
+    engine->micro_step_serial++;
+    if (boundary)
+        SHERD_TRY(cross_boundary(engine, verdict));
+    sherd_switch_phase(engine, SHERD_PHASE_OTHER);
+    if (boundary)
+        report(engine);
+    return 0;
+}
+
+int sherd_step(sherd_engine *engine)
+{
+    int verdict = 0;
+    SHERD_TRY(sherd_call_begin(engine, SHERD_OP_STEP, 0, 0, sherd_check_nothing_held(engine, "sherd_step")));
+    SHERD_TRY(sherd_call_end(engine, step(engine, &verdict)));
+    return verdict;
+}
+
+static int clear_gradients(sherd_engine *engine)
+{
+    struct sherd_accumulation before = engine->accumulation;
+    SHERD_TRY(start_accumulation(engine));
+    engine->accumulation.scale_fetched = before.scale_fetched;
+    engine->micro_step_serial++;
+    return 0;
+}
+
+int sherd_clear_gradients(sherd_engine *engine)
+{
+    SHERD_TRY(sherd_call_begin(engine, SHERD_OP_CLEAR_GRADIENTS, 0, 0, sherd_check_committed(engine)));
+    return sherd_call_end(engine, clear_gradients(engine));
+}

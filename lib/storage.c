@@ -1,0 +1,132 @@
+#include "lib/storage.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/status.h"
+
+_Static_assert((int)SHERD_ARRAYS <= (int)SHERD_STREAM_LANES, "each array has a lane of its own");
+
+static int open_file(struct sherd_storage *storage, enum sherd_store store, const char *directory)
+{
+    const struct sherd_plan *plan = storage->plan;
+    if (!plan->uses_store[store])
+        return 0;
+    return sherd_swap_open(&storage->files[store], directory, plan->store_bytes[store], &storage->ledger);
+}
+
+int sherd_storage_open(struct sherd_storage *storage, const struct sherd_plan *plan,
+                       const struct sherd_settings *settings, int most_loans)
+{
+    struct sherd_ledger *ledger = &storage->ledger;
+    storage->plan = plan;
+    SHERD_TRY(open_file(storage, SHERD_STORE_OPTIMIZER_FILE, settings->offload_optimizer.nvme_path));
+    SHERD_TRY(open_file(storage, SHERD_STORE_PARAM_FILE, settings->offload_param.nvme_path));
+    for (int store = SHERD_STORE_HOST; store <= SHERD_STORE_PINNED; store++)
+        SHERD_TRY(sherd_region_map(&storage->regions[store], plan->store_bytes[store],
+                                   store == SHERD_STORE_PINNED, ledger));
+    for (int i = 0; i < SHERD_STREAMS; i++) {
+        const struct sherd_stream_plan *stream = &plan->streams[i];
+        SHERD_TRY(sherd_stream_init(&storage->streams[i], stream->slots, stream->slot_bytes, stream->pinned,
+                                    &plan->io, ledger));
+    }
+    SHERD_TRY(
+        sherd_region_map(&storage->received, plan->receive_slots * plan->receive_slot_bytes, false, ledger));
+    SHERD_TRY(sherd_region_map(&storage->scratch, plan->scratch_bytes, false, ledger));
+    return sherd_pool_init(&storage->pool, plan->pool_bytes, most_loans, ledger);
+}
+
+void sherd_storage_close(struct sherd_storage *storage, bool keep_memory)
+{
+    for (int i = 0; i < SHERD_STREAMS; i++)
+        sherd_stream_destroy(&storage->streams[i], &storage->ledger);
+    for (int store = 0; store < SHERD_STORES; store++)
+        sherd_swap_close(&storage->files[store], &storage->ledger);
+    if (keep_memory)
+        return;
+    for (int store = 0; store < SHERD_STORES; store++)
+        sherd_region_unmap(&storage->regions[store], &storage->ledger);
+    sherd_region_unmap(&storage->received, &storage->ledger);
+    sherd_region_unmap(&storage->scratch, &storage->ledger);
+    sherd_pool_destroy(&storage->pool);
+}
+
+static struct sherd_view view_from(const struct sherd_unit_plan *unit, int array, char *data,
+                                   int64_t first_block)
+{
+    enum sherd_layout layout = sherd_array_layout(array);
+    struct sherd_range before = {0, first_block};
+    return (struct sherd_view){data, data ? sherd_layout_bytes(&unit->layout, layout, before).end : 0,
+                               layout};
+}
+
+struct sherd_view sherd_storage_view(const struct sherd_storage *storage, const struct sherd_unit_plan *unit,
+                                     int array)
+{
+    const struct sherd_home *home = &unit->homes[array];
+    return view_from(unit, array, storage->regions[home->store].data + home->offset,
+                     home->whole ? 0 : unit->shard.first);
+}
+
+void sherd_storage_push(const struct sherd_storage *storage, struct sherd_stream *stream,
+                        const struct sherd_unit_plan *unit, struct sherd_range tile, unsigned reads,
+                        unsigned writes)
+{
+    struct sherd_span spans[SHERD_STREAM_LANES] = {0};
+    for (int array = 0; array < storage->plan->array_count; array++) {
+        if (!((reads | writes) & SHERD_BIT(array)))
+            continue;
+        const struct sherd_home *home = &unit->homes[array];
+        struct sherd_range extent = sherd_plan_extent(storage->plan, unit, array, tile);
+        if (sherd_home_is_file(home))
+            spans[array] = (struct sherd_span){.file = &storage->files[home->store],
+                                               .offset = extent.first,
+                                               .bytes = sherd_range_size(extent),
+                                               .read = reads & SHERD_BIT(array),
+                                               .written = writes & SHERD_BIT(array)};
+        else
+            spans[array].data = storage->regions[home->store].data + extent.first;
+    }
+    sherd_stream_push(stream, spans);
+}
+
+bool sherd_storage_front(const struct sherd_stream *stream, const struct sherd_unit_plan *unit,
+                         struct sherd_range tile, struct sherd_view views[SHERD_ARRAYS])
+{
+    const struct sherd_span *spans = sherd_stream_front(stream);
+    for (int array = 0; spans && array < SHERD_ARRAYS; array++)
+        views[array] = view_from(unit, array, spans[array].data, tile.first);
+    return spans;
+}
+
+int64_t sherd_storage_io_bytes(const struct sherd_storage *storage, bool written)
+{
+    int64_t bytes = 0;
+    for (int i = 0; i < SHERD_STREAMS; i++)
+        bytes += sherd_io_queue_bytes(storage->streams[i].queue, written);
+    return bytes;
+}
+
+static void add_clause(char *text, size_t size, const char *before, const char *detail, const char *after)
+{
+    size_t used = strlen(text);
+    snprintf(text + used, size - used, "%s%s%s%s", used ? "; " : "", before, detail, after);
+}
+
+void sherd_storage_fallbacks(const struct sherd_storage *storage, char *text, size_t size)
+{
+    const char *no_ring = NULL, *buffered = NULL;
+    for (int i = 0; i < SHERD_STREAMS && !no_ring; i++)
+        no_ring = sherd_io_queue_fallback(storage->streams[i].queue);
+    for (int store = 0; store < SHERD_STORES && !buffered; store++)
+        buffered = storage->files[store].direct ? NULL : storage->files[store].directory;
+
+    *text = '\0';
+    if (storage->ledger.pin_error)
+        add_clause(text, size, "memory cannot be pinned (", strerror(storage->ledger.pin_error),
+                   "; see ulimit -l), so it stays pageable");
+    if (no_ring)
+        add_clause(text, size, "io_uring is unavailable (", no_ring, "), so swap files use pread and pwrite");
+    if (buffered)
+        add_clause(text, size, "nvme_path \"", buffered, "\" has no direct I/O, so the page cache is used");
+}

@@ -1,0 +1,45 @@
+/* The memory and files that a plan asks for, and access to its arrays tile by tile, whatever their tier. */
+#ifndef SHERD_LIB_STORAGE_H
+#define SHERD_LIB_STORAGE_H
+
+#include "lib/plan.h"
+#include "offload/pool.h"
+#include "offload/stream.h"
+
+struct sherd_storage {
+    const struct sherd_plan *plan;
+    struct sherd_ledger ledger;
+    struct sherd_region regions[SHERD_STORES];
+    struct sherd_swap files[SHERD_STORES];
+    struct sherd_stream streams[SHERD_STREAMS];
+    struct sherd_pool pool;
+    struct sherd_region received, scratch;
+};
+
+/* Both `plan` and `settings` must outlive it. Close it even if this fails. */
+int sherd_storage_open(struct sherd_storage *storage, const struct sherd_plan *plan,
+                       const struct sherd_settings *settings, int most_loans);
+
+/* With `keep_memory`, everything that MPI might still touch stays mapped. */
+void sherd_storage_close(struct sherd_storage *storage, bool keep_memory);
+
+/* What this rank keeps of an array that is in memory: the whole unit, or its shard. */
+struct sherd_view sherd_storage_view(const struct sherd_storage *storage, const struct sherd_unit_plan *unit,
+                                     int array);
+
+/* Queues a tile of the arrays in the masks `reads` and `writes` on a stream that has room. */
+void sherd_storage_push(const struct sherd_storage *storage, struct sherd_stream *stream,
+                        const struct sherd_unit_plan *unit, struct sherd_range tile, unsigned reads,
+                        unsigned writes);
+
+/* Whether the stream's oldest tile, which is `tile`, is ready. If so it sets a view for every array; those
+   that were not asked for have no data. */
+bool sherd_storage_front(const struct sherd_stream *stream, const struct sherd_unit_plan *unit,
+                         struct sherd_range tile, struct sherd_view views[SHERD_ARRAYS]);
+
+int64_t sherd_storage_io_bytes(const struct sherd_storage *storage, bool written);
+
+/* Describes what had to give way on this rank (pinning, io_uring, direct I/O), or writes "". */
+void sherd_storage_fallbacks(const struct sherd_storage *storage, char *text, size_t size);
+
+#endif
