@@ -10,6 +10,7 @@
 #include "sherd_config.h"
 
 enum { EXIT_USAGE = 2, KEEP_GOING = -1 };
+enum { OPTION_SET = UCHAR_MAX + 1, OPTION_RANKS, OPTION_JSON };
 
 static const char usage[] = "usage: sherd config FILE [--set KEY=VALUE]... [--ranks N] [--json]\n";
 
@@ -43,6 +44,13 @@ static int usage_error(const char *complaint, const char *argument)
     return EXIT_USAGE;
 }
 
+/* Inside a run of short options, getopt has not yet moved past the argument. */
+static int unknown_option(const char *previous)
+{
+    const char letter[] = {'-', (char)optopt, '\0'};
+    return usage_error("unknown option ", optopt && optopt < OPTION_SET ? letter : previous);
+}
+
 static int library_error(void)
 {
     fprintf(stderr, "sherd config: %s\n", sherd_last_error());
@@ -71,24 +79,25 @@ static int apply_override(sherd_config *config, char *assignment)
 /* Returns KEEP_GOING or the exit status. */
 static int parse_arguments(int argc, char **argv, sherd_config *config, struct request *request)
 {
-    static const struct option options[] = {{"set", required_argument, NULL, 's'},
-                                            {"ranks", required_argument, NULL, 'r'},
-                                            {"json", no_argument, NULL, 'j'},
+    static const struct option options[] = {{"set", required_argument, NULL, OPTION_SET},
+                                            {"ranks", required_argument, NULL, OPTION_RANKS},
+                                            {"json", no_argument, NULL, OPTION_JSON},
                                             {"help", no_argument, NULL, 'h'},
                                             {0}};
     int status = KEEP_GOING;
     for (int option; status == KEEP_GOING && (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
-        if (option == 's')
+        if (option == OPTION_SET)
             status = apply_override(config, optarg);
-        else if (option == 'r')
+        else if (option == OPTION_RANKS)
             status = parse_ranks(optarg, &request->ranks);
-        else if (option == 'j')
+        else if (option == OPTION_JSON)
             request->json = true;
         else if (option == 'h')
             status = printf("%s%s", usage, help) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+        else if (option == ':')
+            status = usage_error("a value must follow ", argv[optind - 1]);
         else
-            status =
-                usage_error(option == ':' ? "a value must follow " : "unknown option ", argv[optind - 1]);
+            status = unknown_option(argv[optind - 1]);
     }
     if (status != KEEP_GOING)
         return status;

@@ -14,3 +14,6 @@ libengine_la_SOURCES += \
 	lib/loss_scaler.c lib/loss_scaler.h \
 	lib/monitor.c lib/monitor.h \
 	lib/schedule.c lib/schedule.h
+
+dist_man_MANS += man/sherd-config.5
+EXTRA_DIST += docs/configuration.md

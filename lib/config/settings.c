@@ -1,6 +1,7 @@
 /* From effective values to the engine's settings. A key without a value reads as 0. */
 #include "lib/config/settings.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -104,7 +105,7 @@ static void fill_settings(const struct sherd_resolution *resolution, struct sher
         .schedule = schedule_settings(values),
         .loss_scale = {.fixed = REAL(LOSS_SCALE),
                        .initial = ldexp(1, (int)INTEGER(INITIAL_SCALE_POWER)),
-                       .minimum = REAL(MIN_LOSS_SCALE),
+                       .minimum = fmax(REAL(MIN_LOSS_SCALE), FLT_MIN),
                        .window = INTEGER(LOSS_SCALE_WINDOW),
                        .hysteresis = INTEGER(HYSTERESIS),
                        .consecutive_hysteresis = INTEGER(CONSECUTIVE_HYSTERESIS)},

@@ -18,6 +18,7 @@ static const struct {
                 {"batch_size", SHERD_KEY_BATCH},
                 {"micro_batch_size", SHERD_KEY_MICRO_BATCH},
                 {"zero_stage", SHERD_KEY_STAGE},
+                {"lr_scheduler", SHERD_KEY_SCHEDULER_TYPE},
                 {"epsilon", SHERD_KEY_EPS},
                 {"warmup_steps", SHERD_KEY_WARMUP_STEPS},
                 {"cpu_offload_pin_memory", SHERD_KEY_STATE_PIN}};
@@ -55,13 +56,15 @@ static int64_t edit_distance(const char *a, const char *b)
     return rows[height % 3][width];
 }
 
-/* The last parts must be alike. Among such candidates, the nearest whole name wins. */
+/* The last parts must be alike. A slip within the right section is likeliest, then the right word in the
+   wrong section; the distance between the whole names breaks ties. */
 static void consider(struct match *best, const char *name, const char *candidate)
 {
     int64_t typos = edit_distance(last_part(name), last_part(candidate));
     if (typos > ((int64_t)strlen(last_part(candidate)) + 1) / 4)
         return;
-    int64_t cost = 2 * typos + edit_distance(name, candidate);
+    int64_t distance = edit_distance(name, candidate);
+    int64_t cost = distance == typos ? typos : (1 + typos) * MAX_NAME + distance;
     if (!*best->name || cost < best->cost) {
         best->cost = cost;
         memcpy(best->name, candidate, strlen(candidate) + 1);
@@ -94,6 +97,7 @@ struct sherd_phrase sherd_suggestion(const char *name)
         if (strcmp(last_part(name), synonyms[i].name) == 0)
             meant = sherd_keys[synonyms[i].key].name;
     if (*meant)
-        sherd_append(phrase.text, sizeof phrase.text, "; did you mean %s?", meant);
+        sherd_append(phrase.text, sizeof phrase.text, "; did you mean %s%s?", meant,
+                     strchr(name, '.') && !strchr(meant, '.') ? ", at the top level" : "");
     return phrase;
 }
