@@ -1,0 +1,81 @@
+#include "lib/checkpoint/input_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/status.h"
+
+/* The limit that safetensors sets for its header. */
+enum { MAX_JSON_SIZE = 100000000 };
+
+int sherd_input_open(struct sherd_input_file *file, const char *path)
+{
+    *file = (struct sherd_input_file){.path = strdup(path), .descriptor = -1};
+    if (!file->path)
+        return SHERD_FAIL(SHERD_ERR_MEMORY, "out of memory while opening %s", path);
+
+    /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
+    file->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    struct stat facts;
+    if (file->descriptor < 0 || fstat(file->descriptor, &facts) != 0)
+        return SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno, "cannot open %s", path);
+    if (!S_ISREG(facts.st_mode))
+        return SHERD_FAIL(SHERD_ERR_IO, "%s is not a regular file", path);
+    file->size = facts.st_size;
+    return 0;
+}
+
+void sherd_input_close(struct sherd_input_file *file)
+{
+    if (file->path && file->descriptor >= 0)
+        close(file->descriptor);
+    free(file->path);
+    *file = (struct sherd_input_file){0};
+}
+
+int sherd_input_read(const struct sherd_input_file *file, int64_t offset, int64_t size, void *bytes)
+{
+    for (int64_t done = 0; done < size;) {
+        ssize_t got = pread(file->descriptor, (char *)bytes + done, (size_t)(size - done), offset + done);
+        if (got > 0)
+            done += got;
+        else if (got == 0)
+            return SHERD_FAIL(SHERD_ERR_IO, "%s ends early, at byte %" PRId64, file->path, offset + done);
+        else if (errno != EINTR)
+            return SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno, "cannot read %s", file->path);
+    }
+    return 0;
+}
+
+static int parse_object(const char *path, const char *text, int64_t size, json_t **object)
+{
+    if (size == 0 || text[0] != '{')
+        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s is damaged: its JSON does not start with '{'", path);
+    json_error_t error;
+    *object = json_loadb(text, (size_t)size, JSON_REJECT_DUPLICATES, &error);
+    if (!*object)
+        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s is damaged: at byte %d of its JSON, %s", path, error.position,
+                          error.text);
+    return 0;
+}
+
+int sherd_input_read_json(const struct sherd_input_file *file, int64_t offset, int64_t size, json_t **object)
+{
+    *object = NULL;
+    if (size > MAX_JSON_SIZE)
+        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s has %" PRId64 " bytes of JSON; the limit is %d", file->path,
+                          size, MAX_JSON_SIZE);
+    char *text = calloc((size_t)size + 1, 1);
+    if (!text)
+        return SHERD_FAIL(SHERD_ERR_MEMORY, "out of memory while reading %s", file->path);
+    int status = sherd_input_read(file, offset, size, text);
+    if (!status)
+        status = parse_object(file->path, text, size, object);
+    free(text);
+    return status;
+}

@@ -1,0 +1,25 @@
+/* Reading a regular file, with errors that name it. */
+#ifndef SHERD_LIB_CHECKPOINT_INPUT_FILE_H
+#define SHERD_LIB_CHECKPOINT_INPUT_FILE_H
+
+#include <jansson.h>
+#include <stdint.h>
+
+/* All zero is a closed file. */
+struct sherd_input_file {
+    char *path;
+    int descriptor;
+    int64_t size;
+};
+
+/* The caller closes the file whether or not this succeeds. */
+int sherd_input_open(struct sherd_input_file *file, const char *path);
+void sherd_input_close(struct sherd_input_file *file);
+
+/* Reads exactly `size` bytes. */
+int sherd_input_read(const struct sherd_input_file *file, int64_t offset, int64_t size, void *bytes);
+
+/* Parses `size` bytes as one JSON object without duplicate keys. The caller releases *object. */
+int sherd_input_read_json(const struct sherd_input_file *file, int64_t offset, int64_t size, json_t **object);
+
+#endif

@@ -1,0 +1,38 @@
+/* A strict reader of safetensors files. Opening checks the whole header, so later reads stay in bounds. */
+#ifndef SHERD_LIB_CHECKPOINT_SAFETENSORS_H
+#define SHERD_LIB_CHECKPOINT_SAFETENSORS_H
+
+#include "lib/checkpoint/input_file.h"
+#include "sherd.h"
+
+struct sherd_stored_tensor {
+    const struct sherd_input_file *file;
+    const char *name;
+    const char *dtype;             /* as the format spells it */
+    int type;                      /* SHERD_ABSENT for a dtype that Sherd lacks */
+    int ndim;                      /* may exceed SHERD_MAX_DIMS */
+    int64_t shape[SHERD_MAX_DIMS]; /* the leading extents */
+    int64_t begin, end;            /* bytes from the start of the file */
+};
+
+/* All zero is a closed file. An open one must not be moved, since its tensors point into it. */
+struct sherd_safetensors {
+    struct sherd_input_file file;
+    json_t *header;
+    struct sherd_stored_tensor *tensors; /* sorted by name */
+    size_t tensor_count;
+};
+
+/* The caller closes the file whether or not this succeeds. */
+int sherd_safetensors_open(struct sherd_safetensors *reader, const char *path);
+void sherd_safetensors_close(struct sherd_safetensors *reader);
+
+/* NULL if there is no such tensor. */
+const struct sherd_stored_tensor *sherd_safetensors_find(const struct sherd_safetensors *reader,
+                                                         const char *name);
+
+/* Copies `count` elements as they are stored. The tensor's type must be one of Sherd's. */
+int sherd_safetensors_read(const struct sherd_stored_tensor *tensor, int64_t first, int64_t count,
+                           void *values);
+
+#endif
