@@ -1,0 +1,58 @@
+EXTRA_DIST += models/sherd-models.pc.in bench/compare.py bench/peer.py
+
+if HAVE_BLAS
+include_HEADERS += include/sherd_models.h
+lib_LTLIBRARIES += libsherd-models.la
+pkgconfig_DATA += sherd-models.pc
+CLEANFILES += sherd-models.pc
+
+# The library's objects, with their internal names still visible to the tests.
+noinst_LTLIBRARIES += libmodels.la
+libmodels_la_SOURCES = \
+	models/attention.c models/attention.h \
+	models/dispatch.c models/kernels.h \
+	models/gpt2.h models/gpt2_block.c models/gpt2_generate.c models/gpt2_setup.c models/gpt2_spec.c \
+	models/gpt2_train.c \
+	models/layers.c models/layers.h \
+	models/support.c models/support.h
+libmodels_la_LIBADD = models/libc_kernels.la $(BLAS_LIBS) $(JANSSON_LIBS)
+
+libsherd_models_la_SOURCES =
+libsherd_models_la_LIBADD = libmodels.la libsherd.la
+libsherd_models_la_LDFLAGS = -version-info 0:0:0 -no-undefined
+
+noinst_LTLIBRARIES += models/libc_kernels.la
+models_libc_kernels_la_SOURCES = models/kernels.c
+models_libc_kernels_la_CFLAGS = $(AM_CFLAGS) $(PLAIN_C_CFLAGS)
+
+if HAVE_AVX2
+noinst_LTLIBRARIES += models/libavx2_kernels.la
+libmodels_la_LIBADD += models/libavx2_kernels.la
+models_libavx2_kernels_la_SOURCES = models/kernels.c
+models_libavx2_kernels_la_CFLAGS = $(AM_CFLAGS) -DMODEL_ISA=avx2 $(AVX2_CFLAGS)
+endif
+
+if HAVE_AVX512
+noinst_LTLIBRARIES += models/libavx512_kernels.la
+libmodels_la_LIBADD += models/libavx512_kernels.la
+models_libavx512_kernels_la_SOURCES = models/kernels.c
+models_libavx512_kernels_la_CFLAGS = $(AM_CFLAGS) -DMODEL_ISA=avx512 $(AVX512_CFLAGS)
+endif
+
+if HAVE_NEON
+noinst_LTLIBRARIES += models/libneon_kernels.la
+libmodels_la_LIBADD += models/libneon_kernels.la
+models_libneon_kernels_la_SOURCES = models/kernels.c
+models_libneon_kernels_la_CFLAGS = $(AM_CFLAGS) -DMODEL_ISA=neon
+endif
+
+EXTRA_PROGRAMS += bench/gemm
+CLEANFILES += bench/gemm
+bench_gemm_LDADD = $(BLAS_LIBS)
+
+sherd-models.pc: models/sherd-models.pc.in Makefile
+	$(AM_V_GEN)sed -e 's|@''prefix@|$(prefix)|' -e 's|@''libdir@|$(libdir)|' \
+		-e 's|@''includedir@|$(includedir)|' -e 's|@''version@|$(PACKAGE_VERSION)|' \
+		-e 's|@''private_libs@|$(BLAS_LIBS) $(JANSSON_LIBS) $(LIBS)|' \
+		$(srcdir)/models/sherd-models.pc.in >$@
+endif

@@ -1,0 +1,215 @@
+#include "models/layers.h"
+
+#include <cblas.h>
+#include <string.h>
+
+enum { TILE_SIZE = 768 * 1024, VECTORS_PER_TILE = 3 };
+
+int sherd_compute_init(struct sherd_compute *compute, sherd_engine *engine, int64_t columns)
+{
+    char isa[256];
+    double type;
+    TRY(sherd_describe(engine, "isa", isa, sizeof isa));
+    TRY(sherd_stat(engine, "working_type", &type));
+    *compute = (struct sherd_compute){.engine = engine,
+                                      .kernels = sherd_model_kernels_for(isa),
+                                      .type = (int)type,
+                                      .tile_size = larger(TILE_SIZE, VECTORS_PER_TILE * columns)};
+    if (!compute->kernels)
+        return FAIL(SHERD_ERR_UNSUPPORTED, "the models were built without the engine's %s kernels", isa);
+    if (compute->type == SHERD_F64)
+        return FAIL(SHERD_ERR_UNSUPPORTED,
+                    "the built-in models run in fp32, bf16 or fp16: turn sherd.fp64 off");
+    return 0;
+}
+
+int sherd_parameter_bind(const struct sherd_compute *compute, struct sherd_parameter *parameter, int use)
+{
+    TRY(sherd_weights(compute->engine, parameter->tensor, compute->type, &parameter->weights));
+    if (use & SHERD_BACKWARD)
+        TRY(sherd_gradient(compute->engine, parameter->tensor, compute->type, &parameter->gradient));
+    return 0;
+}
+
+int sherd_affine_bind(const struct sherd_compute *compute, struct sherd_affine *layer, int use)
+{
+    TRY(sherd_parameter_bind(compute, &layer->weight, use));
+    return sherd_parameter_bind(compute, &layer->bias, use);
+}
+
+/* ---- Parameters as fp32 ---- */
+
+/* Some rows of a parameter. In fp32 they are used where they lie; otherwise they pass through `room`. */
+struct tile {
+    const struct sherd_parameter *parameter;
+    int64_t first_row, rows;
+    float *room;
+};
+
+static struct tile tile_from(const struct sherd_compute *compute, const struct sherd_parameter *parameter,
+                             int64_t first_row)
+{
+    int64_t rows = smaller(compute->tile_size / parameter->columns, parameter->rows - first_row);
+    return (struct tile){parameter, first_row, rows, compute->tile};
+}
+
+static struct tile next_tile(const struct sherd_compute *compute, struct tile tile)
+{
+    return tile_from(compute, tile.parameter, tile.first_row + tile.rows);
+}
+
+/* Up to VECTORS_PER_TILE single rows can be open at once, each in its own `slot`. */
+static struct tile one_row(const struct sherd_compute *compute, const struct sherd_parameter *parameter,
+                           int64_t row, int slot)
+{
+    return (struct tile){parameter, row, 1, compute->tile + slot * parameter->columns};
+}
+
+static int64_t first_element(struct tile tile)
+{
+    return tile.first_row * tile.parameter->columns;
+}
+
+static int64_t element_count(struct tile tile)
+{
+    return tile.rows * tile.parameter->columns;
+}
+
+static const float *weights_of(const struct sherd_compute *compute, struct tile tile)
+{
+    if (compute->type == SHERD_F32)
+        return (const float *)tile.parameter->weights + first_element(tile);
+    const uint16_t *weights = (const uint16_t *)tile.parameter->weights + first_element(tile);
+    compute->kernels->widen(compute->type, element_count(tile), weights, tile.room);
+    return tile.room;
+}
+
+/* The values are the present ones if `keep`, and otherwise arbitrary. */
+static float *open_gradient(const struct sherd_compute *compute, struct tile tile, bool keep)
+{
+    if (compute->type == SHERD_F32)
+        return (float *)tile.parameter->gradient + first_element(tile);
+    const uint16_t *gradient = (const uint16_t *)tile.parameter->gradient + first_element(tile);
+    if (keep)
+        compute->kernels->widen(compute->type, element_count(tile), gradient, tile.room);
+    return tile.room;
+}
+
+static float *open_zero_gradient(const struct sherd_compute *compute, struct tile tile)
+{
+    return memset(open_gradient(compute, tile, false), 0, (size_t)element_count(tile) * sizeof(float));
+}
+
+static void close_gradient(const struct sherd_compute *compute, struct tile tile)
+{
+    if (compute->type != SHERD_F32)
+        compute->kernels->narrow(compute->type, element_count(tile), tile.room,
+                                 (uint16_t *)tile.parameter->gradient + first_element(tile));
+}
+
+/* ---- Products ---- */
+
+int sherd_add_product(const struct sherd_compute *compute, const struct sherd_parameter *parameter,
+                      int64_t rows, const float *x, float *y)
+{
+    int inputs = (int)parameter->rows, outputs = (int)parameter->columns;
+    for (struct tile tile = tile_from(compute, parameter, 0); tile.rows; tile = next_tile(compute, tile)) {
+        cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, (int)rows, outputs, (int)tile.rows, 1,
+                    x + tile.first_row, inputs, weights_of(compute, tile), outputs, 1, y, outputs);
+        TRY(sherd_progress(compute->engine));
+    }
+    return 0;
+}
+
+int sherd_transposed_product(const struct sherd_compute *compute, const struct sherd_parameter *parameter,
+                             int64_t rows, const float *y, float *x)
+{
+    int inputs = (int)parameter->rows, outputs = (int)parameter->columns;
+    for (struct tile tile = tile_from(compute, parameter, 0); tile.rows; tile = next_tile(compute, tile)) {
+        cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, (int)rows, (int)tile.rows, outputs, 1, y,
+                    outputs, weights_of(compute, tile), outputs, 0, x + tile.first_row, inputs);
+        TRY(sherd_progress(compute->engine));
+    }
+    return 0;
+}
+
+int sherd_gradient_product(const struct sherd_compute *compute, const struct sherd_parameter *parameter,
+                           int64_t rows, const float *x, const float *y, bool add)
+{
+    int inputs = (int)parameter->rows, outputs = (int)parameter->columns;
+    for (struct tile tile = tile_from(compute, parameter, 0); tile.rows; tile = next_tile(compute, tile)) {
+        cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, (int)tile.rows, outputs, (int)rows, 1,
+                    x + tile.first_row, inputs, y, outputs, add ? 1 : 0, open_gradient(compute, tile, add),
+                    outputs);
+        close_gradient(compute, tile);
+        TRY(sherd_progress(compute->engine));
+    }
+    return 0;
+}
+
+/* ---- Rows of a table ---- */
+
+void sherd_add_row(const struct sherd_compute *compute, const struct sherd_parameter *table, int64_t row,
+                   float *y)
+{
+    compute->kernels->add(table->columns, weights_of(compute, one_row(compute, table, row, 0)), y);
+}
+
+void sherd_sum_into_row(const struct sherd_compute *compute, const struct sherd_parameter *table, int64_t row,
+                        int64_t count, const float *dy, int64_t stride, bool add)
+{
+    struct tile tile = one_row(compute, table, row, 0);
+    float *sum = add ? open_gradient(compute, tile, true) : open_zero_gradient(compute, tile);
+    for (int64_t i = 0; i < count; i++)
+        compute->kernels->add(table->columns, dy + i * stride, sum);
+    close_gradient(compute, tile);
+}
+
+/* ---- Layers ---- */
+
+int sherd_linear(const struct sherd_compute *compute, const struct sherd_affine *layer, int64_t rows,
+                 const float *x, const float *residual, float *y)
+{
+    int64_t columns = layer->bias.columns;
+    const float *bias = weights_of(compute, one_row(compute, &layer->bias, 0, 0));
+    for (int64_t start = 0; start < rows * columns; start += columns) {
+        memcpy(y + start, bias, (size_t)columns * sizeof *y);
+        if (residual)
+            compute->kernels->add(columns, residual + start, y + start);
+    }
+    return sherd_add_product(compute, &layer->weight, rows, x, y);
+}
+
+int sherd_linear_backward(const struct sherd_compute *compute, const struct sherd_affine *layer, int64_t rows,
+                          const float *x, const float *dy, float *dx)
+{
+    sherd_sum_into_row(compute, &layer->bias, 0, rows, dy, layer->bias.columns, false);
+    TRY(sherd_gradient_product(compute, &layer->weight, rows, x, dy, false));
+    return sherd_transposed_product(compute, &layer->weight, rows, dy, dx);
+}
+
+void sherd_layer_norm(const struct sherd_compute *compute, const struct sherd_affine *layer, float epsilon,
+                      int64_t rows, const float *x, float *y, float *moments)
+{
+    int64_t width = layer->weight.columns;
+    const float *gain = weights_of(compute, one_row(compute, &layer->weight, 0, 0));
+    const float *bias = weights_of(compute, one_row(compute, &layer->bias, 0, 1));
+    for (int64_t row = 0; row < rows; row++)
+        compute->kernels->layer_norm(width, x + row * width, gain, bias, epsilon, y + row * width,
+                                     moments + 2 * row);
+}
+
+void sherd_layer_norm_backward(const struct sherd_compute *compute, const struct sherd_affine *layer,
+                               int64_t rows, const float *x, const float *moments, float *dy, float *dx)
+{
+    int64_t width = layer->weight.columns;
+    const float *gain = weights_of(compute, one_row(compute, &layer->weight, 0, 0));
+    struct tile gain_tile = one_row(compute, &layer->weight, 0, 1);
+    struct tile bias_tile = one_row(compute, &layer->bias, 0, 2);
+    float *dgain = open_zero_gradient(compute, gain_tile), *dbias = open_zero_gradient(compute, bias_tile);
+    for (int64_t row = 0; row < rows; row++)
+        compute->kernels->layer_norm_backward(width, x + row * width, moments + 2 * row, gain,
+                                              dy + row * width, dx + row * width, dgain, dbias);
+    close_gradient(compute, gain_tile);
+    close_gradient(compute, bias_tile);
+}

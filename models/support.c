@@ -1,0 +1,54 @@
+#include "models/support.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { MESSAGE_SIZE = 2048, FLOATS_PER_LINE = 16, HUGE_PAGE_SIZE = 2 << 20 };
+
+void sherd_model_error(const char *format, ...)
+{
+    char message[MESSAGE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    sherd_set_error(SHERD_ERR_ARGUMENT, message);
+}
+
+int sherd_model_notice(sherd_engine *engine, const char *format, ...)
+{
+    char notice[MESSAGE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(notice, sizeof notice, format, arguments);
+    va_end(arguments);
+    return sherd_log(engine, SHERD_LOG_NOTICE, notice);
+}
+
+float *sherd_workspace_take(struct sherd_workspace *workspace, int64_t rows, int64_t columns)
+{
+    float *array = workspace->memory ? workspace->memory + (int64_t)workspace->taken : NULL;
+    workspace->taken += ceil((double)rows * (double)columns / FLOATS_PER_LINE) * FLOATS_PER_LINE;
+    return array;
+}
+
+int sherd_workspace_allocate(struct sherd_workspace *workspace)
+{
+    double bytes = ceil(workspace->taken * sizeof(float) / HUGE_PAGE_SIZE) * HUGE_PAGE_SIZE;
+    /* An overcommitting kernel would grant more than there is, and kill the job at the first step. */
+    double installed = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    workspace->memory = bytes <= installed ? aligned_alloc(HUGE_PAGE_SIZE, (size_t)bytes) : NULL;
+    if (!workspace->memory)
+        return FAIL(SHERD_ERR_MEMORY,
+                    "no room for %.1f GiB of activations; use fewer or shorter samples, or recomputation",
+                    ldexp(bytes, -30));
+#ifdef MADV_HUGEPAGE
+    madvise(workspace->memory, (size_t)bytes, MADV_HUGEPAGE);
+#endif
+    workspace->taken = 0;
+    return 0;
+}
