@@ -1,0 +1,12 @@
+/* The subcommands. Each gets the arguments from its own name on, and returns the exit status. */
+#ifndef SHERD_TOOLS_COMMANDS_H
+#define SHERD_TOOLS_COMMANDS_H
+
+/* For a mistake on the command line; any other failure is EXIT_FAILURE. */
+enum { EXIT_USAGE = 2 };
+
+int command_config(int argc, char **argv);
+int command_info(int argc, char **argv);
+int command_train(int argc, char **argv);
+
+#endif

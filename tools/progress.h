@@ -1,0 +1,40 @@
+/* What a training run shows: the progress line, the engine's messages and the metrics file. For rank 0. */
+#ifndef SHERD_TOOLS_PROGRESS_H
+#define SHERD_TOOLS_PROGRESS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+
+struct step_report {
+    int64_t step;
+    double loss, grad_norm, lr, loss_scale;
+    double training_seconds; /* without the evaluation */
+    double engine_seconds;
+    bool skipped, evaluated;
+    double eval_loss;
+};
+
+/* Starts as all zero. */
+struct progress {
+    const char *metrics_path;
+    FILE *metrics;
+    bool on_terminal, line_open;
+    int64_t steps;
+    double tokens_per_step;
+    double start_time, report_time, line_time;
+    double smooth_seconds; /* per step */
+};
+
+/* `metrics_path` may be NULL. */
+int progress_open(struct progress *progress, const char *metrics_path);
+void progress_close(struct progress *progress);
+
+/* Starts the clock. */
+void progress_begin(struct progress *progress, int64_t steps, double tokens_per_step);
+int progress_report(struct progress *progress, const struct step_report *report);
+
+/* A sherd_log_function whose context is a progress. */
+void progress_log(void *context, int level, const char *message);
+
+#endif

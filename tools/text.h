@@ -1,0 +1,32 @@
+/* Messages, and printing text that came from files. */
+#ifndef SHERD_TOOLS_TEXT_H
+#define SHERD_TOOLS_TEXT_H
+
+#include <stdbool.h>
+#include <stdio.h>
+
+#include "sherd_base.h"
+
+/* Sets the message of sherd_last_error, which may be among the arguments. */
+void set_message(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+#define FAIL(status, ...) (set_message(__VA_ARGS__), (status))
+
+/* Returns from the calling function if `call` fails. */
+#define TRY(call)                                                                                            \
+    do {                                                                                                     \
+        int call_status = (call);                                                                            \
+        if (call_status)                                                                                     \
+            return call_status;                                                                              \
+    } while (0)
+
+/* Prints UTF-8 text, with newlines and tabs. Any other byte, which could steer a terminal, appears as \xNN.
+ */
+void print_safely(FILE *stream, const char *text, size_t size);
+
+/* One message on standard error. */
+void print_message(const char *label, const char *message);
+
+bool is_help_flag(const char *argument);
+
+#endif
