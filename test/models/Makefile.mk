@@ -1,0 +1,23 @@
+EXTRA_DIST += \
+	test/models/check_pretrained.py test/models/make_fixture.py test/models/reference.py \
+	test/models/fixture/config.json test/models/fixture/ds_config.json test/models/fixture/expected.json \
+	test/models/fixture/model.safetensors test/models/fixture/text.txt
+
+check_LTLIBRARIES += test/models/libfiles.la
+test_models_libfiles_la_SOURCES = test/models/files.c test/models/files.h
+MODEL_TEST_LIBS = test/models/libfiles.la $(TEST_LIBS)
+
+MODEL_TESTS = test/models/safetensors test/models/import
+test_models_safetensors_LDADD = $(MODEL_TEST_LIBS)
+test_models_import_LDADD = $(MODEL_TEST_LIBS)
+
+if HAVE_BLAS
+MODEL_TESTS += test/models/kernels test/models/inputs test/models/gpt2 test/models/command
+test_models_kernels_LDADD = libmodels.la $(TEST_LIBS)
+test_models_inputs_LDADD = tools/libcommand.la libmodels.la $(MODEL_TEST_LIBS)
+test_models_gpt2_LDADD = libmodels.la $(MODEL_TEST_LIBS)
+test_models_command_LDADD = $(MODEL_TEST_LIBS)
+endif
+
+check_PROGRAMS += $(MODEL_TESTS)
+TESTS += $(MODEL_TESTS)

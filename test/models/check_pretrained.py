@@ -1,0 +1,71 @@
+"""Fine-tunes a pretrained GPT-2 with Sherd and with transformers, and compares each step.
+
+Needs torch and transformers, and downloads the model from huggingface.co:
+
+    python3 test/models/check_pretrained.py build/sherd
+"""
+
+import argparse
+import json
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy
+import reference
+from huggingface_hub import snapshot_download
+from transformers import AutoTokenizer
+
+LENGTH, STEPS, LEARNING_RATE, TOLERANCE = 64, 20, 2e-5, 1e-4
+
+
+def train_with_sherd(
+    options: argparse.Namespace, folder: Path, tokens: list[int]
+) -> list[dict[str, float]]:
+    with tempfile.TemporaryDirectory() as scratch:
+        data, metrics = Path(scratch, "tokens.npy"), Path(scratch, "metrics.jsonl")
+        numpy.save(data, tokens)
+        command = [*shlex.split(options.launcher), "-n", options.ranks, options.sherd]
+        command += ["train", "--model", folder, "--data", data, "--metrics", metrics]
+        command += ["--seq", LENGTH, "--steps", STEPS, "--sequential"]
+        command += ["--config", reference.DS_CONFIG]
+        command += ["--set", f"optimizer.params.lr={LEARNING_RATE}"]
+        command += ["--set", f"zero_optimization.stage={options.stage}"]
+        subprocess.run([str(word) for word in command], check=True)
+        return [json.loads(line) for line in metrics.read_text().splitlines()]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("sherd", help="the command to check")
+    parser.add_argument("--model", default="openai-community/gpt2")
+    parser.add_argument("--text", type=Path, default=reference.FIXTURE / "text.txt")
+    parser.add_argument("--launcher", default="mpiexec")
+    parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--stage", type=int, default=3)
+    options = parser.parse_args()
+
+    wanted = ["config.json", "model.safetensors", "tokenizer.json"]
+    folder = Path(snapshot_download(options.model, allow_patterns=wanted))
+    tokens = AutoTokenizer.from_pretrained(folder).encode(options.text.read_text())
+    ours = train_with_sherd(options, folder, tokens)
+    samples = reference.cut_samples(tokens, LENGTH)
+    theirs = reference.train(
+        reference.load(folder), samples, options.ranks, STEPS, LEARNING_RATE
+    )
+
+    errors = []
+    for our_step, their_step in zip(ours, theirs, strict=True):
+        line = f"step {our_step['step']:2}"
+        for name, expected in their_step.items():
+            errors.append(abs(our_step[name] / expected - 1))
+            line += f"   {name} {our_step[name]:9.6f} against {expected:9.6f}"
+        print(line)
+    print(f"largest relative difference {max(errors):.1e}; allowed {TOLERANCE:.0e}")
+    return 0 if all(error <= TOLERANCE for error in errors) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,244 @@
+/* The sherd command as a user runs it, with the exit status of every rank. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "test/models/files.h"
+#include "tools/commands.h"
+
+#define FIXTURE "--model fixture --data fixture/text.txt --config fixture/ds_config.json --seq 70 "
+#define TINY    "--model tiny --data fixture/text.txt "
+
+/* Stands between the launcher and each rank. It records the rank's status and succeeds, so that the launcher
+   kills no rank. Where there is a folder "elsewhere", the first rank to start runs in it. */
+static const char rank_script[] = "if [ -d elsewhere ] && mkdir elsewhere/taken 2>/dev/null; then\n"
+                                  "    cd elsewhere\n"
+                                  "fi\n"
+                                  "\"$TEST_BUILDDIR/sherd\" \"$@\"\n"
+                                  "echo $? >>\"$TEST_DIR/statuses\"\n";
+
+static char *output, *errors;
+
+/* Runs in the scratch folder; with 0 ranks, without a launcher. Every rank must exit with `expected`. */
+static void run(int ranks, int expected, const char *arguments)
+{
+    test_context("sherd %s", arguments);
+    if (!output) {
+        write_text("rank.sh", rank_script);
+        REQUIRE(symlink(fixture_path("").text, scratch_path("fixture").text) == 0);
+    }
+    char launcher[64] = "", command[1024];
+    if (ranks)
+        snprintf(launcher, sizeof launcher, "$MPIEXEC $MPIEXEC_NP %d", ranks);
+    snprintf(command, sizeof command,
+             "cd \"$TEST_DIR\" && rm -f statuses && %s sh rank.sh %s </dev/null >output 2>errors", launcher,
+             arguments);
+    CHECK_EQUAL(system(command), 0);
+
+    free(output);
+    free(errors);
+    output = read_file(scratch_path("output").text, NULL);
+    errors = read_file(scratch_path("errors").text, NULL);
+    char *statuses = read_file(scratch_path("statuses").text, NULL), *cursor = statuses;
+    for (int rank = 0; rank < (ranks ? ranks : 1); rank++)
+        if (!CHECK(*cursor && cursor[1] && strtol(cursor, &cursor, 10) == expected))
+            fputs(errors, stderr);
+    free(statuses);
+}
+
+static int occurrences(const char *text, const char *words)
+{
+    int count = 0;
+    for (; (text = strstr(text, words)); text++)
+        count++;
+    return count;
+}
+
+static void check_refused(int expected, const char *arguments, const char *cause)
+{
+    run(2, expected, arguments);
+    const char *message = strstr(errors, "sherd: error: ");
+    if (!CHECK(message && strstr(message, cause) && occurrences(errors, "error: ") == 1))
+        fputs(errors, stderr);
+}
+
+/* An array of the file's lines, for the caller to release. */
+static json_t *read_metrics(const char *name)
+{
+    char *text = read_file(scratch_path(name).text, NULL), *rest;
+    json_t *lines = json_array();
+    for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
+        CHECK(json_array_append_new(lines, json_loads(line, 0, NULL)) == 0);
+    free(text);
+    return lines;
+}
+
+static double metric(const json_t *lines, int line, const char *name)
+{
+    const json_t *value = json_object_get(json_array_get(lines, (size_t)line), name);
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+static void training_matches_transformers(void)
+{
+    run(2, 0,
+        "train " FIXTURE
+        "--steps 20 --sequential --recompute --metrics reference --eval-data fixture/text.txt "
+        "--eval-every 8 --set train_batch_size=6 --set zero_optimization.stage=3 "
+        "--set zero_optimization.offload_optimizer.device=nvme "
+        "--set zero_optimization.offload_optimizer.nvme_path=.");
+    json_t *lines = read_metrics("reference");
+    CHECK_EQUAL(json_array_size(lines), FIXTURE_STEPS);
+    for (int i = 0; i < FIXTURE_STEPS; i++) {
+        CHECK_EQUAL(metric(lines, i, "step"), i + 1);
+        CHECK_NEAR(metric(lines, i, "loss") / expected_number(i, "loss"), 1, 1e-4);
+        CHECK_NEAR(metric(lines, i, "grad_norm") / expected_number(i, "grad_norm"), 1, 1e-4);
+        CHECK_EQUAL(metric(lines, i, "lr"), 0.003);
+        CHECK(metric(lines, i, "seconds") > 0);
+        CHECK(isnan(metric(lines, i, "eval_loss")) == (i != 7 && i != 15 && i != 19));
+    }
+    CHECK_NEAR(metric(lines, 19, "eval_loss") / expected_number(-1, "final_eval_loss"), 1, 1e-4);
+    json_decref(lines);
+
+    CHECK_EQUAL(occurrences(output, "validation loss"), 3);
+    CHECK_EQUAL(occurrences(output, "step 20/20"), 1);
+    CHECK(!strchr(output, '\033'));
+    CHECK_EQUAL(occurrences(errors, "dropout"), 1);
+}
+
+#define REPRODUCIBLE                                                                                         \
+    "train " TINY "--steps 4 --metrics shuffled --eval-data fixture/text.txt --set sherd.reproducible=true " \
+    "--set sherd.threads=1 --set train_batch_size=12 --set train_micro_batch_size_per_gpu=2 "
+
+static void a_shuffled_run_depends_on_the_seed_and_not_on_the_ranks(void)
+{
+    run(0, 0, REPRODUCIBLE "--set managed_gradient_accumulation=false");
+    run(3, 0, REPRODUCIBLE "--set zero_optimization.stage=2");
+    run(0, 0, REPRODUCIBLE "--seed=1");
+    json_t *lines = read_metrics("shuffled");
+    for (int i = 0; i < 4; i++) {
+        CHECK_EQUAL(metric(lines, i, "loss"), metric(lines, 4 + i, "loss"));
+        CHECK_EQUAL(metric(lines, i, "grad_norm"), metric(lines, 4 + i, "grad_norm"));
+        CHECK(fabs(metric(lines, i, "loss") - metric(lines, 8 + i, "loss")) > 0);
+    }
+    CHECK_EQUAL(metric(lines, 3, "eval_loss"), metric(lines, 7, "eval_loss"));
+    CHECK_NEAR(metric(lines, 0, "loss"), log(256), 1);
+    json_decref(lines);
+}
+
+static void the_tiny_model_learns_to_write_its_text(void)
+{
+    char text[4000] = "";
+    for (size_t i = 0; i < sizeof text - 1; i++)
+        text[i] = "river\033\n"[i % 7];
+    write_text("river.txt", text);
+    write_json("auto.json", "{'train_batch_size':'auto','train_micro_batch_size_per_gpu':'auto','scheduler':"
+                            "{'type':'WarmupDecayLR','params':{'warmup_num_steps':2,'total_num_steps':'auto',"
+                            "'warmup_max_lr':0.004}}}");
+    run(2, 0, "train --model tiny --data river.txt --seq 16 --config auto.json --metrics river --sample 30");
+    CHECK(strstr(output, "step 125/125"));
+    CHECK(occurrences(output, "river\\x1b") >= 3);
+    json_t *lines = read_metrics("river");
+    CHECK(metric(lines, 124, "lr") < 1e-4 && metric(lines, 62, "lr") > 1e-3);
+    json_decref(lines);
+}
+
+static void bad_flags_are_named(void)
+{
+    check_refused(EXIT_USAGE, "trian", "trian");
+    check_refused(EXIT_USAGE, "train " TINY "--stpes 3", "--stpes");
+    check_refused(EXIT_USAGE, "train " TINY "--steps 3x", "--steps needs an integer");
+    check_refused(EXIT_USAGE, "train " TINY "--metrics --recompute", "--metrics needs a value");
+    check_refused(EXIT_USAGE, "train " TINY "--set stage", "KEY=VALUE");
+    check_refused(EXIT_USAGE, "train " TINY "--eval-every 2", "--eval-data");
+    check_refused(EXIT_USAGE, "train --model tiny", "--data");
+    check_refused(EXIT_FAILURE, "train " TINY "--seq 2000", "--seq 2000");
+}
+
+static void bad_data_is_named(void)
+{
+    check_refused(EXIT_FAILURE, "train --model tiny --data absent.txt", "absent.txt: No such file");
+    write_text("short.txt", "Too short.");
+    check_refused(EXIT_FAILURE, "train " TINY "--eval-data short.txt", "short.txt is too short");
+    check_refused(EXIT_FAILURE, "train --model tiny --data short.txt --seq 4 --metrics ./short.txt",
+                  "input file");
+    /* In the last rank's share of the file, and in no sample that the run would take. */
+    uint16_t tokens[1000] = {[999] = 256};
+    write_file("foreign.bin", tokens, sizeof tokens);
+    check_refused(EXIT_FAILURE, "train --model tiny --data foreign.bin --steps 1", "token 256 at index 999");
+}
+
+static void bad_folders_are_named(void)
+{
+    make_folder("damaged");
+    size_t size;
+    char *bytes = read_file(fixture_path("config.json").text, NULL);
+    write_text("damaged/config.json", bytes);
+    free(bytes);
+    bytes = read_file(fixture_path("model.safetensors").text, &size);
+    write_file("damaged/model.safetensors", bytes, size / 2);
+    free(bytes);
+    check_refused(EXIT_FAILURE, "train --model damaged --data fixture/text.txt",
+                  "model.safetensors is damaged");
+    write_text("damaged/tokenizer.json", "{}");
+    check_refused(EXIT_FAILURE, "train --model damaged --data fixture/text.txt", "has a tokenizer");
+}
+
+static void bad_configs_and_outputs_are_named(void)
+{
+    write_json("open.json", "{'optimizer':{'type':'AdamW','params':{'lr':'auto'}}}");
+    check_refused(EXIT_FAILURE, "train " TINY "--config open.json", "--set optimizer.params.lr=");
+    /* Not even root can write below a regular file. */
+    check_refused(
+        EXIT_FAILURE,
+        "train " TINY "--set zero_optimization.offload_optimizer.device=nvme "
+        "--set zero_optimization.stage=3 --set zero_optimization.offload_optimizer.nvme_path=rank.sh/swap",
+        "rank.sh/swap");
+    check_refused(EXIT_FAILURE, "train " TINY "--metrics absent/metrics", "absent/metrics");
+    if (access("/dev/full", W_OK) == 0)
+        check_refused(EXIT_FAILURE, "train " TINY "--metrics /dev/full", "No space left");
+}
+
+static void info_and_help_are_printed_once(void)
+{
+    run(2, 0, "info");
+    CHECK(occurrences(output, "version ") >= 1 && occurrences(output, "\nblas ") == 1);
+    CHECK(occurrences(output, "\nrank 0 ") == 1 && occurrences(output, "\nrank 1 ") == 1);
+    run(2, 0, "train --help");
+    CHECK_EQUAL(occurrences(output, "--eval-every"), 1);
+    run(0, 0, "--help");
+    CHECK(strstr(output, "train") && strstr(output, "info"));
+    run(0, 0, "--version");
+    CHECK(strncmp(output, "sherd ", 6) == 0);
+}
+
+static void a_file_that_differs_on_one_rank_stops_all(void)
+{
+    make_folder("elsewhere");
+    write_text("local.txt", "Only some nodes have this.");
+    check_refused(EXIT_FAILURE, "train --model tiny --seq 4 --data local.txt", "local.txt: No such file");
+    REQUIRE(rmdir(scratch_path("elsewhere/taken").text) == 0);
+    write_text("elsewhere/local.txt", "An older copy.");
+    check_refused(EXIT_FAILURE, "train --model tiny --seq 4 --data local.txt", "tokens here");
+}
+
+int main(int argc, char **argv)
+{
+    static const struct test_case cases[] = {
+        TEST_CASE(training_matches_transformers),
+        TEST_CASE(a_shuffled_run_depends_on_the_seed_and_not_on_the_ranks),
+        TEST_CASE(the_tiny_model_learns_to_write_its_text),
+        TEST_CASE(bad_flags_are_named),
+        TEST_CASE(bad_data_is_named),
+        TEST_CASE(bad_folders_are_named),
+        TEST_CASE(bad_configs_and_outputs_are_named),
+        TEST_CASE(info_and_help_are_printed_once),
+        TEST_CASE(a_file_that_differs_on_one_rank_stops_all),
+        {0},
+    };
+    int exit_status = test_main(argc, argv, &(struct test_program){.cases = cases});
+    free(output);
+    free(errors);
+    return exit_status;
+}

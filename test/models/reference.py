@@ -1,0 +1,53 @@
+"""Trains transformers' GPT-2 as `sherd train --sequential` does, in one process."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import GPT2LMHeadModel
+
+FIXTURE = Path(__file__).parent / "fixture"
+DS_CONFIG = FIXTURE / "ds_config.json"
+
+
+def load(folder: Path) -> Any:
+    """Loads a model with dropout off."""
+    model: Any = GPT2LMHeadModel.from_pretrained(folder, dtype=torch.float32)
+    return model.eval()
+
+
+def cut_samples(tokens: list[int], length: int) -> torch.Tensor:
+    """Row k is tokens k * length to k * length + length, both included."""
+    return torch.tensor(tokens).unfold(0, length + 1, length)
+
+
+def mean_loss(model: Any, samples: torch.Tensor) -> torch.Tensor:
+    logits = model(samples[:, :-1]).logits
+    return torch.nn.functional.cross_entropy(
+        logits.flatten(0, 1), samples[:, 1:].flatten()
+    )
+
+
+def train(
+    model: Any, samples: torch.Tensor, batch: int, steps: int, lr: float | None = None
+) -> list[dict[str, float]]:
+    """Returns each step's loss and gradient norm under the fixture's config."""
+    config = json.loads(DS_CONFIG.read_text())
+    settings = config["optimizer"]["params"] | ({"lr": lr} if lr else {})
+    optimizer = torch.optim.AdamW(model.parameters(), **settings)
+    records = []
+    for step in range(steps):
+        rows = torch.arange(step * batch, (step + 1) * batch) % len(samples)
+        loss = mean_loss(model, samples[rows])
+        optimizer.zero_grad()
+        torch.autograd.backward(loss)
+        # In fp32, PyTorch's norm of a large tensor is off by more than the tolerance.
+        norms = [p.grad.double().norm() for p in model.parameters()]
+        norm = torch.stack(norms).norm()
+        torch.nn.utils.clip_grads_with_norm_(
+            model.parameters(), config["gradient_clipping"], norm.float()
+        )
+        optimizer.step()
+        records.append({"loss": loss.item(), "grad_norm": norm.item()})
+    return records
