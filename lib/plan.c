@@ -14,7 +14,10 @@ enum {
     MOST_IO_DEPTH = 1024,
     IO_REQUEST_BYTES = 4 << 20,
     MOST_IO_REQUEST_BYTES = 1 << 30,
-    WIDEST_TYPE = 8
+    WIDEST_TYPE = 8,
+    /* Arrays a power of two apart evict each other from the first-level cache, which halves AdamW's speed. */
+    STAGGER_BYTES = 17 * 64,
+    SMALLEST_STAGGERED = 1 << 20
 };
 
 static int lay_out_units(struct sherd_plan *plan, const struct sherd_model *model,
@@ -126,6 +129,8 @@ static void reserve_space(struct sherd_plan *plan, struct sherd_unit_plan *unit,
     else if (unit->shard.first < unit->shard.end)
         *end = sherd_plan_extent(plan, unit, array, sherd_plan_tile(plan, unit, unit->shard.end - 1)).end;
     plan->array_bytes[array] += *end - home->offset;
+    if (!sherd_home_is_file(home) && *end - home->offset >= SMALLEST_STAGGERED)
+        *end += STAGGER_BYTES;
 }
 
 static void place_units(struct sherd_plan *plan, const struct sherd_settings *settings)

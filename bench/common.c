@@ -1,0 +1,64 @@
+#include "bench/common.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+enum { HUGE_PAGE = 2 << 20 };
+
+void bench_check(int status)
+{
+    if (!status)
+        return;
+    fprintf(stderr, "%s\n", sherd_last_error());
+    MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+    exit(EXIT_FAILURE);
+}
+
+sherd_engine *bench_engine(MPI_Comm comm, const char *config_text, int64_t count)
+{
+    sherd_config *config;
+    sherd_engine *engine;
+    bench_check(sherd_config_create(&config));
+    bench_check(sherd_config_read_string(config, config_text));
+    bench_check(sherd_create(comm, config, &engine));
+    sherd_config_free(config);
+    bench_check(sherd_add_unit(engine, "unit", NULL));
+    bench_check(sherd_add_tensor(engine, 0, "tensor", SHERD_F32, 1, &count, 0, NULL));
+    bench_check(sherd_commit(engine));
+    bench_check(sherd_init_random(engine, 0, SHERD_NORMAL, 0.02, 1));
+    return engine;
+}
+
+void bench_fill_gradient(sherd_engine *engine, int64_t count)
+{
+    void *gradient;
+    bench_check(sherd_acquire(engine, 0, SHERD_BACKWARD | SHERD_OVERWRITE));
+    bench_check(sherd_gradient(engine, 0, SHERD_F32, &gradient));
+    for (int64_t i = 0; i < count; i++)
+        ((float *)gradient)[i] = 1e-3F * (float)(i % 251 - 125);
+}
+
+float *bench_array(int64_t count, float value)
+{
+    void *memory = NULL;
+    size_t size = (size_t)count * sizeof(float);
+    if (posix_memalign(&memory, HUGE_PAGE, size) != 0)
+        bench_check(sherd_set_error(SHERD_ERR_MEMORY, "out of memory"));
+    madvise(memory, size, MADV_HUGEPAGE);
+    float *array = memory;
+    for (int64_t i = 0; array && i < count; i++)
+        array[i] = value;
+    return array;
+}
+
+static int ascending(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+double bench_median(double *seconds, int count)
+{
+    qsort(seconds, (size_t)count, sizeof *seconds, ascending);
+    return seconds[count / 2];
+}

@@ -1,0 +1,21 @@
+/* What the engine's benchmarks share. Any failure ends the job. */
+#ifndef SHERD_BENCH_COMMON_H
+#define SHERD_BENCH_COMMON_H
+
+#include "sherd.h"
+
+void bench_check(int status);
+
+/* A committed engine with one unit of one fp32 tensor, both with id 0. */
+sherd_engine *bench_engine(MPI_Comm comm, const char *config_text, int64_t count);
+
+/* Acquires that unit and fills its gradient with small varied numbers; the caller releases it. */
+void bench_fill_gradient(sherd_engine *engine, int64_t count);
+
+/* Touched, and on huge pages like the engine's own arrays. Release it with free. */
+float *bench_array(int64_t count, float value);
+
+/* Sorts `seconds`. */
+double bench_median(double *seconds, int count);
+
+#endif
