@@ -19,7 +19,8 @@ SHERD_CHECK_MPI
 SHERD_CHECK_FLAGS
 SHERD_CHECK_ISAS
 AC_OPENMP
-AC_SEARCH_LIBS([sqrt], [m])
+# Not a search: with -Werror in CFLAGS, Autoconf's test for a function that the compiler knows always fails.
+LIBS="-lm $LIBS"
 AC_SEARCH_LIBS([pthread_create], [pthread])
 
 SHERD_DEPENDENCY([hwloc], [HWLOC], [hwloc], [hwloc.h], [hwloc_topology_set_io_types_filter], [required])

@@ -1,4 +1,4 @@
-# "make bench" builds these; docs/performance.md says how to run them.
+# "make bench-programs" builds these; docs/performance.md says how to run them.
 EXTRA_PROGRAMS += bench/adamw bench/reduce_scatter
 
 bench_adamw_SOURCES = bench/adamw.c bench/common.c bench/common.h
@@ -6,7 +6,6 @@ bench_adamw_LDADD = libengine.la
 bench_reduce_scatter_SOURCES = bench/reduce_scatter.c bench/common.c bench/common.h
 bench_reduce_scatter_LDADD = libengine.la
 
-CLEANFILES += $(EXTRA_PROGRAMS)
+CLEANFILES += bench/adamw bench/reduce_scatter
 
-.PHONY: bench
-bench: all $(EXTRA_PROGRAMS)
+bench-programs: $(bin_PROGRAMS) $(EXTRA_PROGRAMS)

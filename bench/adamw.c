@@ -9,7 +9,7 @@ enum { ROUNDS = 15, DEFAULT_COUNT = 64 << 20 };
 
 /* Elements between the arrays' starts, so that they use different cache sets; the plain loop is fastest so.
  */
-enum { STAGGER = 272 };
+enum { STAGGER = 17680 };
 
 #if defined(__x86_64__) && defined(__GNUC__)
 __attribute__((target_clones("avx512f", "avx2", "default")))

@@ -15,9 +15,9 @@ enum {
     IO_REQUEST_BYTES = 4 << 20,
     MOST_IO_REQUEST_BYTES = 1 << 30,
     WIDEST_TYPE = 8,
-    /* Arrays a power of two apart evict each other from the first-level cache, which halves AdamW's speed. */
-    STAGGER_BYTES = 17 * 64,
-    SMALLEST_STAGGERED = 1 << 20
+    /* Arrays a power of two apart evict each other from the caches, which halves AdamW's speed. */
+    STAGGER_BYTES = 17 * (4096 + 64),
+    SMALLEST_STAGGERED = 1 << 23
 };
 
 static int lay_out_units(struct sherd_plan *plan, const struct sherd_model *model,
