@@ -8,16 +8,20 @@
 /* OneCycle replaces beta2 as well when it drives beta1. */
 static const double one_cycle_beta2 = 0.99;
 
+static int check_count(const struct sherd_bounds *bounds, int groups)
+{
+    if (bounds->per_group && bounds->count != groups)
+        return SHERD_FAIL(SHERD_ERR_CONFIG, "%s lists %d value(s), but there are %d parameter group(s)",
+                          bounds->key, bounds->count, groups);
+    return 0;
+}
+
 int sherd_schedule_check_groups(const struct sherd_settings *settings, int groups)
 {
-    const struct sherd_schedule_settings *schedule = &settings->schedule;
-    const struct sherd_bounds *const all[] = {&schedule->min_lr, &schedule->max_lr, &schedule->min_momentum,
-                                              &schedule->max_momentum};
-    for (int i = 0; i < SHERD_COUNT_OF(all); i++)
-        if (all[i]->per_group && all[i]->count != groups)
-            return SHERD_FAIL(SHERD_ERR_CONFIG, "%s lists %d value(s), but there are %d parameter group(s)",
-                              all[i]->key, all[i]->count, groups);
-    return 0;
+    SHERD_TRY(check_count(&settings->schedule.min_lr, groups));
+    SHERD_TRY(check_count(&settings->schedule.max_lr, groups));
+    SHERD_TRY(check_count(&settings->schedule.min_momentum, groups));
+    return check_count(&settings->schedule.max_momentum, groups);
 }
 
 static double bound(const struct sherd_bounds *bounds, int group)

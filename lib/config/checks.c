@@ -11,8 +11,10 @@ static void object_to(struct sherd_resolution *resolution, int status, int id, c
     const struct sherd_key *key = &sherd_keys[id];
     const struct sherd_value *value = &resolution->values[id];
     struct sherd_phrase shown = sherd_excerpt(sherd_value_text(key, value).text);
-    sherd_add_problem(&resolution->problems, status, "%s: %s is %s, %s", sherd_value_place(value).text,
-                      key->name, key->type == SHERD_TYPE_FEATURE ? "switched on" : shown.text, complaint);
+    const char *quote = value->text ? "\"" : "";
+    sherd_add_problem(&resolution->problems, status, "%s: %s is %s%s%s, %s", sherd_value_place(value).text,
+                      key->name, quote, key->type == SHERD_TYPE_FEATURE ? "switched on" : shown.text, quote,
+                      complaint);
 }
 
 static void refuse_what_we_lack(struct sherd_resolution *resolution)

@@ -64,7 +64,7 @@ int sherd_config_read_string(sherd_config *config, const char *text)
 {
     REQUIRE_ARGUMENT(config);
     REQUIRE_ARGUMENT(text);
-    return sherd_layer_read(&config->files, "<string>", text, strnlen(text, SHERD_HJSON_MAX_BYTES + 1));
+    return sherd_layer_read(&config->files, NULL, text, strnlen(text, SHERD_HJSON_MAX_BYTES + 1));
 }
 
 int sherd_config_set(sherd_config *config, const char *key, const char *value)

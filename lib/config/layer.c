@@ -148,7 +148,7 @@ static void report_unknown(struct loader *loader, const char *name, const struct
                  SHERD_FAIL(SHERD_ERR_CONFIG, "unknown key %s%s", shown.text, sherd_suggestion(name).text));
     else if (loader->fresh.warning_count >= SHERD_MAX_WARNINGS)
         loader->fresh.warning_count++;
-    else if (strchr(node->name, '.'))
+    else if (node->name && strchr(node->name, '.'))
         warn(loader, node, "ignoring unknown key %s; in a file, sections nest with braces, not dots",
              shown.text);
     else
@@ -235,8 +235,9 @@ static int finish(struct loader *loader, int status, struct sherd_layer *layer)
     return status;
 }
 
-int sherd_layer_read(struct sherd_layer *layer, const char *source, const char *text, size_t length)
+int sherd_layer_read(struct sherd_layer *layer, const char *path, const char *text, size_t length)
 {
+    const char *source = path ? path : "<string>";
     struct loader loader = {.origin = SHERD_FROM_FILE};
     loader.source = sherd_arena_copy(&loader.fresh.arena, source, strlen(source));
     if (!loader.source)
@@ -245,6 +246,8 @@ int sherd_layer_read(struct sherd_layer *layer, const char *source, const char *
     int status = sherd_hjson_read_document(source, text, length, &loader.tree, &root);
     if (!status)
         load_members(&loader, "", &root, false);
+    if (!status && path && !root.children && !strchr(text, '{'))
+        warn(&loader, &root, "the file is empty, so the defaults apply");
     return finish(&loader, status, layer);
 }
 

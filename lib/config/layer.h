@@ -14,8 +14,9 @@ struct sherd_layer {
     struct sherd_arena arena;
 };
 
-/* Reads a config of `length` bytes, followed by a NUL, over what the layer holds. */
-int sherd_layer_read(struct sherd_layer *layer, const char *source, const char *text, size_t length);
+/* Reads a config of `length` bytes, followed by a NUL, over what the layer holds. `path` is NULL
+   unless it came from a file. */
+int sherd_layer_read(struct sherd_layer *layer, const char *path, const char *text, size_t length);
 
 /* The same for one key or section. `origin` is SHERD_FROM_SET or SHERD_FROM_EXPECT. */
 int sherd_layer_assign(struct sherd_layer *layer, int origin, const char *name, const char *text);

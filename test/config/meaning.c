@@ -295,8 +295,8 @@ static void ignored_settings_share_one_notice(void)
 static void what_sherd_lacks_is_refused_by_name(void)
 {
     static const char *const cases[][2] = {
-        {"optimizer: {type: 'Muon'}", "optimizer.type is Muon"},
-        {"scheduler: {type: 'StepLR'}", "scheduler.type is StepLR"},
+        {"optimizer: {type: 'Muon'}", "optimizer.type is \"Muon\""},
+        {"scheduler: {type: 'StepLR'}", "scheduler.type is \"StepLR\""},
         {"torch_autocast: {enabled: true}", "torch_autocast is switched on"},
         {"compression_training: {a: {b: {enabled: false}}, c: {b: {enabled: true}}}", "compression_training"},
         {"zero_optimization: {zenflow: {}}", "zenflow"},
