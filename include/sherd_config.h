@@ -29,8 +29,8 @@ SHERD_API int sherd_config_read_file(sherd_config *config, const char *path);
 SHERD_API int sherd_config_read_string(sherd_config *config, const char *text);
 
 /* Overrides a key. `value` is written as in a file ("3", "5e8", "true", "[0.9, 0.95]"), except that a key
-   which holds text takes it as it stands, without quotes. "null" unsets any other key.
-   A section takes an object, or "null" for all its keys. An unknown key is an error. */
+   which holds text takes it as it stands, without quotes. "null" unsets any other key. A section takes an
+   object, or "null" for all its keys. An unknown key is an error. */
 SHERD_API int sherd_config_set(sherd_config *config, const char *key, const char *value);
 
 /* States a value that the caller relies on, written as for sherd_config_set. It fills the key if that is

@@ -8,8 +8,9 @@
 #include <string.h>
 
 #include "sherd_config.h"
+#include "tools/commands.h"
 
-enum { EXIT_USAGE = 2, KEEP_GOING = -1 };
+enum { KEEP_GOING = -1 };
 enum { OPTION_SET = UCHAR_MAX + 1, OPTION_RANKS, OPTION_JSON };
 
 static const char usage[] = "usage: sherd config FILE [--set KEY=VALUE]... [--ranks N] [--json]\n";

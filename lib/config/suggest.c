@@ -1,5 +1,6 @@
 #include "lib/config/suggest.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/arith.h"
@@ -60,8 +61,12 @@ static int64_t edit_distance(const char *a, const char *b)
    wrong section; the distance between the whole names breaks ties. */
 static void consider(struct match *best, const char *name, const char *candidate)
 {
+    int64_t length = (int64_t)strlen(last_part(candidate));
+    int64_t most_typos = (length + 1) / 4;
+    if (llabs((int64_t)strlen(last_part(name)) - length) > most_typos)
+        return;
     int64_t typos = edit_distance(last_part(name), last_part(candidate));
-    if (typos > ((int64_t)strlen(last_part(candidate)) + 1) / 4)
+    if (typos > most_typos)
         return;
     int64_t distance = edit_distance(name, candidate);
     int64_t cost = distance == typos ? typos : (1 + typos) * MAX_NAME + distance;

@@ -37,5 +37,3 @@ fuzz-config:
 	$(MKDIR_P) test/config/corpus
 	test/config/libfuzzer -max_total_time=$(FUZZ_SECONDS) test/config/corpus $(top_srcdir)/test/config/seeds
 CLEANFILES += test/config/libfuzzer test/config/corpus/*
-
-.PHONY: update-config-manual fuzz-config
