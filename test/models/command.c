@@ -169,6 +169,17 @@ static void bad_data_is_named(void)
     check_refused(EXIT_FAILURE, "train --model tiny --data foreign.bin --steps 1", "token 256 at index 999");
 }
 
+static void of_a_huge_file_the_samples_to_come_are_checked(void)
+{
+    uint16_t tokens[100] = {[99] = 256};
+    write_file("huge.bin", tokens, sizeof tokens);
+    REQUIRE(truncate(scratch_path("huge.bin").text, 1 << 30) == 0); /* a hole, which takes no space */
+    run(2, 0, "train --model tiny --data huge.bin --sequential --seq 8 --steps 6");
+    check_refused(EXIT_FAILURE, "train --model tiny --data huge.bin --sequential --seq 8 --steps 7",
+                  "index 99");
+    CHECK(!strstr(output, "step 1/"));
+}
+
 static void bad_folders_are_named(void)
 {
     make_folder("damaged");
@@ -231,6 +242,7 @@ int main(int argc, char **argv)
         TEST_CASE(the_tiny_model_learns_to_write_its_text),
         TEST_CASE(bad_flags_are_named),
         TEST_CASE(bad_data_is_named),
+        TEST_CASE(of_a_huge_file_the_samples_to_come_are_checked),
         TEST_CASE(bad_folders_are_named),
         TEST_CASE(bad_configs_and_outputs_are_named),
         TEST_CASE(info_and_help_are_printed_once),
