@@ -156,8 +156,9 @@ static void place_units(struct sherd_plan *plan, const struct sherd_settings *se
 static int64_t largest_staged_tile(const struct sherd_plan *plan, unsigned arrays)
 {
     int64_t largest = 0;
+    bool files = plan->uses_store[SHERD_STORE_OPTIMIZER_FILE] || plan->uses_store[SHERD_STORE_PARAM_FILE];
     for (const struct sherd_unit_plan *unit = plan->units; unit < plan->units + plan->unit_count; unit++) {
-        for (int64_t block = unit->shard.first; block < unit->shard.end;) {
+        for (int64_t block = unit->shard.first; files && block < unit->shard.end;) {
             struct sherd_range tile = sherd_plan_tile(plan, unit, block);
             int64_t bytes = 0;
             for (int array = 0; array < plan->array_count; array++)

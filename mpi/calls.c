@@ -65,9 +65,9 @@ static void compare(struct sherd_group *group, const struct sherd_descriptor *mi
     if (same_call(mine, theirs))
         return;
     int other = previous_rank(group);
-    sherd_group_announce(group, other < group->rank
-                                    ? explain_mismatch(group, theirs, other, mine, group->rank)
-                                    : explain_mismatch(group, mine, group->rank, theirs, other));
+    int status = other < group->rank ? explain_mismatch(group, theirs, other, mine, group->rank)
+                                     : explain_mismatch(group, mine, group->rank, theirs, other);
+    sherd_group_announce(group, status, mine->sequence + 1);
 }
 
 void sherd_calls_poll(struct sherd_group *group)

@@ -22,11 +22,11 @@ int sherd_group_stop(struct sherd_group *group, int status)
     return sherd_group_status(group);
 }
 
-int sherd_group_announce(struct sherd_group *group, int status)
+int sherd_group_announce(struct sherd_group *group, int status, int64_t call)
 {
     if (!group->status) {
         sherd_group_stop(group, status);
-        sherd_notices_send_failure(group);
+        sherd_notices_send_failure(group, call);
     }
     return sherd_group_status(group);
 }
@@ -35,7 +35,7 @@ int sherd_group_fail(struct sherd_group *group, int status)
 {
     if (group->ranks > 1)
         sherd_format_error("rank %d: %s", group->rank, sherd_last_error());
-    return sherd_group_announce(group, status);
+    return sherd_group_announce(group, status, group->calls.published);
 }
 
 static int mpi_status(int code, const char *function)

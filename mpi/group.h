@@ -67,8 +67,9 @@ bool sherd_group_close(struct sherd_group *group);
    the status that stopped it, and makes its message the last error. */
 int sherd_group_fail(struct sherd_group *group, int status);
 
-/* The same for a failure that is not this rank's own, so that its number is not put before the message. */
-int sherd_group_announce(struct sherd_group *group, int status);
+/* The same for a failure that is not this rank's own, so that its number is not put before the message.
+ * `call` is the number, from 1, of the collective call that failed. */
+int sherd_group_announce(struct sherd_group *group, int status, int64_t call);
 
 /* The same for a failure that every rank knows about already. */
 int sherd_group_stop(struct sherd_group *group, int status);

@@ -19,15 +19,23 @@ int sherd_notices_init(struct sherd_group *group)
     return sherd_window_create(group, SHERD_SENDS, 2 * group->ranks, &notices->roll_calls);
 }
 
-void sherd_notices_send_failure(struct sherd_group *group)
+void sherd_notices_send_failure(struct sherd_group *group, int64_t call)
 {
     struct sherd_notice *failure = &group->notices.failure;
     failure->kind = FAILURE;
     failure->status = group->status;
+    failure->call = call;
     memcpy(failure->message, group->message, sizeof failure->message);
     for (int peer = 0; peer < group->ranks; peer++)
         if (peer != group->rank)
             sherd_window_send(group->notices.failures, failure, sizeof *failure, peer, SHERD_TAG_NOTICE);
+}
+
+void sherd_notices_heed_failure(struct sherd_group *group, bool stuck)
+{
+    const struct sherd_notice *failure = &group->notices.impending;
+    if (failure->status && (stuck || group->calls.published >= failure->call))
+        sherd_group_stop(group, SHERD_FAIL(failure->status, "%s", failure->message));
 }
 
 static void send_bare(struct sherd_group *group, enum kind kind, int peer)
@@ -66,7 +74,8 @@ static void handle(struct sherd_group *group, int sender, enum sherd_presence pr
     struct sherd_notices *notices = &group->notices;
     const struct sherd_notice *notice = &notices->incoming;
     if (notice->kind == FAILURE) {
-        sherd_group_stop(group, SHERD_FAIL(notice->status, "%s", notice->message));
+        if (!notices->impending.status || notice->call < notices->impending.call)
+            notices->impending = *notice;
     } else if (notice->kind != ROLL_CALL) {
         notices->answered[sender] = true;
         notices->any_busy |= notice->kind == HERE_AND_BUSY;
@@ -88,5 +97,6 @@ void sherd_notices_poll(struct sherd_group *group, enum sherd_presence presence)
         notices->handled++;
         handle(group, notices->receives->last_peer, presence);
     }
+    sherd_notices_heed_failure(group, false);
     group->activity = activity; /* talk about a stall must not postpone its deadline */
 }

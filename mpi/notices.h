@@ -8,12 +8,14 @@
 
 struct sherd_notice {
     int32_t kind;
-    int32_t status; /* this and the message are sent only with a failure */
+    int32_t status; /* this and the rest are sent only with a failure */
+    int64_t call;   /* the number, from 1, of the collective call that failed */
     char message[SHERD_MESSAGE_SIZE];
 };
 
 struct sherd_notices {
     struct sherd_notice incoming, failure;
+    struct sherd_notice impending; /* another rank's failure, in a call that this rank has yet to make */
     int64_t handled;
     struct sherd_window *receives, *failures, *roll_calls;
     bool *answered; /* by rank, in this rank's latest roll call */
@@ -27,7 +29,11 @@ int sherd_notices_init(struct sherd_group *group);
 void sherd_notices_poll(struct sherd_group *group, enum sherd_presence presence);
 
 /* Tells every other rank the group's status and message. Once only. */
-void sherd_notices_send_failure(struct sherd_group *group);
+void sherd_notices_send_failure(struct sherd_group *group, int64_t call);
+
+/* Calls before the one that failed may still succeed everywhere, so they get the chance. This stops the group
+   once this rank has reached that call, or if it is `stuck` on the way. */
+void sherd_notices_heed_failure(struct sherd_group *group, bool stuck);
 
 void sherd_notices_call_roll(struct sherd_group *group);
 

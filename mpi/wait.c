@@ -7,6 +7,9 @@
 
 enum { NAME_SIZE = 256 };
 
+/* A wait this idle, after a rank has failed, is taken to be for that rank. */
+#define STUCK_SECONDS 0.25
+
 void sherd_back_off(double idle_seconds)
 {
     if (idle_seconds < 5e-3) {
@@ -94,6 +97,7 @@ int sherd_group_wait(struct sherd_group *group, struct sherd_wait *wait)
     }
     sherd_back_off(now - wait->idle_since);
     group->wait_seconds += sherd_now() - now;
-    int status = watch_deadline(group, wait, now);
-    return status ? sherd_group_announce(group, status) : 0;
+    sherd_notices_heed_failure(group, now - wait->idle_since > STUCK_SECONDS);
+    int status = group->status ? 0 : watch_deadline(group, wait, now);
+    return status ? sherd_group_announce(group, status, group->calls.published) : sherd_group_status(group);
 }
