@@ -14,7 +14,9 @@ test_libharness_la_SOURCES = test/support/harness.c test/support/harness.h
 test_libharness_la_LIBADD = $(CUNIT_LIBS)
 TEST_LIBS = test/libharness.la libengine.la
 
+include test/unit/Makefile.mk
 include test/engine/Makefile.mk
+include test/failure/Makefile.mk
 include test/config/Makefile.mk
 include test/models/Makefile.mk
 else

@@ -10,6 +10,10 @@
 
 #include "sherd_base.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
 enum { EXIT_SKIPPED = 77, MAX_PRINTED_FAILURES = 20 };
 
 static bool using_mpi;
@@ -94,6 +98,24 @@ uint64_t test_random(uint64_t *state)
     return mixed ^ mixed >> 32;
 }
 
+void test_excuse_leaks(bool excused)
+{
+#ifdef __SANITIZE_ADDRESS__
+    (excused ? __lsan_disable : __lsan_enable)();
+#else
+    (void)excused;
+#endif
+}
+
+static bool found_leaks(void)
+{
+#ifdef __SANITIZE_ADDRESS__
+    return __lsan_do_recoverable_leak_check();
+#else
+    return false;
+#endif
+}
+
 enum outcome { PASSED, SKIPPED, FAILED };
 
 /* The worst outcome on any rank. */
@@ -119,10 +141,12 @@ static enum outcome run_case(CU_pSuite suite, const struct test_case *test)
 static void start_mpi(bool plain)
 {
     int provided;
+    test_excuse_leaks(true);
     if (plain)
         MPI_Init(NULL, NULL);
     else
         MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
+    test_excuse_leaks(false);
     MPI_Comm_rank(MPI_COMM_WORLD, &world_rank);
     using_mpi = true;
 }
@@ -146,6 +170,7 @@ int test_main(int argc, char **argv, const struct test_program *program)
         printf("%d passed, %d failed, %d skipped\n", counts[PASSED], counts[FAILED], counts[SKIPPED]);
 
     CU_cleanup_registry();
+    counts[FAILED] += found_leaks();
     if (using_mpi)
         MPI_Finalize();
     return counts[FAILED] ? EXIT_FAILURE : counts[PASSED] ? EXIT_SUCCESS : EXIT_SKIPPED;

@@ -29,6 +29,9 @@ void test_skip(const char *reason);
 /* Names the variant under test in the failures that follow. */
 void test_context(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* Under AddressSanitizer, what this thread allocates while excused may leak. */
+void test_excuse_leaks(bool excused);
+
 /* An empty folder that all ranks share, and the root of the source tree. */
 const char *test_scratch_dir(void);
 const char *test_source_dir(void);

@@ -1,0 +1,198 @@
+/* Every instruction set that this CPU runs, against closed forms and against plain C. */
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/arith.h"
+#include "kernels/kernels.h"
+#include "kernels/random.h"
+#include "test/support/harness.h"
+
+enum { MAX_ISAS = 4, HALVES = 1 << 16 };
+
+static int runnable(const struct sherd_kernels *found[MAX_ISAS])
+{
+    char names[64], *rest;
+    int count = 0;
+    sherd_kernels_list(names, sizeof names);
+    for (char *name = strtok_r(names, " ", &rest); name; name = strtok_r(NULL, " ", &rest), count++) {
+        REQUIRE_OK(sherd_kernels_select(name, &found[count]));
+        CHECK(strcmp(found[count]->isa, name) == 0);
+    }
+    return count;
+}
+
+static bool cpu_has(const char *flag)
+{
+    char line[8192], word[32];
+    bool found = false;
+    snprintf(word, sizeof word, " %s ", flag);
+    FILE *info = fopen("/proc/cpuinfo", "r");
+    while (info && !found && fgets(line, sizeof line, info))
+        found = strstr(line, word);
+    if (info)
+        fclose(info);
+    return found;
+}
+
+static void the_widest_set_is_the_default(void)
+{
+    const struct sherd_kernels *chosen, *all[MAX_ISAS];
+    REQUIRE_OK(sherd_kernels_select(NULL, &chosen));
+    CHECK(chosen == all[runnable(all) - 1]);
+#if defined(__aarch64__)
+    const char *expected = "neon";
+    (void)cpu_has;
+#else
+    const char *expected = cpu_has("avx512bw") ? "avx512" : cpu_has("avx2") ? "avx2" : "c";
+#endif
+    test_context("chose %s, expected %s", chosen->isa, expected);
+    CHECK(strcmp(chosen->isa, expected) == 0);
+    CHECK_FAILS(sherd_kernels_select("mmx", &chosen), SHERD_ERR_UNSUPPORTED, "\"mmx\"");
+}
+
+/* The value of a non-negative 16-bit pattern, by the definition; the first exponent past the last gives
+ * 2^max. */
+static double half_value(int bits, int fraction_bits)
+{
+    int bias = (1 << (14 - fraction_bits)) - 1, exponent = bits >> fraction_bits;
+    int fraction = bits & ((1 << fraction_bits) - 1);
+    return ldexp(fraction + (exponent ? 1 << fraction_bits : 0),
+                 (exponent ? exponent : 1) - bias - fraction_bits);
+}
+
+static void check_half_type(const struct sherd_kernels *kernels, int type, int fraction_bits)
+{
+    static uint16_t patterns[HALVES];
+    static float wide[HALVES];
+    int infinity = 0x7fff >> fraction_bits << fraction_bits;
+    for (int i = 0; i < HALVES; i++)
+        patterns[i] = (uint16_t)i;
+    kernels->to_f32(wide, patterns, type, HALVES);
+    for (int i = 0; i < infinity; i++) {
+        /* Around each midpoint between neighbours: below, on it (to even), and above. */
+        float middle = (float)((half_value(i, fraction_bits) + half_value(i + 1, fraction_bits)) / 2);
+        float probes[32] = {wide[i], nextafterf(middle, 0), middle, nextafterf(middle, INFINITY), -middle};
+        uint16_t rounded[32];
+        kernels->from_f32(rounded, type, probes, 32);
+        int even = i + i % 2;
+        CHECK(wide[i] == half_value(i, fraction_bits) && wide[i + 0x8000] == -wide[i]);
+        CHECK(rounded[0] == i && rounded[1] == i && rounded[2] == even && rounded[3] == i + 1 &&
+              rounded[4] == even + 0x8000);
+    }
+    CHECK(wide[infinity] == INFINITY && isnan(wide[infinity + 1]) && isnan(wide[0xffff]));
+    kernels->from_f32(patterns, type, (float[]){-INFINITY, NAN, -NAN, 3.4028235e38F}, 4);
+    CHECK(patterns[0] == 0x8000 + infinity && patterns[1] == 0x7fff && patterns[2] == 0x7fff &&
+          patterns[3] == infinity);
+}
+
+static void halves_widen_exactly_and_round_to_even(void)
+{
+    const struct sherd_kernels *all[MAX_ISAS];
+    for (int i = runnable(all) - 1; i >= 0; i--) {
+        test_context("%s", all[i]->isa);
+        check_half_type(all[i], SHERD_BF16, 7);
+        check_half_type(all[i], SHERD_F16, 10);
+    }
+}
+
+/* The inputs and outputs of every loop; whole, so that a write past the count shows. */
+struct workspace {
+    struct sherd_block_buffer weights, gradient, states[3], extra;
+    double squares[2];
+};
+
+static void run_everything(const struct sherd_kernels *kernels, int type, int64_t count, struct workspace *w)
+{
+    const struct sherd_arithmetic *arithmetic = sherd_arithmetic(kernels, type);
+    struct sherd_block_buffer *arrays[] = {&w->weights, &w->gradient, &w->states[0], &w->states[1],
+                                           &w->states[2]};
+    memset(w, 0, sizeof *w);
+    for (int i = 0; i < SHERD_COUNT_OF(arrays); i++) {
+        (i % 2 ? kernels->uniform : kernels->normal)(w->extra.f64, (uint64_t)i, 5, count, 1);
+        for (int64_t k = 0; i > 2 && k < count; k++)
+            w->extra.f64[k] = fabs(w->extra.f64[k]);
+        sherd_convert(kernels, arrays[i], type, &w->extra, SHERD_F64, count);
+    }
+    w->squares[0] = arithmetic->add(&w->gradient, &w->gradient, &w->weights, 0.3, count);
+    w->squares[1] = arithmetic->squares(&w->weights, count);
+    arithmetic->divide(&w->gradient, &w->gradient, 0.7, count);
+
+    struct sherd_update update = {.divisor = 3,
+                                  .coupled_decay = 0.01,
+                                  .shrink = 0.001,
+                                  .step = 0.1,
+                                  .keep1 = 0.9,
+                                  .gain1 = 0.1,
+                                  .keep2 = 0.99,
+                                  .gain2 = 0.01,
+                                  .root_scale = 1.1,
+                                  .eps = 1e-8,
+                                  .inner_eps = 1e-6,
+                                  .gradient_share = 1,
+                                  .moment_share = 0.9};
+    void *states[] = {&w->states[0], &w->states[1], &w->states[2]};
+    for (update.rule = SHERD_RULE_ADAM; update.rule <= SHERD_RULE_LAMB; update.rule++)
+        arithmetic->update(&update, &w->weights, &w->gradient,
+                           update.rule == SHERD_RULE_ADAGRAD ? states + 1 : states, count);
+    arithmetic->lamb_measure(&update, &w->weights, &w->gradient, states, &w->extra, count);
+}
+
+static void all_sets_give_the_bits_of_plain_c(void)
+{
+    static struct workspace expected, actual;
+    const struct sherd_kernels *all[MAX_ISAS];
+    int count = runnable(all);
+    if (count == 1) {
+        test_skip("this CPU runs only the plain C kernels");
+        return;
+    }
+    for (int type = SHERD_F64; type <= SHERD_F32; type++) {
+        for (int64_t length = 1; length <= SHERD_BLOCK; length += length < 65 ? 1 : 137) {
+            run_everything(all[0], type, length, &expected);
+            CHECK(isfinite(sherd_block_squares(all[0], &expected.weights, type, length)));
+            for (int i = 1; i < count; i++) {
+                test_context("%s, %s, length %d", all[i]->isa, sherd_type_name(type), (int)length);
+                run_everything(all[i], type, length, &actual);
+                CHECK(memcmp((char *)&actual, (char *)&expected, sizeof actual) == 0);
+            }
+        }
+    }
+}
+
+static void a_block_sum_reports_the_squares_of_what_it_stored(void)
+{
+    const struct sherd_kernels *kernels;
+    REQUIRE_OK(sherd_kernels_select(NULL, &kernels));
+    float sum[100], term[100];
+    for (int i = 0; i < 100; i++) {
+        sum[i] = NAN;
+        term[i] = (float)(i + 1);
+    }
+    CHECK_EQUAL(sherd_block_add(kernels, sum, SHERD_F32, true, term, SHERD_F32, 1, 100),
+                100. * 101 * 201 / 6);
+    CHECK_EQUAL(sherd_block_add(kernels, sum, SHERD_F32, false, term, SHERD_F32, 2, 100),
+                9 * 100. * 101 * 201 / 6);
+    uint16_t half; /* 257 is not a bf16, and rounds to 256 */
+    CHECK_EQUAL(sherd_block_add(kernels, &half, SHERD_BF16, true, term, SHERD_F32, 257, 1), 256 * 256);
+}
+
+static void our_log_and_sine_match_libm(void)
+{
+    for (int i = 1; i < 20000; i++) {
+        double x = exp(-i * 23e-4 / 2), angle = M_PI * (i / 20000. - 0.5);
+        CHECK_NEAR(portable_log(x), log(x), 1e-12);
+        CHECK_NEAR(portable_sin(angle), sin(angle), 1e-11);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    static const struct test_case cases[] = {TEST_CASE(the_widest_set_is_the_default),
+                                             TEST_CASE(halves_widen_exactly_and_round_to_even),
+                                             TEST_CASE(all_sets_give_the_bits_of_plain_c),
+                                             TEST_CASE(a_block_sum_reports_the_squares_of_what_it_stored),
+                                             TEST_CASE(our_log_and_sine_match_libm),
+                                             {0}};
+    return test_main(argc, argv, &(struct test_program){.cases = cases});
+}
