@@ -79,7 +79,7 @@ void sherd_storage_push(const struct sherd_storage *storage, struct sherd_stream
         const struct sherd_home *home = &unit->homes[array];
         struct sherd_range extent = sherd_plan_extent(storage->plan, unit, array, tile);
         if (sherd_home_is_file(home))
-            spans[array] = (struct sherd_span){.file = &storage->files[home->store],
+            spans[array] = (struct sherd_span){.file = &storage->files[home->store].file,
                                                .offset = extent.first,
                                                .bytes = sherd_range_size(extent),
                                                .read = reads & SHERD_BIT(array),
@@ -119,7 +119,7 @@ void sherd_storage_fallbacks(const struct sherd_storage *storage, char *text, si
     for (int i = 0; i < SHERD_STREAMS && !no_ring; i++)
         no_ring = sherd_io_queue_fallback(storage->streams[i].queue);
     for (int store = 0; store < SHERD_STORES && !buffered; store++)
-        buffered = storage->files[store].direct ? NULL : storage->files[store].directory;
+        buffered = storage->files[store].direct ? NULL : storage->files[store].file.path;
 
     *text = '\0';
     if (storage->ledger.pin_error)

@@ -5,6 +5,7 @@
 #include "lib/plan.h"
 #include "offload/pool.h"
 #include "offload/stream.h"
+#include "offload/swap.h"
 
 struct sherd_storage {
     const struct sherd_plan *plan;

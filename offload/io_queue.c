@@ -101,9 +101,10 @@ static int account(struct sherd_io_queue *queue, struct sherd_transfer *rest, in
     if (result == -EINTR || result == -EAGAIN)
         return 0;
     if (result <= 0)
-        return SHERD_FAIL_ERRNO(SHERD_ERR_IO, result ? (int)-result : ENODATA,
-                                "cannot %s the swap file in nvme_path \"%s\"",
-                                rest->writing ? "write" : "read", rest->file->directory);
+        return SHERD_FAIL_ERRNO(SHERD_ERR_IO, result ? (int)-result : ENODATA, "cannot %s %s \"%s\"",
+                                rest->writing ? "write" : "read", rest->file->kind, rest->file->path);
+    if (!rest->writing && rest->offset + result == rest->file->bytes)
+        result = rest->bytes;
     skip_bytes(rest, result);
     *rest->outstanding -= result;
     queue->completed_bytes[rest->writing] += result;

@@ -1,11 +1,19 @@
-/* Asynchronous reads and writes of swap files through io_uring, or synchronous ones where that is forbidden.
+/* Asynchronous reads and writes through io_uring, or synchronous ones where that is forbidden.
    One thread at a time uses a queue. */
 #ifndef SHERD_OFFLOAD_IO_QUEUE_H
 #define SHERD_OFFLOAD_IO_QUEUE_H
 
-#include <stddef.h>
+#include <stdbool.h>
+#include <stdint.h>
 
-#include "offload/swap.h"
+/* Offsets, lengths and buffers of transfers are multiples of this. */
+enum { SHERD_PAGE = 4096 };
+
+struct sherd_file {
+    int fd;
+    int64_t bytes;           /* a read may reach past this, to the end of that page */
+    const char *kind, *path; /* for messages */
+};
 
 struct sherd_io_queue;
 
@@ -15,7 +23,7 @@ struct sherd_io_options {
 };
 
 struct sherd_transfer {
-    const struct sherd_swap *file;
+    const struct sherd_file *file;
     int64_t offset, bytes;
     char *buffer;
     bool writing;

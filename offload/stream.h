@@ -6,12 +6,13 @@
 #include <stdatomic.h>
 
 #include "offload/io_queue.h"
+#include "offload/memory.h"
 
 enum { SHERD_STREAM_LANES = 12 };
 
 struct sherd_span {
     char *data; /* the span itself; or, with a file, its staging, which the stream sets */
-    const struct sherd_swap *file;
+    const struct sherd_file *file;
     int64_t offset, bytes; /* in the file; multiples of SHERD_PAGE */
     bool read, written;
 };

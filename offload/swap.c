@@ -64,16 +64,17 @@ int sherd_swap_open(struct sherd_swap *swap, const char *directory, int64_t byte
         return status;
     }
     bool direct = fcntl(fd, F_SETFL, O_DIRECT) == 0;
-    *swap = (struct sherd_swap){.directory = directory, .fd = fd, .bytes = bytes, .direct = direct};
+    *swap = (struct sherd_swap){
+        {.fd = fd, .bytes = bytes, .kind = "the swap file in nvme_path", .path = directory}, direct};
     sherd_gauge_add(&ledger->nvme, bytes);
     return 0;
 }
 
 void sherd_swap_close(struct sherd_swap *swap, struct sherd_ledger *ledger)
 {
-    if (!swap->directory)
+    if (!swap->file.path)
         return;
-    close(swap->fd);
-    sherd_gauge_add(&ledger->nvme, -swap->bytes);
+    close(swap->file.fd);
+    sherd_gauge_add(&ledger->nvme, -swap->file.bytes);
     *swap = (struct sherd_swap){0};
 }

@@ -2,16 +2,12 @@
 #ifndef SHERD_OFFLOAD_SWAP_H
 #define SHERD_OFFLOAD_SWAP_H
 
+#include "offload/io_queue.h"
 #include "offload/memory.h"
 
-/* Offsets, lengths and buffers of transfers are multiples of this. */
-enum { SHERD_PAGE = 4096 };
-
 struct sherd_swap {
-    const char *directory; /* NULL while closed */
-    int fd;
-    int64_t bytes;
-    bool direct; /* false if the file system refused O_DIRECT */
+    struct sherd_file file; /* its path is the directory, or NULL while closed */
+    bool direct;            /* false if the file system refused O_DIRECT */
 };
 
 /* Creates `directory`, which must outlive the file, if it is missing. The file reads as zeros. */

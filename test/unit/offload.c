@@ -7,6 +7,7 @@
 #include "base/status.h"
 #include "offload/pool.h"
 #include "offload/stream.h"
+#include "offload/swap.h"
 #include "test/support/harness.h"
 
 static int count_entries(const char *path)
@@ -63,7 +64,7 @@ static void swap_files_have_no_name_and_bad_paths_are_named(void)
     REQUIRE_OK(sherd_swap_open(&swap, path, 1 << 20, &ledger));
     CHECK_EQUAL(count_entries(path), 0);
     CHECK_EQUAL(ledger.nvme.now, 1 << 20);
-    CHECK_EQUAL(swap.direct, (fcntl(swap.fd, F_GETFL) & O_DIRECT) != 0);
+    CHECK_EQUAL(swap.direct, (fcntl(swap.file.fd, F_GETFL) & O_DIRECT) != 0);
     sherd_swap_close(&swap, &ledger);
 
     int descriptors = count_entries("/proc/self/fd");
@@ -82,7 +83,7 @@ static void stream_pass(struct sherd_stream *stream, const struct sherd_swap *sw
     char expected[TILE_BYTES];
     for (int64_t pushed = 0, done = 0; done < TILES || !sherd_stream_is_empty(stream);) {
         for (; pushed < TILES && sherd_stream_has_room(stream); pushed++) {
-            struct sherd_span spans[SHERD_STREAM_LANES] = {[2] = {.file = swap,
+            struct sherd_span spans[SHERD_STREAM_LANES] = {[2] = {.file = &swap->file,
                                                                   .offset = pushed * TILE_BYTES,
                                                                   .bytes = TILE_BYTES,
                                                                   .read = true,
