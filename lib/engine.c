@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "base/fp_env.h"
 #include "base/parallel.h"
 #include "lib/access.h"
@@ -98,6 +99,7 @@ static int create(MPI_Comm comm, const sherd_config *config, sherd_engine **resu
 {
     sherd_engine *engine;
     struct sherd_group *group;
+    double started = sherd_now();
     int allocated = SHERD_ALLOCATE(engine, 1);
     struct sherd_group_owner owner = {engine, sherd_call_progress, sherd_call_describe,
                                       sherd_config_logger(config)};
@@ -109,6 +111,7 @@ static int create(MPI_Comm comm, const sherd_config *config, sherd_engine **resu
     engine->group = group;
     engine->logger = owner.logger;
     status = set_up(engine, config, sherd_check_pointer(result, "engine"));
+    engine->timers.engine_seconds = sherd_now() - started;
     if (status || !result)
         destroy(engine);
     else
