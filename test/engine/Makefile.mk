@@ -1,0 +1,13 @@
+check_LTLIBRARIES += test/engine/librig.la
+test_engine_librig_la_SOURCES = \
+	test/engine/reference.c test/engine/reference.h \
+	test/engine/rig.c test/engine/rig.h \
+	test/engine/twin.c test/engine/twin.h
+ENGINE_TEST_LIBS = test/engine/librig.la $(TEST_LIBS)
+
+ENGINE_TESTS = \
+	test/engine/property
+check_PROGRAMS += $(ENGINE_TESTS)
+TESTS += $(ENGINE_TESTS)
+
+test_engine_property_LDADD = $(ENGINE_TEST_LIBS)
