@@ -6,8 +6,14 @@ test_engine_librig_la_SOURCES = \
 ENGINE_TEST_LIBS = test/engine/librig.la $(TEST_LIBS)
 
 ENGINE_TESTS = \
-	test/engine/property
+	test/engine/property \
+	test/engine/accumulation \
+	test/engine/training \
+	test/engine/precision
 check_PROGRAMS += $(ENGINE_TESTS)
 TESTS += $(ENGINE_TESTS)
 
 test_engine_property_LDADD = $(ENGINE_TEST_LIBS)
+test_engine_accumulation_LDADD = $(ENGINE_TEST_LIBS)
+test_engine_training_LDADD = $(ENGINE_TEST_LIBS)
+test_engine_precision_LDADD = $(ENGINE_TEST_LIBS)
