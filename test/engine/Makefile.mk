@@ -9,11 +9,14 @@ ENGINE_TESTS = \
 	test/engine/property \
 	test/engine/accumulation \
 	test/engine/training \
-	test/engine/precision
+	test/engine/precision \
+	test/engine/optimizers
 check_PROGRAMS += $(ENGINE_TESTS)
 TESTS += $(ENGINE_TESTS)
+EXTRA_DIST += test/engine/make_optimizer_fixture.py test/engine/optimizer_fixture.txt
 
 test_engine_property_LDADD = $(ENGINE_TEST_LIBS)
 test_engine_accumulation_LDADD = $(ENGINE_TEST_LIBS)
 test_engine_training_LDADD = $(ENGINE_TEST_LIBS)
 test_engine_precision_LDADD = $(ENGINE_TEST_LIBS)
+test_engine_optimizers_LDADD = $(ENGINE_TEST_LIBS)
