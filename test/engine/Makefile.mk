@@ -1,5 +1,6 @@
 check_LTLIBRARIES += test/engine/librig.la
 test_engine_librig_la_SOURCES = \
+	test/engine/digest.c test/engine/digest.h \
 	test/engine/reference.c test/engine/reference.h \
 	test/engine/rig.c test/engine/rig.h \
 	test/engine/twin.c test/engine/twin.h
@@ -10,7 +11,9 @@ ENGINE_TESTS = \
 	test/engine/accumulation \
 	test/engine/training \
 	test/engine/precision \
-	test/engine/optimizers
+	test/engine/optimizers \
+	test/engine/same_bits \
+	test/engine/reproducible
 check_PROGRAMS += $(ENGINE_TESTS)
 TESTS += $(ENGINE_TESTS)
 EXTRA_DIST += test/engine/make_optimizer_fixture.py test/engine/optimizer_fixture.txt
@@ -20,3 +23,5 @@ test_engine_accumulation_LDADD = $(ENGINE_TEST_LIBS)
 test_engine_training_LDADD = $(ENGINE_TEST_LIBS)
 test_engine_precision_LDADD = $(ENGINE_TEST_LIBS)
 test_engine_optimizers_LDADD = $(ENGINE_TEST_LIBS)
+test_engine_same_bits_LDADD = $(ENGINE_TEST_LIBS)
+test_engine_reproducible_LDADD = $(ENGINE_TEST_LIBS)
