@@ -12,8 +12,11 @@ ENGINE_TESTS = \
 	test/engine/training \
 	test/engine/precision \
 	test/engine/optimizers \
+	test/engine/access \
 	test/engine/same_bits \
-	test/engine/reproducible
+	test/engine/reproducible \
+	test/engine/reports \
+	test/engine/start_up
 check_PROGRAMS += $(ENGINE_TESTS)
 TESTS += $(ENGINE_TESTS)
 EXTRA_DIST += test/engine/make_optimizer_fixture.py test/engine/optimizer_fixture.txt
@@ -23,5 +26,8 @@ test_engine_accumulation_LDADD = $(ENGINE_TEST_LIBS)
 test_engine_training_LDADD = $(ENGINE_TEST_LIBS)
 test_engine_precision_LDADD = $(ENGINE_TEST_LIBS)
 test_engine_optimizers_LDADD = $(ENGINE_TEST_LIBS)
+test_engine_access_LDADD = $(ENGINE_TEST_LIBS)
 test_engine_same_bits_LDADD = $(ENGINE_TEST_LIBS)
 test_engine_reproducible_LDADD = $(ENGINE_TEST_LIBS)
+test_engine_reports_LDADD = $(ENGINE_TEST_LIBS)
+test_engine_start_up_LDADD = $(ENGINE_TEST_LIBS)
