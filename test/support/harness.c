@@ -12,6 +12,12 @@
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/lsan_interface.h>
+
+/* PMIx leaks on a thread of its own, which test_excuse_leaks does not reach. */
+__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void)
+{
+    return "leak:libpmix";
+}
 #endif
 
 enum { EXIT_SKIPPED = 77, MAX_PRINTED_FAILURES = 20 };

@@ -15,7 +15,7 @@ struct test_case {
 // clang-format on
 
 struct test_program {
-    const char *ranks;             /* rank counts to run with, such as "1 3"; NULL: no launcher and no MPI */
+    const char *ranks;             /* counts to launch, such as "1 3"; "": no launcher; NULL: nor any MPI */
     bool plain_mpi_init;           /* MPI_Init in place of MPI_Init_thread */
     const struct test_case *cases; /* ends with {0} */
 };
