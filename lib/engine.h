@@ -25,8 +25,9 @@ struct sherd_unit_state {
     bool current;  /* they are up to date, once fetch_ticket jobs have completed */
     int64_t fetch_ticket;
 
-    char *local_sum; /* other ranks' slices that have not been sent, or NULL */
-    bool has_sum;    /* if not, the gradient is zero, whatever is stored */
+    char *local_sum;     /* other ranks' slices that have not been sent, or NULL */
+    double local_weight; /* the largest sample weight in those */
+    bool has_sum;        /* if not, the gradient is zero, whatever is stored */
     bool sum_is_scattered;
 
     unsigned update_reads;

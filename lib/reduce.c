@@ -283,6 +283,7 @@ static int add_locally(sherd_engine *engine, int id, struct sherd_view gradient,
     bool fresh = !state->local_sum;
     if (fresh)
         SHERD_TRY(find_local_sum(engine, id, &state->local_sum));
+    state->local_weight = fresh ? weight : fmax(state->local_weight, weight);
     struct addition addition = {.engine = engine,
                                 .unit = &engine->plan.units[id],
                                 .sum = {state->local_sum, 0, SHERD_LAYOUT_SUM},
@@ -295,18 +296,23 @@ static int add_locally(sherd_engine *engine, int id, struct sherd_view gradient,
                                .unit = id, .buffer = gradient, .weight = weight, .adds_own = true});
 }
 
-/* Sends a copy, so that the local sum can start again at once. */
+/* Sends a copy, so that the local sum can start again at once. The sample weights' magnitude travels beside
+   it, as an exact power of two, because they could take the sum out of the range of fp16 messages. */
 static int reduce_local_sum(sherd_engine *engine, int id)
 {
-    const struct sherd_unit_plan *unit = &engine->plan.units[id];
-    struct conversion copy = {.kernels = engine->kernels,
-                              .unit = &unit->layout,
-                              .from = {engine->units[id].local_sum, 0, SHERD_LAYOUT_SUM}};
-    SHERD_TRY(take_buffer(engine, id, SHERD_LAYOUT_SENT_SUM, &copy.to));
-    over_others_slices(engine, unit, convert_blocks, &copy);
+    const struct sherd_unit_state *state = &engine->units[id];
+    double magnitude = state->local_weight > 0 ? ldexp(1, ilogb(state->local_weight)) : 1;
+    struct addition copy = {.engine = engine,
+                            .unit = &engine->plan.units[id],
+                            .term = {state->local_sum, 0, SHERD_LAYOUT_SUM},
+                            .weight = 1 / magnitude,
+                            .fresh = true,
+                            .source = -1};
+    SHERD_TRY(take_buffer(engine, id, SHERD_LAYOUT_SENT_SUM, &copy.sum));
+    over_others_slices(engine, copy.unit, add_blocks, &copy);
     drop_local_sum(engine, id);
-    return enqueue(engine,
-                   (struct sherd_reduce_job){.unit = id, .buffer = copy.to, .weight = 1, .exchanges = true});
+    return enqueue(engine, (struct sherd_reduce_job){
+                               .unit = id, .buffer = copy.sum, .weight = magnitude, .exchanges = true});
 }
 
 /* This rank's own slice is rounded too, so that the result does not depend on who owns it. */

@@ -232,6 +232,23 @@ static void the_communication_type_rounds_what_is_sent(void)
     }
 }
 
+static void sample_weights_of_any_size_fit_fp16_messages(void)
+{
+    static const double weights[] = {5000, 3e-9};
+    for (struct job job = job_on(RANKS); next_stage(&job);) {
+        sherd_engine *engine =
+            make_pair(&job, "communication_data_type: 'fp16', gradient_accumulation_steps: 2");
+        for (int i = 0; i < COUNT_OF(weights); i++) {
+            for (int micro_step = 0; micro_step < 2; micro_step++) {
+                CHECK_OK(sherd_set_sample_weight(engine, weights[i]));
+                step_with(engine, 20);
+            }
+            CHECK(field_is(engine, A, "weights", -20 * (i + 1), 0.02));
+        }
+        CHECK_OK(sherd_free(engine));
+    }
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -248,6 +265,7 @@ int main(int argc, char **argv)
         TEST_CASE(updates_too_small_for_16_bits_add_up_in_the_master),
         TEST_CASE(gradients_are_summed_in_fp32_unless_the_config_says_otherwise),
         TEST_CASE(the_communication_type_rounds_what_is_sent),
+        TEST_CASE(sample_weights_of_any_size_fit_fp16_messages),
         {0},
     };
     return test_main(argc, argv, &(struct test_program){.ranks = "2", .cases = cases});
