@@ -14,6 +14,7 @@ sherd_SOURCES = \
 	tools/blas.h \
 	tools/commands.h tools/main.c \
 	tools/config.c \
+	tools/flags.c tools/flags.h \
 	tools/info.c \
 	tools/job.c tools/job.h \
 	tools/progress.c tools/progress.h \

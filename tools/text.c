@@ -58,6 +58,11 @@ void print_message(const char *label, const char *message)
     fflush(stderr);
 }
 
+void ignore_message(void *context, int level, const char *message)
+{
+    (void)context, (void)level, (void)message;
+}
+
 bool is_help_flag(const char *argument)
 {
     return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0;

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "tools/blas.h"
+#include "tools/flags.h"
 #include "tools/train.h"
 
 enum { DEFAULT_LENGTH = 128, VALUE_SIZE = 4096, CHEAP_SCAN_TOKENS = 1 << 27 };
@@ -89,15 +90,6 @@ static int compare_sizes(const struct dataset *data)
 
 /* ---- Config ---- */
 
-static int apply_setting(sherd_config *config, const char *setting)
-{
-    const char *equals = strchr(setting, '=');
-    char *key = strndup(setting, (size_t)(equals - setting));
-    int status = key ? sherd_config_set(config, key, equals + 1) : FAIL(SHERD_ERR_MEMORY, "out of memory");
-    free(key);
-    return status;
-}
-
 /* Supplies `fallback` only if the config leaves the key open. *value, unless NULL, receives the outcome. */
 static int settle_count(const struct run *run, const char *key, int64_t fallback, int64_t *value)
 {
@@ -110,11 +102,6 @@ static int settle_count(const struct run *run, const char *key, int64_t fallback
     if (value)
         *value = strtoll(text, NULL, 10);
     return 0;
-}
-
-static void ignore_message(void *context, int level, const char *message)
-{
-    (void)context, (void)level, (void)message;
 }
 
 static void list_if_open(void *context, const char *key, const char *json, int origin, const char *source)
@@ -138,10 +125,7 @@ static int build_config(struct run *run)
     TRY(sherd_config_create(&run->config));
     /* The engine repeats the config's warnings, on rank 0 only. */
     TRY(sherd_config_set_log(run->config, ignore_message, NULL));
-    if (run->options.config)
-        TRY(sherd_config_read_file(run->config, run->options.config));
-    for (const char **setting = run->options.settings; *setting; setting++)
-        TRY(apply_setting(run->config, *setting));
+    TRY(flags_apply_config(run->config, run->options.config, run->options.settings));
     /* The command leaves it to the engine to count micro-steps, whatever the config's own program did. */
     TRY(sherd_config_set(run->config, "managed_gradient_accumulation", "true"));
 

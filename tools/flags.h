@@ -1,0 +1,32 @@
+/* Command lines, described by a table of flags. */
+#ifndef SHERD_TOOLS_FLAGS_H
+#define SHERD_TOOLS_FLAGS_H
+
+#include <stddef.h>
+
+#include "sherd_config.h"
+
+/* The field's type is bool, const char *, int64_t for the next two, and a list that ends with NULL. */
+enum flag_kind { SWITCH, TEXT, COUNT, SEED, SETTING };
+
+/* A table ends with {0}. */
+struct flag {
+    const char *name, *placeholder;
+    enum flag_kind kind;
+    size_t field; /* its offset in the command's options */
+    const char *help;
+};
+
+/* Stops at --help. argv[0] is the command's name. The caller frees a SETTING field, even after a failure. */
+int flags_parse(const struct flag *flags, int argc, char **argv, void *options);
+
+void flags_print(const struct flag *flags);
+
+/* For commands that train nothing: gives any value that the config leaves to the caller, such as a learning
+ * rate. */
+int flags_fill_open_keys(sherd_config *config, int ranks);
+
+/* Applies --config and then each --set; either may be NULL. */
+int flags_apply_config(sherd_config *config, const char *path, const char *const *settings);
+
+#endif
