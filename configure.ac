@@ -26,6 +26,9 @@ AC_SEARCH_LIBS([pthread_create], [pthread])
 SHERD_DEPENDENCY([hwloc], [HWLOC], [hwloc], [hwloc.h], [hwloc_topology_set_io_types_filter], [required])
 SHERD_DEPENDENCY([jansson], [JANSSON], [jansson], [jansson.h], [json_loadb], [required])
 SHERD_DEPENDENCY([liburing], [LIBURING], [uring], [liburing.h], [io_uring_get_probe_ring], [optional])
+sherd_saved_LIBS=$LIBS LIBS="$LIBURING_LIBS $LIBS"
+AC_CHECK_FUNCS([io_uring_register_iowq_aff])
+LIBS=$sherd_saved_LIBS
 SHERD_DEPENDENCY([openblas], [BLAS], [openblas], [cblas.h], [cblas_sgemm], [optional])
 SHERD_DEPENDENCY([cunit], [CUNIT], [cunit], [CUnit/Basic.h], [CU_initialize_registry], [optional])
 

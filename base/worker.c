@@ -1,6 +1,5 @@
 #include "base/worker.h"
 
-#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -18,6 +17,16 @@ struct sherd_worker {
     int status; /* with the message: the worker's while it is busy */
     char message[SHERD_MESSAGE_SIZE];
 };
+
+int sherd_thread_start(pthread_t *thread, void *(*function)(void *), void *argument)
+{
+    sigset_t all, callers;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &callers);
+    int error = pthread_create(thread, NULL, function, argument);
+    pthread_sigmask(SIG_SETMASK, &callers, NULL);
+    return error;
+}
 
 static bool await_job(struct sherd_worker *worker)
 {
@@ -68,12 +77,7 @@ int sherd_worker_create(sherd_job_step step, void *context, struct sherd_worker 
     pthread_mutex_init(&created->lock, NULL);
     pthread_cond_init(&created->changed, NULL);
 
-    /* The host program's signals belong on its own threads. */
-    sigset_t all, callers;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &callers);
-    int error = pthread_create(&created->thread, NULL, run, created);
-    pthread_sigmask(SIG_SETMASK, &callers, NULL);
+    int error = sherd_thread_start(&created->thread, run, created);
     if (error) {
         destroy(created);
         return SHERD_FAIL_ERRNO(SHERD_ERR_MEMORY, error, "cannot start a thread");

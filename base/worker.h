@@ -2,7 +2,12 @@
 #ifndef SHERD_BASE_WORKER_H
 #define SHERD_BASE_WORKER_H
 
+#include <pthread.h>
 #include <stdbool.h>
+
+/* pthread_create, but with all signals blocked, since the host program's belong on its own threads. The
+   thread inherits the caller's CPU set. Returns 0 or an errno value. */
+int sherd_thread_start(pthread_t *thread, void *(*function)(void *), void *argument);
 
 struct sherd_worker;
 

@@ -1,11 +1,16 @@
 # "make bench-programs" builds these; docs/performance.md says how to run them.
-EXTRA_PROGRAMS += bench/adamw bench/reduce_scatter
+engine_benchmarks = bench/adamw bench/drive bench/reduce_scatter bench/scaling
+EXTRA_PROGRAMS += $(engine_benchmarks)
+CLEANFILES += $(engine_benchmarks)
 
-bench_adamw_SOURCES = bench/adamw.c bench/common.c bench/common.h
+bench_common = bench/common.c bench/common.h
+bench_adamw_SOURCES = bench/adamw.c $(bench_common)
 bench_adamw_LDADD = libengine.la
-bench_reduce_scatter_SOURCES = bench/reduce_scatter.c bench/common.c bench/common.h
+bench_drive_SOURCES = bench/drive.c $(bench_common)
+bench_drive_LDADD = libengine.la
+bench_reduce_scatter_SOURCES = bench/reduce_scatter.c $(bench_common)
 bench_reduce_scatter_LDADD = libengine.la
-
-CLEANFILES += bench/adamw bench/reduce_scatter
+bench_scaling_SOURCES = bench/scaling.c $(bench_common)
+bench_scaling_LDADD = libengine.la
 
 bench-programs: $(bin_PROGRAMS) $(EXTRA_PROGRAMS)

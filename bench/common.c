@@ -15,6 +15,39 @@ void bench_check(int status)
     exit(EXIT_FAILURE);
 }
 
+void bench_offload_everything(sherd_config *config, const char *folder)
+{
+    bench_check(sherd_config_read_string(config,
+                                         "{zero_optimization: {stage: 3, offload_optimizer: {device: 'nvme'},"
+                                         "offload_param: {device: 'nvme'}}}"));
+    bench_check(sherd_config_set(config, "zero_optimization.offload_optimizer.nvme_path", folder));
+}
+
+void bench_add_units(sherd_engine *engine, int units, int tensors_per_unit, int64_t count)
+{
+    for (int tensor = 0; tensor < units * tensors_per_unit; tensor++) {
+        char name[16];
+        snprintf(name, sizeof name, "%d", tensor);
+        if (tensor % tensors_per_unit == 0)
+            bench_check(sherd_add_unit(engine, name, NULL));
+        bench_check(sherd_add_tensor(engine, tensor / tensors_per_unit, name, SHERD_F32, 1, &count, 0, NULL));
+    }
+    bench_check(sherd_commit(engine));
+    for (int tensor = 0; tensor < units * tensors_per_unit; tensor++)
+        bench_check(sherd_init_random(engine, tensor, SHERD_NORMAL, 0.02, 1));
+}
+
+void bench_empty_step(sherd_engine *engine, int units)
+{
+    for (int i = 0; i < 2 * units; i++) {
+        int unit = i < units ? i : 2 * units - 1 - i;
+        bench_check(
+            sherd_acquire(engine, unit, i < units ? SHERD_FORWARD : SHERD_BACKWARD | SHERD_OVERWRITE));
+        bench_check(sherd_release(engine, unit));
+    }
+    bench_check(sherd_step(engine));
+}
+
 sherd_engine *bench_engine(MPI_Comm comm, const char *config_text, int64_t count)
 {
     sherd_config *config;
@@ -23,10 +56,7 @@ sherd_engine *bench_engine(MPI_Comm comm, const char *config_text, int64_t count
     bench_check(sherd_config_read_string(config, config_text));
     bench_check(sherd_create(comm, config, &engine));
     sherd_config_free(config);
-    bench_check(sherd_add_unit(engine, "unit", NULL));
-    bench_check(sherd_add_tensor(engine, 0, "tensor", SHERD_F32, 1, &count, 0, NULL));
-    bench_check(sherd_commit(engine));
-    bench_check(sherd_init_random(engine, 0, SHERD_NORMAL, 0.02, 1));
+    bench_add_units(engine, 1, 1, count);
     return engine;
 }
 

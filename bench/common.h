@@ -9,6 +9,14 @@ void bench_check(int status);
 /* A committed engine with one unit of one fp32 tensor, both with id 0. */
 sherd_engine *bench_engine(MPI_Comm comm, const char *config_text, int64_t count);
 
+void bench_offload_everything(sherd_config *config, const char *folder);
+
+/* Adds equal units of equal fp32 tensors, commits, and sets random weights. */
+void bench_add_units(sherd_engine *engine, int units, int tensors_per_unit, int64_t count);
+
+/* Forward, backward and step, with no computing: the gradient buffers keep their zeros. */
+void bench_empty_step(sherd_engine *engine, int units);
+
 /* Acquires that unit and fills its gradient with small varied numbers; the caller releases it. */
 void bench_fill_gradient(sherd_engine *engine, int64_t count);
 

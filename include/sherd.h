@@ -45,6 +45,13 @@ enum {
  *engine is NULL on every rank. */
 SHERD_API int sherd_create(MPI_Comm comm, const sherd_config *config, sherd_engine **engine);
 
+/* Creates an engine that only plans: it stands for one rank of a job whose `ranks` fill `nodes` nodes in
+   order. It takes the same description of the model; sherd_commit then makes the plan, or refuses one that is
+   over budget, and allocates nothing. sherd_stat reports it. No call on this engine uses MPI, which need not
+   be running. */
+SHERD_API int sherd_create_dry(const sherd_config *config, int rank, int ranks, int nodes,
+                               sherd_engine **engine);
+
 /* Adds a unit: tensors that are used, and so moved, together. Names are unique among units. `unit` may be
    NULL, here and in the other sherd_add calls; ids count up from 0. */
 SHERD_API int sherd_add_unit(sherd_engine *engine, const char *name, int *unit);
@@ -54,8 +61,18 @@ SHERD_API int sherd_add_unit(sherd_engine *engine, const char *name, int *unit);
 SHERD_API int sherd_add_tensor(sherd_engine *engine, int unit, const char *name, int type, int ndim,
                                const int64_t *shape, int flags, int *tensor);
 
-/* (C) Checks that all ranks described the same model, plans where everything lives, and allocates it. All
-   weights are 0. Nothing can be added afterwards. */
+/* Before commit, optional: lists the units that one micro-step acquires, in order, leaving out an acquire of
+   a unit that is held already. Prefetching then starts in the first step, and the plan's traffic follows this
+   order. */
+SHERD_API int sherd_expect_order(sherd_engine *engine, const int *units, int count);
+
+/* Before commit, optional: counts host memory of this rank's own, such as activations, in the plan and
+   against sherd.host_memory. */
+SHERD_API int sherd_reserve_memory(sherd_engine *engine, int64_t bytes);
+
+/* (C) Checks that all ranks described the same model, plans where everything lives, and allocates it. A plan
+   that exceeds sherd.host_memory, the cgroup, the node or the drive is refused first. All weights are 0.
+   Nothing can be added afterwards. */
 SHERD_API int sherd_commit(sherd_engine *engine);
 
 /* (C) Frees the engine, whatever its state; NULL is allowed. Returns an error only for a failure that no
@@ -118,6 +135,18 @@ SHERD_API int sherd_step(sherd_engine *engine);
 
 /* Advances pending messages and I/O without waiting. Optional; call it now and then in a long computation. */
 SHERD_API int sherd_progress(sherd_engine *engine);
+
+/* (C) A hint that the unit will be acquired soon, for orders that cannot be learnt from the previous
+   micro-step. If there is room, gathering starts now, and the copy waits until it is used or the micro-step
+   ends. */
+SHERD_API int sherd_prefetch(sherd_engine *engine, int unit);
+
+/* (C) Gives the engine's memory back to the system: its buffers and, if the config has an nvme_path, all its
+   arrays, which wait there. No unit may be held; an accumulation may be under way. If the drive has no room,
+   nothing changes and the engine stays usable. Until sherd_resume, calls that train or touch tensors are
+   refused. */
+SHERD_API int sherd_suspend(sherd_engine *engine);
+SHERD_API int sherd_resume(sherd_engine *engine);
 
 /* ---- Steering the accumulation ---- */
 
@@ -247,24 +276,37 @@ SHERD_API int sherd_log(sherd_engine *engine, int level, const char *message);
 
 /* ---- Statistics ---- */
 
-/* A number about this rank's engine; those of the first row are known before commit.
-     rank, ranks, stage, working_type, accumulation_steps, micro_batch_size (0 if not set), reproducible,
-   threads parameters, trainable_parameters step (boundaries), updates (those applied), skipped, micro_step
-   (since the latest boundary), at_boundary (1 if the next sherd_step is one), applied (1 if the latest
-   boundary updated the weights) grad_norm (at the latest boundary, before clipping), lr (group 0's, at the
-   latest boundary) loss_scale, needs_loss_scale host_bytes, pinned_bytes (part of host_bytes), nvme_bytes,
-   and each with "_peak" appended weight_bytes, gradient_bytes, optimizer_bytes (held for good), buffer_bytes
-   (lent out now) gathers, bytes_gathered, bytes_sent, bytes_read, bytes_written engine_seconds (inside
-   collective calls), wait_seconds (the part of that with nothing to do) */
+// clang-format off
+/* A number about this rank's engine.
+   Settings     rank, ranks, stage, working_type, accumulation_steps, micro_batch_size (0 if not set),
+                reproducible, dry_run, parameters, trainable_parameters
+   Placement    threads, bound_cores (that it may run on), node_ranks, node_cores,
+                node_bound_cores (that the node's ranks may run on between them)
+   Progress     step (boundaries), updates (those applied), skipped, micro_step (since the latest boundary),
+                at_boundary (1 if the next sherd_step is one), loss_scale, needs_loss_scale
+   The latest boundary
+                applied (1 if it updated the weights), grad_norm (before clipping), lr (group 0's)
+   The plan, after commit
+                weight_bytes, gradient_bytes, optimizer_bytes (what this rank keeps, in any tier)
+                planned_host_bytes, and its parts planned_pinned_bytes and planned_buffer_bytes
+                planned_nvme_bytes; for one step, planned_bytes_sent, planned_bytes_read, planned_bytes_written
+   Memory       host_bytes, its part pinned_bytes, nvme_bytes, and each of these with "_peak" appended
+                buffer_bytes (lent out now)
+   Traffic      gathers, bytes_gathered, bytes_sent, bytes_read, bytes_written
+   Time         engine_seconds (inside collective calls), wait_seconds (the part with nothing to do) */
+// clang-format on
 SHERD_API int sherd_stat(sherd_engine *engine, const char *name, double *value);
 
-/* Writes a fact into `text`, which has room for `size` bytes; 256 are enough. With a NULL engine it describes
-   what an engine created now would find, and needs no MPI.
-     version, compiler, mpi       of this build
-     isa                          the kernels in use: "c", "avx2", "avx512" or "neon"; SHERD_ISA overrides it
-     isas                         those that this build has and this CPU runs, separated by spaces
-     io                           "io_uring", or "pread" and the reason
-     cpus, machine                the CPUs this process may use; the node's packages, NUMA nodes and cores */
+// clang-format off
+/* Writes a fact into `text`, which has room for `size` bytes; 256 are enough, except for a path. With a NULL
+   engine it describes what an engine created now would find, and needs no MPI.
+   version, compiler, mpi   of this build
+   isa                      the kernels in use: "c", "avx2", "avx512" or "neon"; SHERD_ISA overrides it
+   isas                     those that this build has and this CPU runs, separated by spaces
+   io                       "io_uring", or "pread" and the reason
+   cpus, machine            the CPUs this process may use; the node's packages, NUMA nodes and cores
+   numa_nodes, nvme_path    where this rank's engine puts its buffers, and its optimizer state or "" */
+// clang-format on
 SHERD_API int sherd_describe(sherd_engine *engine, const char *name, char *text, int64_t size);
 
 #ifdef __cplusplus

@@ -50,8 +50,9 @@ enum {
 };
 
 /* (C) Adds the model's units to an engine that has no tensors yet, commits it, and allocates all that later
-   calls need: room for `max_samples` samples on this rank, each of `length` predictions. If it fails, free
-   both the model and the engine. */
+   calls need: room for `max_samples` samples on this rank, each of `length` predictions. The activations
+   count against sherd.host_memory. With an engine from sherd_create_dry it only plans. If it fails, free both
+   the model and the engine. */
 SHERD_API int sherd_gpt2_attach(sherd_gpt2 *model, sherd_engine *engine, int64_t max_samples, int64_t length,
                                 int flags);
 

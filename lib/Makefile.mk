@@ -1,19 +1,27 @@
 libengine_la_SOURCES += \
 	lib/access.c lib/access.h \
+	lib/budget.c lib/budget.h \
 	lib/call.c lib/call.h \
+	lib/commit.c \
 	lib/declare.c \
 	lib/engine.c lib/engine.h \
 	lib/fetch.c lib/fetch.h \
 	lib/fields.c \
 	lib/hold.c \
+	lib/horizon.c lib/horizon.h \
 	lib/layout.c lib/layout.h \
 	lib/model.c lib/model.h \
 	lib/optimizer.c lib/optimizer.h \
 	lib/plan.c lib/plan.h \
+	lib/plan_buffers.c lib/plan_buffers.h \
+	lib/prefetch.c lib/prefetch.h \
 	lib/reduce.c lib/reduce.h \
+	lib/site.c lib/site.h \
 	lib/stats.c \
 	lib/steer.c \
 	lib/step.c \
 	lib/storage.c lib/storage.h \
+	lib/suspend.c \
 	lib/together.c \
+	lib/traffic.c lib/traffic.h \
 	lib/update.c lib/update.h

@@ -43,6 +43,13 @@ static struct sherd_stream *stream_of(const struct walk *walk)
     return &walk->engine->storage.streams[SHERD_STREAM_UPDATE];
 }
 
+static int quiesce(const struct walk *walk)
+{
+    if (walk->writing && walk->access->array == SHERD_ARRAY_WEIGHTS)
+        SHERD_TRY(sherd_prefetch_flush(walk->engine));
+    return sherd_update_finish(walk->engine);
+}
+
 static int open_tile(struct walk *walk, struct sherd_range tile)
 {
     sherd_engine *engine = walk->engine;
@@ -274,7 +281,7 @@ static int walk_tensor(struct walk *walk)
 {
     sherd_engine *engine = walk->engine;
     const struct sherd_plan *plan = &engine->plan;
-    SHERD_TRY(sherd_update_finish(engine));
+    SHERD_TRY(quiesce(walk));
     if (walk->array == SHERD_ARRAY_SUM)
         SHERD_TRY(prepare_gradient(walk));
     SHERD_TRY(share_ranges(walk));
@@ -339,7 +346,7 @@ int sherd_fill(sherd_engine *engine, int tensor, int array, int distribution, do
     struct walk walk = begin_walk(engine, &access, true);
     struct filling filling = {&walk, distribution, scale, key};
     walk.hull = (struct sherd_range){0, walk.member->count};
-    SHERD_TRY(sherd_update_finish(engine));
+    SHERD_TRY(quiesce(&walk));
     struct sherd_range blocks =
         sherd_intersect(sherd_member_blocks(walk.member, walk.hull), walk.unit->shard);
     for (int64_t block = blocks.first; block < blocks.end;) {

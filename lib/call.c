@@ -17,6 +17,9 @@ static const struct {
     [SHERD_OP_ACQUIRE_FORWARD] = {"sherd_acquire (forward)", UNIT},
     [SHERD_OP_ACQUIRE_BACKWARD] = {"sherd_acquire (backward)", UNIT},
     [SHERD_OP_RELEASE] = {"sherd_release", UNIT},
+    [SHERD_OP_PREFETCH] = {"sherd_prefetch", UNIT},
+    [SHERD_OP_SUSPEND] = {"sherd_suspend", NOTHING},
+    [SHERD_OP_RESUME] = {"sherd_resume", NOTHING},
     [SHERD_OP_STEP] = {"sherd_step", NOTHING},
     [SHERD_OP_SET_BOUNDARY] = {"sherd_set_boundary", NOTHING},
     [SHERD_OP_SET_SUMMATION] = {"sherd_set_summation", NOTHING},
@@ -106,12 +109,16 @@ int sherd_progress(sherd_engine *engine)
 int sherd_check_uncommitted(const sherd_engine *engine)
 {
     SHERD_TRY(sherd_check_pointer(engine, "engine"));
-    return engine->committed ? SHERD_FAIL(SHERD_ERR_STATE, "this call must come before sherd_commit") : 0;
+    return engine->planned ? SHERD_FAIL(SHERD_ERR_STATE, "this call must come before sherd_commit") : 0;
 }
 
 int sherd_check_committed(const sherd_engine *engine)
 {
     SHERD_TRY(sherd_check_pointer(engine, "engine"));
+    if (engine->site.is_imagined)
+        return SHERD_FAIL(SHERD_ERR_STATE, "a dry run has no weights, only a plan");
+    if (engine->suspended)
+        return SHERD_FAIL(SHERD_ERR_STATE, "the engine is suspended: call sherd_resume first");
     return engine->committed ? 0 : SHERD_FAIL(SHERD_ERR_STATE, "this call must come after sherd_commit");
 }
 

@@ -48,6 +48,21 @@ int sherd_add_state(sherd_engine *engine, const char *name, int *state)
     return sherd_model_add_state(&engine->model, name, state);
 }
 
+int sherd_expect_order(sherd_engine *engine, const int *units, int count)
+{
+    SHERD_TRY(sherd_check_uncommitted(engine));
+    return sherd_model_set_order(&engine->model, units, count);
+}
+
+int sherd_reserve_memory(sherd_engine *engine, int64_t bytes)
+{
+    SHERD_TRY(sherd_check_uncommitted(engine));
+    if (bytes < 0 || bytes > (INT64_C(1) << 60) - engine->model.reserved_bytes)
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "%lld bytes cannot be reserved", (long long)bytes);
+    engine->model.reserved_bytes += bytes;
+    return 0;
+}
+
 int sherd_tensor_count(sherd_engine *engine, int *count)
 {
     SHERD_TRY(sherd_check_pointer(engine, "engine"));

@@ -7,9 +7,12 @@
 #include "lib/fetch.h"
 #include "lib/loss_scaler.h"
 #include "lib/monitor.h"
+#include "lib/prefetch.h"
 #include "lib/reduce.h"
 #include "lib/schedule.h"
+#include "lib/site.h"
 #include "lib/storage.h"
+#include "lib/traffic.h"
 #include "lib/update.h"
 
 /* Apart from pointers and the update's ticket, this follows from the calls made and is the same on every
@@ -24,6 +27,7 @@ struct sherd_unit_state {
     char *weights; /* the whole unit, or NULL */
     bool current;  /* they are up to date, once fetch_ticket jobs have completed */
     int64_t fetch_ticket;
+    bool hinted;
 
     char *local_sum;     /* other ranks' slices that have not been sent, or NULL */
     double local_weight; /* the largest sample weight in those */
@@ -78,17 +82,20 @@ struct sherd_engine {
     struct sherd_logger logger; /* muted except on rank 0 */
     const struct sherd_kernels *kernels;
     int threads;
-    bool threads_allowed, threads_denied; /* by MPI's thread level; and whether we had a use for them */
+    struct sherd_site site;
 
     struct sherd_model model;
-    bool committed;
+    bool planned, committed, suspended; /* a dry run is only ever planned */
     const char *state_names[SHERD_MAX_STATES];
     struct sherd_plan plan;
+    struct sherd_traffic_plan traffic;
     struct sherd_storage storage;
+    struct sherd_swap parked; /* the arrays of host memory, while suspended */
     struct sherd_unit_state *units;
     struct sherd_tensor_state *tensors;
     int *use_order; /* units, by their first acquire since the latest boundary */
 
+    struct sherd_prefetcher prefetcher;
     struct sherd_fetcher fetcher;
     struct sherd_reducer reducer;
     struct sherd_updater updater;
@@ -125,6 +132,12 @@ static inline int sherd_unit_tag(int unit, enum sherd_traffic traffic)
 {
     return SHERD_FIRST_FREE_TAG + unit * SHERD_TRAFFIC_KINDS + (int)traffic;
 }
+
+/* (C) Makes any rank's failure stop the engine, with the same message everywhere. */
+int sherd_succeed_together(sherd_engine *engine, int status);
+
+/* (C) Stops the engine unless every rank has made the same text, with status 0. Frees the text. */
+int sherd_compare_texts(sherd_engine *engine, int status, const char *what, char *text);
 
 /* The rates of a parameter group's next update. */
 struct sherd_rates sherd_next_rates(const sherd_engine *engine, int group);

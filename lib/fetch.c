@@ -79,31 +79,36 @@ static void start_exchange(sherd_engine *engine, struct sherd_fetch_job job)
     memcpy(own_place, shard, (size_t)(gather->cuts[plan->rank + 1] - gather->cuts[plan->rank]));
 }
 
+static int advance_loads(sherd_engine *engine)
+{
+    struct sherd_fetcher *fetcher = &engine->fetcher;
+    for (; fetcher->loaded < fetcher->queued; fetcher->loaded++, fetcher->loading = false) {
+        struct sherd_fetch_job job = fetcher->jobs[fetcher->loaded % fetcher->capacity];
+        const struct sherd_unit_plan *unit = &engine->plan.units[job.unit];
+        if (!fetcher->loading && !sherd_update_has_passed(engine, job.unit))
+            return 0;
+        if (!fetcher->loading)
+            fetcher->next_pushed = fetcher->next_loaded = unit->shard.first;
+        fetcher->loading = true;
+        bool loaded = true;
+        if (sherd_home_is_file(&unit->homes[job.array]))
+            SHERD_TRY(load_shard(engine, job.unit, &loaded));
+        if (!loaded)
+            return 0;
+    }
+    return 0;
+}
+
 int sherd_fetch_advance(sherd_engine *engine)
 {
     struct sherd_fetcher *fetcher = &engine->fetcher;
-    while (fetcher->completed < fetcher->queued) {
-        struct sherd_fetch_job job = fetcher->jobs[fetcher->completed % fetcher->capacity];
-        const struct sherd_unit_plan *unit = &engine->plan.units[job.unit];
-        if (fetcher->phase == SHERD_FETCH_WAITING) {
-            if (!sherd_update_has_passed(engine, job.unit))
-                return 0;
-            fetcher->next_pushed = fetcher->next_loaded = unit->shard.first;
-            fetcher->phase = SHERD_FETCH_LOADING;
-        }
-        if (fetcher->phase == SHERD_FETCH_LOADING) {
-            bool loaded = true;
-            if (sherd_home_is_file(&unit->homes[job.array]))
-                SHERD_TRY(load_shard(engine, job.unit, &loaded));
-            if (!loaded)
-                return 0;
-            start_exchange(engine, job);
-            fetcher->phase = SHERD_FETCH_EXCHANGING;
-        }
+    SHERD_TRY(advance_loads(engine));
+    for (; fetcher->completed < fetcher->loaded; fetcher->completed++, fetcher->exchanging = false) {
+        if (!fetcher->exchanging)
+            start_exchange(engine, fetcher->jobs[fetcher->completed % fetcher->capacity]);
+        fetcher->exchanging = true;
         if (!sherd_gather_advance(&fetcher->gather))
             return 0;
-        fetcher->phase = SHERD_FETCH_WAITING;
-        fetcher->completed++;
         engine->group->activity++;
     }
     return 0;
@@ -115,18 +120,31 @@ static int64_t enqueue(struct sherd_fetcher *fetcher, int unit, int array)
     return ++fetcher->queued;
 }
 
-int sherd_fetch_request(sherd_engine *engine, int unit)
+static int64_t weight_bytes(const sherd_engine *engine, int unit)
+{
+    return engine->plan.units[unit].layout.bytes[SHERD_LAYOUT_WEIGHTS];
+}
+
+bool sherd_fetch_try(sherd_engine *engine, int unit)
 {
     struct sherd_unit_state *state = &engine->units[unit];
-    if (state->current)
-        return 0;
-    int64_t bytes = engine->plan.units[unit].layout.bytes[SHERD_LAYOUT_WEIGHTS];
     if (!state->weights)
-        SHERD_TRY(sherd_pool_take(&engine->storage.pool, bytes, &state->weights));
-    state->current = true;
-    state->fetch_ticket = enqueue(&engine->fetcher, unit, SHERD_ARRAY_WEIGHTS);
-    engine->fetcher.gathers++;
-    engine->fetcher.bytes_gathered += bytes;
+        state->weights = sherd_pool_try(&engine->storage.weights_pool, weight_bytes(engine, unit));
+    if (state->weights && !state->current) {
+        state->current = true;
+        state->fetch_ticket = enqueue(&engine->fetcher, unit, SHERD_ARRAY_WEIGHTS);
+        engine->fetcher.gathers++;
+        engine->fetcher.bytes_gathered += weight_bytes(engine, unit);
+    }
+    return state->current;
+}
+
+int sherd_fetch_request(sherd_engine *engine, int unit)
+{
+    if (!engine->units[unit].weights)
+        SHERD_TRY(sherd_pool_take(&engine->storage.weights_pool, weight_bytes(engine, unit),
+                                  &engine->units[unit].weights));
+    sherd_fetch_try(engine, unit);
     return 0;
 }
 
@@ -142,7 +160,7 @@ void sherd_fetch_drop(sherd_engine *engine, int unit)
     struct sherd_unit_state *state = &engine->units[unit];
     if (engine->plan.units[unit].homes[SHERD_ARRAY_WEIGHTS].whole || !state->weights)
         return;
-    sherd_pool_give(&engine->storage.pool, state->weights);
+    sherd_pool_give(&engine->storage.weights_pool, state->weights);
     state->weights = NULL;
     state->current = false;
 }

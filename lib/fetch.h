@@ -14,10 +14,9 @@ struct sherd_fetcher {
     struct sherd_gather gather;
     struct sherd_fetch_job *jobs; /* circular */
     int capacity;
-    int64_t queued, completed;
-
-    enum { SHERD_FETCH_WAITING, SHERD_FETCH_LOADING, SHERD_FETCH_EXCHANGING } phase; /* of the oldest job */
-    int64_t next_pushed, next_loaded;                                                /* its blocks */
+    int64_t queued, loaded, completed; /* loading runs ahead of exchanging */
+    bool loading, exchanging;
+    int64_t next_pushed, next_loaded; /* blocks of the job that is loading */
 
     int64_t gathers, bytes_gathered;
 };
@@ -28,6 +27,9 @@ int sherd_fetch_advance(sherd_engine *engine);
 
 /* Starts making the unit's weights whole and current, unless that has been done. */
 int sherd_fetch_request(sherd_engine *engine, int unit);
+
+/* The same, but returns false if the pool has no room of the right size. */
+bool sherd_fetch_try(sherd_engine *engine, int unit);
 
 /* Waits until they are. */
 int sherd_fetch_await(sherd_engine *engine, int unit);

@@ -74,11 +74,12 @@ static int acquire(sherd_engine *engine, int unit, int use)
     if (is_backward(use) || engine->timers.phase == SHERD_PHASE_OTHER)
         sherd_switch_phase(engine, is_backward(use) ? SHERD_PHASE_BACKWARD : SHERD_PHASE_FORWARD);
     note_use(engine, unit);
-    state->holds++;
     engine->open_acquires++;
+    if (state->holds++ == 0)
+        SHERD_TRY(sherd_prefetch_acquire(engine, unit));
+    engine->prefetcher.has_gone_backward |= is_backward(use);
     if (is_backward(use) && !state->backward_hold)
         SHERD_TRY(open_gradient(engine, unit, !(use & SHERD_OVERWRITE)));
-    SHERD_TRY(sherd_fetch_request(engine, unit));
     return sherd_fetch_await(engine, unit);
 }
 
@@ -111,8 +112,8 @@ static int release(sherd_engine *engine, int unit)
     struct sherd_unit_state *state = &engine->units[unit];
     bool hands_in = state->holds == state->backward_hold;
     engine->open_acquires--;
-    if (--state->holds == 0 && !engine->in_gather_scope)
-        sherd_fetch_drop(engine, unit);
+    if (--state->holds == 0)
+        sherd_prefetch_release(engine, unit);
     if (!hands_in)
         return 0;
 
@@ -129,6 +130,13 @@ int sherd_release(sherd_engine *engine, int unit)
 {
     SHERD_TRY(sherd_call_begin(engine, SHERD_OP_RELEASE, unit, 0, check_release(engine, unit)));
     return sherd_call_end(engine, release(engine, unit));
+}
+
+int sherd_prefetch(sherd_engine *engine, int unit)
+{
+    SHERD_TRY(sherd_call_begin(engine, SHERD_OP_PREFETCH, unit, 0, sherd_check_unit(engine, unit)));
+    sherd_prefetch_hint(engine, unit);
+    return sherd_call_end(engine, 0);
 }
 
 /* ---- Pointers ---- */
@@ -219,6 +227,7 @@ static int check_begin_gather(const sherd_engine *engine, int editor)
 
 static int begin_gather(sherd_engine *engine, int editor)
 {
+    SHERD_TRY(sherd_prefetch_flush(engine));
     engine->in_gather_scope = true;
     engine->editor = editor;
     for (int unit = 0; unit < engine->model.unit_count; unit++)
@@ -280,6 +289,7 @@ static int end_gather(sherd_engine *engine)
     engine->in_gather_scope = false;
     for (int unit = engine->model.unit_count - 1; unit >= 0; unit--)
         sherd_fetch_drop(engine, unit);
+    sherd_pool_trim(&engine->storage.weights_pool);
     return 0;
 }
 

@@ -142,6 +142,20 @@ int sherd_model_add_group(struct sherd_model *model, double lr, double weight_de
     return next_id(&model->group_count, group);
 }
 
+int sherd_model_set_order(struct sherd_model *model, const int *units, int count)
+{
+    if (count < 1 || !units)
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "an order needs at least one unit");
+    for (int i = 0; i < count; i++)
+        SHERD_TRY(sherd_check_id("unit", units[i], model->unit_count));
+    int *copy;
+    SHERD_TRY(SHERD_ALLOCATE(copy, count));
+    free(model->order);
+    model->order = memcpy(copy, units, (size_t)count * sizeof *units);
+    model->order_length = count;
+    return 0;
+}
+
 int sherd_model_add_state(struct sherd_model *model, const char *name, int *state)
 {
     if (!model->rule)
@@ -180,6 +194,8 @@ int sherd_model_describe(const struct sherd_model *model, char **text)
     fprintf(out, "%s update rule\n", model->rule ? "the caller's" : "the config's");
     for (int i = 0; i < model->state_count; i++)
         fprintf(out, "state %d: %s\n", i, model->state_names[i]);
+    for (int i = 0; i < model->order_length; i++)
+        fprintf(out, "expected acquire %d: unit %d\n", i, model->order[i]);
     bool failed = ferror(out);
     return fclose(out) != 0 || failed || !*text ? SHERD_OUT_OF_MEMORY() : 0;
 }
@@ -195,6 +211,7 @@ void sherd_model_destroy(struct sherd_model *model)
     free(model->unit_names);
     free(model->tensors);
     free(model->groups);
+    free(model->order);
     json_decref(model->names);
     *model = (struct sherd_model){0};
 }

@@ -27,6 +27,9 @@ struct sherd_model {
     int unit_count, tensor_count, group_count;
     int64_t elements, trainable_elements;
 
+    int *order, order_length; /* the acquires of a micro-step, if announced */
+    int64_t reserved_bytes;   /* the caller's own, within the budget */
+
     sherd_update_rule rule; /* NULL: the config's optimizer */
     void *rule_context;
     char *state_names[SHERD_MAX_STATES];
@@ -40,6 +43,7 @@ int sherd_model_add_unit(struct sherd_model *model, const char *name, int *unit)
 int sherd_model_add_tensor(struct sherd_model *model, int unit, const char *name, int type, int ndim,
                            const int64_t *shape, int flags, int *tensor);
 int sherd_model_add_group(struct sherd_model *model, double lr, double weight_decay, int *group);
+int sherd_model_set_order(struct sherd_model *model, const int *units, int count);
 int sherd_model_add_state(struct sherd_model *model, const char *name, int *state);
 
 /* Fails unless `id` is one of `count` things of this `kind`. */

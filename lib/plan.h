@@ -6,6 +6,7 @@
 
 #include "lib/layout.h"
 #include "offload/io_queue.h"
+#include "offload/pool.h"
 
 /* What is kept from step to step. Sets of arrays are masks of SHERD_BIT. */
 enum sherd_array {
@@ -51,10 +52,36 @@ struct sherd_stream_plan {
     bool pinned;
 };
 
+/* How many acquires the engine looks ahead, and how many reductions it queues. */
+enum { SHERD_HORIZON = 32, SHERD_REDUCE_JOBS = 4 };
+
+/* Limits on the units that are gathered without being held. */
+struct sherd_lookahead {
+    int64_t bytes;
+    int64_t prefetch_elements, reuse_elements, live_elements;
+};
+
+/* What a plan gives up to save memory; each level includes those before it. */
+enum { SHERD_AMPLE, SHERD_NO_LOOKAHEAD, SHERD_SMALL_STAGING };
+
+/* A unit's optimizer state, gradient and weights. */
+enum { SHERD_SPILLS_PER_UNIT = 3 };
+
+struct sherd_plan_request {
+    const struct sherd_model *model;
+    const struct sherd_settings *settings;
+    int states; /* the optimizer's number of arrays */
+    int rank, ranks;
+    int thrift;
+    int spills; /* where the settings leave offload open: how many things go to files, cheapest first */
+};
+
 struct sherd_plan {
     int rank, ranks;
     bool replicated;         /* every rank updates everything */
     bool reduce_at_boundary; /* earlier micro-steps add up locally */
+    bool gathers;            /* weights are ever out of date, or not whole */
+    int update_passes;
     int array_count;
 
     struct sherd_unit_plan *units;
@@ -70,19 +97,23 @@ struct sherd_plan {
     int receive_slots;
     int64_t receive_slot_bytes;
     int64_t scratch_bytes; /* a chunk of any type */
-    int64_t pool_bytes;
+    struct sherd_pool_shape weights_pool, gradient_pool;
+    struct sherd_lookahead lookahead;
     struct sherd_stream_plan streams[SHERD_STREAMS];
     struct sherd_io_options io;
 
     bool uses_store[SHERD_STORES];
     int64_t store_bytes[SHERD_STORES];
     int64_t array_bytes[SHERD_ARRAYS];
+    int64_t other_bytes; /* tables, and what the caller has reserved */
 };
 
-/* `states` is the optimizer's number of arrays. Destroy the plan even if this fails. */
-int sherd_plan_make(struct sherd_plan *plan, const struct sherd_model *model,
-                    const struct sherd_settings *settings, int states, int rank, int ranks);
+/* Destroy the plan even if this fails. */
+int sherd_plan_make(struct sherd_plan *plan, const struct sherd_plan_request *request);
 void sherd_plan_destroy(struct sherd_plan *plan);
+
+/* The pools and all staging. */
+int64_t sherd_plan_buffer_bytes(const struct sherd_plan *plan);
 
 /* All the host memory that the plan takes on this rank. */
 int64_t sherd_plan_host_bytes(const struct sherd_plan *plan);

@@ -225,20 +225,28 @@ static int return_buffers(sherd_engine *engine, int spared)
     struct sherd_reducer *reducer = &engine->reducer;
     SHERD_WAIT_UNTIL(engine->group, reducer->completed >= reducer->queued - spared);
     for (; reducer->returned < reducer->queued - spared; reducer->returned++)
-        sherd_pool_give(&engine->storage.pool, job_number(reducer, reducer->returned)->buffer.data);
+        sherd_pool_give(&engine->storage.gradient_pool, job_number(reducer, reducer->returned)->buffer.data);
     return 0;
 }
 
-static int take_buffer(sherd_engine *engine, int unit, enum sherd_layout layout, struct sherd_view *buffer)
+static int borrow(sherd_engine *engine, int64_t bytes, char **buffer)
 {
-    /* One reduction may go on behind the caller, if it fits the config's bucket. */
+    /* One reduction may go on behind the caller, if it fits the config's bucket and leaves room. */
     struct sherd_reducer *reducer = &engine->reducer;
     int latest = job_number(reducer, reducer->queued + SHERD_REDUCE_JOBS - 1)->unit;
     SHERD_TRY(return_buffers(engine, engine->plan.units[latest].layout.elements <=
                                          engine->settings.reduce_bucket_size));
+    *buffer = sherd_pool_try(&engine->storage.gradient_pool, bytes);
+    if (*buffer)
+        return 0;
+    SHERD_TRY(return_buffers(engine, 0));
+    return sherd_pool_take(&engine->storage.gradient_pool, bytes, buffer);
+}
+
+static int take_buffer(sherd_engine *engine, int unit, enum sherd_layout layout, struct sherd_view *buffer)
+{
     *buffer = (struct sherd_view){.layout = layout};
-    return sherd_pool_take(&engine->storage.pool, engine->plan.units[unit].layout.bytes[layout],
-                           &buffer->data);
+    return borrow(engine, engine->plan.units[unit].layout.bytes[layout], &buffer->data);
 }
 
 int sherd_reduce_lend(sherd_engine *engine, int unit, char **buffer)
@@ -264,7 +272,7 @@ static int find_local_sum(sherd_engine *engine, int id, char **local)
 {
     const struct sherd_unit_plan *unit = &engine->plan.units[id];
     if (!unit->homes[SHERD_ARRAY_SUM].whole)
-        return sherd_pool_take(&engine->storage.pool, unit->layout.bytes[SHERD_LAYOUT_SUM], local);
+        return borrow(engine, unit->layout.bytes[SHERD_LAYOUT_SUM], local);
     *local = sherd_storage_view(&engine->storage, unit, SHERD_ARRAY_SUM).data;
     return 0;
 }
@@ -273,7 +281,7 @@ static void drop_local_sum(sherd_engine *engine, int id)
 {
     struct sherd_unit_state *state = &engine->units[id];
     if (state->local_sum && !engine->plan.units[id].homes[SHERD_ARRAY_SUM].whole)
-        sherd_pool_give(&engine->storage.pool, state->local_sum);
+        sherd_pool_give(&engine->storage.gradient_pool, state->local_sum);
     state->local_sum = NULL;
 }
 
@@ -324,7 +332,7 @@ static int narrow_for_sending(sherd_engine *engine, int id, struct sherd_view *g
     struct conversion narrowing = {.kernels = engine->kernels, .unit = unit, .from = *gradient};
     SHERD_TRY(take_buffer(engine, id, SHERD_LAYOUT_SENT_GRADIENT, &narrowing.to));
     sherd_parallel_for(engine->threads, (struct sherd_range){0, unit->blocks}, convert_blocks, &narrowing);
-    sherd_pool_give(&engine->storage.pool, gradient->data);
+    sherd_pool_give(&engine->storage.gradient_pool, gradient->data);
     *gradient = narrowing.to;
     return 0;
 }
@@ -334,7 +342,7 @@ int sherd_reduce_hand_in(sherd_engine *engine, int unit, char *buffer, double we
     struct sherd_view gradient = {buffer, 0, SHERD_LAYOUT_GRADIENT};
     bool alone = engine->plan.ranks == 1;
     if (engine->plan.units[unit].layout.bytes[SHERD_LAYOUT_GRADIENT] == 0) {
-        sherd_pool_give(&engine->storage.pool, buffer);
+        sherd_pool_give(&engine->storage.gradient_pool, buffer);
         return 0;
     }
     if (!alone && (defer || engine->units[unit].local_sum)) {
@@ -353,7 +361,7 @@ int sherd_reduce_materialise(sherd_engine *engine, int unit)
     if (engine->units[unit].has_sum)
         return 0;
     struct sherd_reduce_job no_terms = {.unit = unit, .buffer.layout = SHERD_LAYOUT_GRADIENT};
-    SHERD_TRY(sherd_pool_take(&engine->storage.pool, 0, &no_terms.buffer.data));
+    SHERD_TRY(borrow(engine, 0, &no_terms.buffer.data));
     return enqueue(engine, no_terms);
 }
 

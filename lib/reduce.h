@@ -6,8 +6,6 @@
 #include "lib/plan.h"
 #include "mpi/exchange.h"
 
-enum { SHERD_REDUCE_JOBS = 4 };
-
 struct sherd_reduce_job {
     int unit;
     struct sherd_view buffer; /* a whole unit, from the pool */

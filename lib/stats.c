@@ -28,13 +28,18 @@ static bool find_setting(const sherd_engine *engine, const char *name, double *v
 {
     const struct sherd_settings *settings = &engine->settings;
     const struct statistic table[] = {
-        {"rank", engine->group->rank},
-        {"ranks", engine->group->ranks},
+        {"rank", engine->site.rank},
+        {"ranks", engine->site.ranks},
+        {"node_ranks", engine->site.node_ranks},
+        {"node_cores", engine->site.topology.cores},
+        {"bound_cores", engine->site.topology.bound_cores},
+        {"node_bound_cores", engine->site.node_bound_cores},
         {"stage", settings->stage},
         {"working_type", settings->working_type},
         {"accumulation_steps", (double)settings->accumulation_steps},
         {"micro_batch_size", (double)settings->micro_batch_size},
         {"reproducible", settings->reproducible},
+        {"dry_run", engine->site.is_imagined},
         {"threads", engine->threads},
         {"parameters", (double)engine->model.elements},
         {"trainable_parameters", (double)engine->model.trainable_elements},
@@ -60,12 +65,34 @@ static bool find_progress(const sherd_engine *engine, const char *name, double *
     return look_up(table, SHERD_COUNT_OF(table), name, value);
 }
 
+static bool find_planned(const sherd_engine *engine, const char *name, double *value)
+{
+    const struct sherd_plan *plan = &engine->plan;
+    int64_t optimizer_bytes = 0, pinned_bytes = plan->store_bytes[SHERD_STORE_PINNED];
+    for (int array = SHERD_ARRAY_MASTER; array < SHERD_ARRAYS; array++)
+        optimizer_bytes += plan->array_bytes[array];
+    for (const struct sherd_stream_plan *stream = plan->streams; stream < plan->streams + SHERD_STREAMS;
+         stream++)
+        pinned_bytes += stream->pinned ? stream->slots * stream->slot_bytes : 0;
+    const struct statistic table[] = {
+        {"weight_bytes", (double)plan->array_bytes[SHERD_ARRAY_WEIGHTS]},
+        {"gradient_bytes", (double)plan->array_bytes[SHERD_ARRAY_SUM]},
+        {"optimizer_bytes", (double)optimizer_bytes},
+        {"planned_host_bytes", (double)sherd_plan_host_bytes(plan)},
+        {"planned_pinned_bytes", (double)pinned_bytes},
+        {"planned_buffer_bytes", (double)sherd_plan_buffer_bytes(plan)},
+        {"planned_nvme_bytes",
+         (double)(plan->store_bytes[SHERD_STORE_OPTIMIZER_FILE] + plan->store_bytes[SHERD_STORE_PARAM_FILE])},
+        {"planned_bytes_sent", engine->traffic.sent},
+        {"planned_bytes_read", engine->traffic.read},
+        {"planned_bytes_written", engine->traffic.written},
+    };
+    return look_up(table, SHERD_COUNT_OF(table), name, value);
+}
+
 static bool find_resource(const sherd_engine *engine, const char *name, double *value)
 {
     const struct sherd_storage *storage = &engine->storage;
-    int64_t optimizer_bytes = 0;
-    for (int array = SHERD_ARRAY_MASTER; array < SHERD_ARRAYS; array++)
-        optimizer_bytes += engine->plan.array_bytes[array];
     const struct statistic table[] = {
         {"host_bytes", (double)storage->ledger.host.now},
         {"host_bytes_peak", (double)storage->ledger.host.peak},
@@ -73,10 +100,7 @@ static bool find_resource(const sherd_engine *engine, const char *name, double *
         {"pinned_bytes_peak", (double)storage->ledger.pinned.peak},
         {"nvme_bytes", (double)storage->ledger.nvme.now},
         {"nvme_bytes_peak", (double)storage->ledger.nvme.peak},
-        {"weight_bytes", (double)engine->plan.array_bytes[SHERD_ARRAY_WEIGHTS]},
-        {"gradient_bytes", (double)engine->plan.array_bytes[SHERD_ARRAY_SUM]},
-        {"optimizer_bytes", (double)optimizer_bytes},
-        {"buffer_bytes", (double)storage->pool.lent_bytes},
+        {"buffer_bytes", (double)(storage->weights_pool.lent_bytes + storage->gradient_pool.lent_bytes)},
         {"gathers", (double)engine->fetcher.gathers},
         {"bytes_gathered", (double)engine->fetcher.bytes_gathered},
         {"bytes_sent", (double)sherd_group_bytes_sent(engine->group)},
@@ -94,7 +118,7 @@ int sherd_stat(sherd_engine *engine, const char *name, double *value)
     SHERD_TRY(sherd_check_pointer(name, "name"));
     SHERD_TRY(sherd_check_pointer(value, "value"));
     if (find_setting(engine, name, value) || find_progress(engine, name, value) ||
-        find_resource(engine, name, value))
+        find_planned(engine, name, value) || find_resource(engine, name, value))
         return 0;
     return SHERD_FAIL(SHERD_ERR_ARGUMENT, "there is no statistic \"%s\"; sherd.h lists them", name);
 }
@@ -112,7 +136,9 @@ static int describe_io(const sherd_engine *engine, char *text, size_t size)
 {
     struct sherd_io_queue *probe = NULL;
     const struct sherd_io_queue *queue = engine ? engine->storage.streams[SHERD_STREAM_UPDATE].queue : NULL;
-    int status = queue ? 0 : sherd_io_queue_create(&(struct sherd_io_options){1, SHERD_PAGE}, 1, &probe);
+    int status = queue ? 0
+                       : sherd_io_queue_create(
+                             &(struct sherd_io_options){.depth = 1, .request_bytes = SHERD_PAGE}, 1, &probe);
     const char *fallback = sherd_io_queue_fallback(queue ? queue : probe);
     if (fallback)
         snprintf(text, size, "pread (no io_uring: %s)", fallback);
@@ -133,13 +159,26 @@ static void describe_mpi(char *text, size_t size)
 static int describe_node(bool cpus, char *text, size_t size)
 {
     struct sherd_topology node;
-    SHERD_TRY(sherd_topology_discover(&node));
-    if (cpus)
-        snprintf(text, size, "%s", node.cpus);
-    else
+    int status = sherd_topology_load(&node, false);
+    if (!status && cpus)
+        hwloc_bitmap_list_snprintf(text, size, node.cpus);
+    else if (!status)
         snprintf(text, size, "%d package%s, %d NUMA node%s, %d core%s", node.packages,
                  node.packages == 1 ? "" : "s", node.numa_nodes, node.numa_nodes == 1 ? "" : "s", node.cores,
                  node.cores == 1 ? "" : "s");
+    sherd_topology_destroy(&node);
+    return status;
+}
+
+static int describe_choice(const sherd_engine *engine, const char *name, char *text, size_t size)
+{
+    SHERD_TRY(sherd_check_pointer(engine, "engine"));
+    if (engine->site.is_imagined)
+        return SHERD_FAIL(SHERD_ERR_STATE, "a dry run has no \"%s\"", name);
+    if (strcmp(name, "numa_nodes") == 0)
+        hwloc_bitmap_list_snprintf(text, size, engine->site.topology.memory);
+    else
+        snprintf(text, size, "%s", engine->settings.offload_optimizer.nvme_path);
     return 0;
 }
 
@@ -164,6 +203,8 @@ int sherd_describe(sherd_engine *engine, const char *name, char *text, int64_t s
         return describe_io(engine, text, room);
     if (strcmp(name, "cpus") == 0 || strcmp(name, "machine") == 0)
         return describe_node(strcmp(name, "cpus") == 0, text, room);
+    if (strcmp(name, "numa_nodes") == 0 || strcmp(name, "nvme_path") == 0)
+        return describe_choice(engine, name, text, room);
     if (strcmp(name, "isas") == 0)
         sherd_kernels_list(text, room);
     else if (strcmp(name, "mpi") == 0)

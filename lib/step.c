@@ -210,6 +210,7 @@ static int step(sherd_engine *engine, int *verdict)
     struct sherd_accumulation *accumulation = &engine->accumulation;
     bool boundary = sherd_at_boundary(engine);
     sherd_switch_phase(engine, SHERD_PHASE_STEP);
+    SHERD_TRY(sherd_prefetch_end_micro_step(engine));
     sherd_exact_add(&accumulation->weights, accumulation->weight);
     accumulation->micro_steps++;
     accumulation->weight = 1;

@@ -16,10 +16,12 @@ static int open_file(struct sherd_storage *storage, enum sherd_store store, cons
 }
 
 int sherd_storage_open(struct sherd_storage *storage, const struct sherd_plan *plan,
-                       const struct sherd_settings *settings, int most_loans)
+                       const struct sherd_settings *settings, bool threads_allowed)
 {
     struct sherd_ledger *ledger = &storage->ledger;
     storage->plan = plan;
+    storage->io = plan->io;
+    storage->io.fallback_threads *= threads_allowed;
     SHERD_TRY(open_file(storage, SHERD_STORE_OPTIMIZER_FILE, settings->offload_optimizer.nvme_path));
     SHERD_TRY(open_file(storage, SHERD_STORE_PARAM_FILE, settings->offload_param.nvme_path));
     for (int store = SHERD_STORE_HOST; store <= SHERD_STORE_PINNED; store++)
@@ -28,12 +30,42 @@ int sherd_storage_open(struct sherd_storage *storage, const struct sherd_plan *p
     for (int i = 0; i < SHERD_STREAMS; i++) {
         const struct sherd_stream_plan *stream = &plan->streams[i];
         SHERD_TRY(sherd_stream_init(&storage->streams[i], stream->slots, stream->slot_bytes, stream->pinned,
-                                    &plan->io, ledger));
+                                    &storage->io, ledger));
     }
     SHERD_TRY(
         sherd_region_map(&storage->received, plan->receive_slots * plan->receive_slot_bytes, false, ledger));
     SHERD_TRY(sherd_region_map(&storage->scratch, plan->scratch_bytes, false, ledger));
-    return sherd_pool_init(&storage->pool, plan->pool_bytes, most_loans, ledger);
+    SHERD_TRY(sherd_pool_init(&storage->weights_pool, plan->weights_pool, plan->unit_count, ledger));
+    /* A unit can have a gradient and a local sum on loan; each reduction has one buffer, and one more is
+     * being filled. */
+    return sherd_pool_init(&storage->gradient_pool, plan->gradient_pool,
+                           2 * plan->unit_count + SHERD_REDUCE_JOBS + 1, ledger);
+}
+
+static void for_each_buffer(struct sherd_storage *storage,
+                            void (*on_region)(struct sherd_region *, struct sherd_ledger *),
+                            void (*on_stream)(struct sherd_stream *, struct sherd_ledger *))
+{
+    struct sherd_pool *pools[] = {&storage->weights_pool, &storage->gradient_pool};
+    for (int i = 0; i < SHERD_COUNT_OF(pools); i++) {
+        sherd_pool_trim(pools[i]);
+        for (int slot = 0; slot < pools[i]->slot_count; slot++)
+            on_region(&pools[i]->slots[slot], &storage->ledger);
+    }
+    for (int i = 0; i < SHERD_STREAMS; i++)
+        on_stream(&storage->streams[i], &storage->ledger);
+    on_region(&storage->received, &storage->ledger);
+    on_region(&storage->scratch, &storage->ledger);
+}
+
+void sherd_storage_vacate_buffers(struct sherd_storage *storage)
+{
+    for_each_buffer(storage, sherd_region_vacate, sherd_stream_vacate);
+}
+
+void sherd_storage_occupy_buffers(struct sherd_storage *storage)
+{
+    for_each_buffer(storage, sherd_region_occupy, sherd_stream_occupy);
 }
 
 void sherd_storage_close(struct sherd_storage *storage, bool keep_memory)
@@ -48,7 +80,8 @@ void sherd_storage_close(struct sherd_storage *storage, bool keep_memory)
         sherd_region_unmap(&storage->regions[store], &storage->ledger);
     sherd_region_unmap(&storage->received, &storage->ledger);
     sherd_region_unmap(&storage->scratch, &storage->ledger);
-    sherd_pool_destroy(&storage->pool);
+    sherd_pool_destroy(&storage->weights_pool);
+    sherd_pool_destroy(&storage->gradient_pool);
 }
 
 static struct sherd_view view_from(const struct sherd_unit_plan *unit, int array, char *data,

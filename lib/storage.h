@@ -10,19 +10,25 @@
 struct sherd_storage {
     const struct sherd_plan *plan;
     struct sherd_ledger ledger;
+    struct sherd_io_options io; /* the plan's, without threads where they are not allowed */
     struct sherd_region regions[SHERD_STORES];
     struct sherd_swap files[SHERD_STORES];
     struct sherd_stream streams[SHERD_STREAMS];
-    struct sherd_pool pool;
+    struct sherd_pool weights_pool, gradient_pool;
     struct sherd_region received, scratch;
 };
 
-/* Both `plan` and `settings` must outlive it. Close it even if this fails. */
+/* The ledger's limit and topology are set beforehand. `plan` and `settings` must outlive the storage. Close
+ * it even if this fails. */
 int sherd_storage_open(struct sherd_storage *storage, const struct sherd_plan *plan,
-                       const struct sherd_settings *settings, int most_loans);
+                       const struct sherd_settings *settings, bool threads_allowed);
 
 /* With `keep_memory`, everything that MPI might still touch stays mapped. */
 void sherd_storage_close(struct sherd_storage *storage, bool keep_memory);
+
+/* Gives the memory of idle pools and staging back to the kernel, and takes it again. */
+void sherd_storage_vacate_buffers(struct sherd_storage *storage);
+void sherd_storage_occupy_buffers(struct sherd_storage *storage);
 
 /* What this rank keeps of an array that is in memory: the whole unit, or its shard. */
 struct sherd_view sherd_storage_view(const struct sherd_storage *storage, const struct sherd_unit_plan *unit,

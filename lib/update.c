@@ -13,7 +13,7 @@ static struct sherd_stream *stream_of(sherd_engine *engine)
 
 static bool uses_lamb(const sherd_engine *engine)
 {
-    return !engine->model.rule && engine->settings.optimizer.kind == SHERD_LAMB;
+    return engine->plan.update_passes > 1;
 }
 
 /* ---- One tile ---- */
@@ -307,7 +307,7 @@ int sherd_update_init(sherd_engine *engine)
         SHERD_TRY(SHERD_ALLOCATE(updater->block_norms, 2 * engine->plan.own_blocks));
         SHERD_TRY(SHERD_ALLOCATE(updater->tensor_norms, 2 * (int64_t)engine->model.tensor_count));
     }
-    if (engine->threads_allowed && stream_of(engine)->queue && !engine->model.rule)
+    if (engine->site.threads_allowed && stream_of(engine)->queue && !engine->model.rule)
         return sherd_worker_create(work_in_background, engine, &updater->worker);
     return 0;
 }

@@ -121,6 +121,21 @@ static int add_block(sherd_engine *engine, const struct sherd_gpt2_spec *spec, i
     return 0;
 }
 
+/* The outer unit is held throughout; the blocks go forward and then back. */
+static int announce_order(const sherd_gpt2 *model, sherd_engine *engine)
+{
+    int layers = (int)model->spec.layers, count = 2 * layers + 1;
+    int *order = calloc((size_t)count, sizeof *order);
+    if (!order)
+        return FAIL(SHERD_ERR_MEMORY, "out of memory for the model %s", model->source);
+    order[0] = model->outer_unit;
+    for (int i = 0; i < layers; i++)
+        order[1 + i] = order[count - 1 - i] = model->blocks[i].unit;
+    int status = sherd_expect_order(engine, order, count);
+    free(order);
+    return status;
+}
+
 static int add_tensors(sherd_gpt2 *model, sherd_engine *engine)
 {
     const struct sherd_gpt2_spec *spec = &model->spec;
@@ -131,7 +146,7 @@ static int add_tensors(sherd_gpt2 *model, sherd_engine *engine)
     TRY(add_affine(engine, unit, "ln_f", 0, spec->width, &model->final_norm));
     for (int i = 0; i < spec->layers; i++)
         TRY(add_block(engine, spec, i, &model->blocks[i]));
-    return 0;
+    return announce_order(model, engine);
 }
 
 /* ---- Activations ---- */
@@ -213,8 +228,13 @@ static int prepare(sherd_gpt2 *model, sherd_engine *engine, int64_t max_samples,
         .kernels = model->compute.kernels, .heads = (int)model->spec.heads, .width = (int)model->spec.width};
 
     take_arrays(model);
-    TRY(sherd_workspace_allocate(&model->workspace));
-    take_arrays(model);
+    TRY(sherd_reserve_memory(engine, (int64_t)fmin(model->workspace.taken * sizeof(float), 0x1p59)));
+    double dry_run;
+    TRY(sherd_stat(engine, "dry_run", &dry_run));
+    if (dry_run == 0) {
+        TRY(sherd_workspace_allocate(&model->workspace));
+        take_arrays(model);
+    }
     return add_tensors(model, engine);
 }
 

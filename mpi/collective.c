@@ -111,6 +111,44 @@ int sherd_group_barrier(struct sherd_group *group)
     return sherd_group_share(group, &nothing, 1);
 }
 
+struct node_value {
+    int64_t node, value;
+};
+
+/* Every rank's node and value, for the caller to free. */
+static int share_node_values(struct sherd_group *group, int64_t value, struct node_value **all)
+{
+    if (SHERD_ALLOCATE(*all, group->ranks))
+        return sherd_group_fail(group, SHERD_ERR_MEMORY);
+    (*all)[group->rank] = (struct node_value){group->node, value};
+    return sherd_group_share(group, *all, group->ranks * (int64_t)sizeof **all);
+}
+
+int sherd_group_alike_on_node(struct sherd_group *group, uint64_t key, struct sherd_alike *alike)
+{
+    struct node_value *all;
+    int status = share_node_values(group, (int64_t)key, &all);
+    *alike = (struct sherd_alike){0, 1};
+    for (int rank = 0; all && rank < group->ranks; rank++) {
+        bool same = all[rank].node == group->node && all[rank].value == (int64_t)key;
+        alike->index += same && rank < group->rank;
+        alike->count += same && rank != group->rank;
+    }
+    free(all);
+    return status;
+}
+
+int sherd_group_sum_on_node(struct sherd_group *group, int64_t value, int64_t *sum)
+{
+    struct node_value *all;
+    int status = share_node_values(group, value, &all);
+    *sum = 0;
+    for (int rank = 0; all && rank < group->ranks; rank++)
+        *sum += all[rank].node == group->node ? all[rank].value : 0;
+    free(all);
+    return status;
+}
+
 struct complaint {
     int rank; /* INT_MAX: none */
     int status, count;

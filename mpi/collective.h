@@ -21,6 +21,15 @@ int sherd_group_share(struct sherd_group *group, void *bytes, int64_t size);
 
 int sherd_group_barrier(struct sherd_group *group);
 
+struct sherd_alike {
+    int index, count; /* this rank's place among them, and their number */
+};
+
+/* Finds the ranks of this node that pass the same key. */
+int sherd_group_alike_on_node(struct sherd_group *group, uint64_t key, struct sherd_alike *alike);
+
+int sherd_group_sum_on_node(struct sherd_group *group, int64_t value, int64_t *sum);
+
 /* Sets *verdict to the status of the lowest rank whose `status` is not 0, and makes its last error
    everyone's. Unless all ranks failed, the message starts with that rank's number. */
 int sherd_group_agree(struct sherd_group *group, int status, int *verdict);

@@ -1,6 +1,7 @@
 /* A group's life: creation, failure and closing. */
 #include "mpi/group.h"
 
+#include <limits.h>
 #include <stdio.h>
 
 #include "base/alloc.h"
@@ -90,16 +91,6 @@ static int check_communicator(MPI_Comm comm)
     return inter ? SHERD_FAIL(SHERD_ERR_ARGUMENT, "the communicator is an intercommunicator") : 0;
 }
 
-static int count_node_ranks(MPI_Comm comm, int *count)
-{
-    MPI_Comm node;
-    SHERD_TRY(mpi_status(MPI_Comm_split_type(comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node),
-                         "MPI_Comm_split_type"));
-    MPI_Comm_size(node, count);
-    MPI_Comm_free(&node);
-    return 0;
-}
-
 static int largest_tag(void)
 {
     int *bound, found;
@@ -107,23 +98,55 @@ static int largest_tag(void)
     return found ? *bound : GUARANTEED_TAGS;
 }
 
-static int build(MPI_Comm comm, const struct sherd_group_owner *owner, struct sherd_group **built)
+struct membership {
+    int rank, ranks, node, node_rank, node_ranks, largest_tag;
+};
+
+static int find_membership(MPI_Comm comm, struct membership *found)
 {
-    int node_ranks;
-    SHERD_TRY(count_node_ranks(comm, &node_ranks));
+    MPI_Comm node;
+    MPI_Comm_rank(comm, &found->rank);
+    MPI_Comm_size(comm, &found->ranks);
+    SHERD_TRY(mpi_status(MPI_Comm_split_type(comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node),
+                         "MPI_Comm_split_type"));
+    MPI_Comm_rank(node, &found->node_rank);
+    MPI_Comm_size(node, &found->node_ranks);
+    int code = MPI_Allreduce(&found->rank, &found->node, 1, MPI_INT, MPI_MIN, node);
+    MPI_Comm_free(&node);
+    found->largest_tag = largest_tag();
+    return mpi_status(code, "MPI_Allreduce");
+}
+
+static int build(MPI_Comm comm, struct membership membership, const struct sherd_group_owner *owner,
+                 struct sherd_group **built)
+{
     SHERD_TRY(SHERD_ALLOCATE(*built, 1));
     struct sherd_group *group = *built;
     group->comm = comm;
-    MPI_Comm_rank(comm, &group->rank);
-    MPI_Comm_size(comm, &group->ranks);
-    group->node_ranks = node_ranks;
-    group->largest_tag = largest_tag();
+    group->rank = membership.rank;
+    group->ranks = membership.ranks;
+    group->node = membership.node;
+    group->node_rank = membership.node_rank;
+    group->node_ranks = membership.node_ranks;
+    group->largest_tag = membership.largest_tag;
     group->timeout = DEFAULT_TIMEOUT;
     group->owner = *owner;
     SHERD_TRY(sherd_window_create(group, SHERD_SENDS, 1, &group->sends));
     SHERD_TRY(sherd_window_create(group, SHERD_RECEIVES, 1, &group->receives));
     SHERD_TRY(sherd_calls_init(group));
     return sherd_notices_init(group);
+}
+
+int sherd_group_create_alone(const struct sherd_group_owner *owner, struct sherd_group **group)
+{
+    int status =
+        build(MPI_COMM_NULL, (struct membership){.ranks = 1, .node_ranks = 1, .largest_tag = INT_MAX}, owner,
+              group);
+    if (status) {
+        destroy(*group);
+        *group = NULL;
+    }
+    return status;
 }
 
 int sherd_group_create(MPI_Comm comm, int prepared, const struct sherd_group_owner *owner,
@@ -136,7 +159,10 @@ int sherd_group_create(MPI_Comm comm, int prepared, const struct sherd_group_own
     MPI_Comm_set_errhandler(own, MPI_ERRORS_RETURN);
 
     struct sherd_group *built = NULL;
-    int status = build(own, owner, &built), worst = SHERD_ERR_MPI;
+    struct membership membership;
+    int status = find_membership(own, &membership), worst = SHERD_ERR_MPI;
+    if (!status)
+        status = build(own, membership, owner, &built);
     if (!status)
         status = prepared;
     MPI_Allreduce(&status, &worst, 1, MPI_INT, MPI_MAX, own);
@@ -218,6 +244,10 @@ static bool drain(struct sherd_group *group, struct discard *discard)
 
 bool sherd_group_close(struct sherd_group *group)
 {
+    if (group->comm == MPI_COMM_NULL) {
+        destroy(group);
+        return true;
+    }
     if (!group->status)
         group->status = SHERD_ERR_STATE; /* so that nothing more is announced */
     for (struct sherd_window *window = group->windows; window; window = window->next)

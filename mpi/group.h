@@ -33,7 +33,8 @@ struct sherd_combine_message {
 struct sherd_group {
     MPI_Comm comm;
     int rank, ranks;
-    int node_ranks; /* how many share this rank's memory, itself included */
+    int node, node_rank,
+        node_ranks; /* of the ranks that share this one's memory: the lowest, its place, and how many */
     int largest_tag;
     double timeout;
     struct sherd_group_owner owner;
@@ -57,6 +58,9 @@ struct sherd_group {
  * and fails the call on all ranks if it is not 0. On failure *group is NULL on every rank. */
 int sherd_group_create(MPI_Comm comm, int prepared, const struct sherd_group_owner *owner,
                        struct sherd_group **group);
+
+/* A group of one that never calls MPI. */
+int sherd_group_create_alone(const struct sherd_group_owner *owner, struct sherd_group **group);
 
 /* Collective. Withdraws receives, discards messages in flight and frees the group. If another rank does not
    join in, the group is abandoned instead. Returns false if MPI may still touch a buffer given to a window.

@@ -1,5 +1,8 @@
 libengine_la_SOURCES += \
+	offload/cgroup.c offload/cgroup.h \
+	offload/drive.c offload/drive.h \
 	offload/io_queue.c offload/io_queue.h \
+	offload/io_threads.c offload/io_threads.h \
 	offload/memory.c offload/memory.h \
 	offload/pool.c offload/pool.h \
 	offload/ring.h \

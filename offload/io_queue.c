@@ -1,15 +1,13 @@
-#include "config.h"
-
 #include "offload/io_queue.h"
 
 #include <errno.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/arith.h"
 #include "base/clock.h"
+#include "offload/io_threads.h"
 #include "offload/ring.h"
 
 enum { CLOSING_SECONDS = 60 };
@@ -23,7 +21,8 @@ struct request {
 struct sherd_io_queue {
     struct sherd_ring *ring;
     int ring_error;
-    int64_t request_bytes;
+    struct sherd_io_threads *threads; /* if there is no ring */
+    struct sherd_io_options options;
 
     struct sherd_transfer *waiting; /* circular; the first may be partly issued */
     int capacity;
@@ -39,7 +38,7 @@ int sherd_io_queue_create(const struct sherd_io_options *options, int most_trans
 {
     SHERD_TRY(SHERD_ALLOCATE(*queue, 1));
     struct sherd_io_queue *created = *queue;
-    created->request_bytes = options->request_bytes;
+    created->options = *options;
     created->capacity = most_transfers;
     SHERD_TRY(SHERD_ALLOCATE(created->waiting, most_transfers));
     SHERD_TRY(SHERD_ALLOCATE(created->requests, options->depth));
@@ -48,28 +47,46 @@ int sherd_io_queue_create(const struct sherd_io_options *options, int most_trans
         created->free_requests = &created->requests[i];
     }
     created->ring_error = sherd_ring_create(options->depth, &created->ring);
-    return 0;
+    return created->ring
+               ? 0
+               : sherd_io_threads_create(options->depth, options->fallback_threads, &created->threads);
+}
+
+static int submit(struct sherd_io_queue *queue)
+{
+    int error = queue->ring ? sherd_ring_submit(queue->ring) : 0;
+    return error ? SHERD_FAIL_ERRNO(SHERD_ERR_IO, error, "cannot submit to io_uring") : 0;
+}
+
+static struct request *reap(struct sherd_io_queue *queue, int64_t *result)
+{
+    if (queue->in_flight == 0)
+        return NULL;
+    struct request *request =
+        queue->ring ? sherd_ring_reap(queue->ring, result) : sherd_io_threads_reap(queue->threads, result);
+    queue->in_flight -= request != NULL;
+    return request;
 }
 
 bool sherd_io_queue_free(struct sherd_io_queue *queue)
 {
     if (!queue)
         return true;
-    double deadline = sherd_now() + CLOSING_SECONDS;
-    while (queue->in_flight > 0 && sherd_now() < deadline && !sherd_ring_submit(queue->ring)) {
-        int64_t result;
-        if (sherd_ring_reap(queue->ring, &result))
-            queue->in_flight--;
-        else
-            sherd_ring_sleep(queue->ring);
+    int64_t result;
+    for (double deadline = sherd_now() + CLOSING_SECONDS; queue->in_flight > 0;) {
+        if (sherd_now() > deadline || submit(queue))
+            return false;
+        if (!reap(queue, &result))
+            sherd_io_queue_sleep(queue);
     }
-    bool quiet = queue->in_flight == 0;
     if (queue->ring)
         sherd_ring_free(queue->ring);
+    if (queue->threads)
+        sherd_io_threads_free(queue->threads);
     free(queue->waiting);
     free(queue->requests);
     free(queue);
-    return quiet;
+    return true;
 }
 
 void sherd_io_queue_add(struct sherd_io_queue *queue, const struct sherd_transfer *transfer)
@@ -89,7 +106,7 @@ static struct sherd_transfer cut_next_request(struct sherd_io_queue *queue)
 {
     struct sherd_transfer *transfer = &queue->waiting[queue->issued % queue->capacity];
     struct sherd_transfer part = *transfer;
-    part.bytes = sherd_min(part.bytes, queue->request_bytes);
+    part.bytes = sherd_min(part.bytes, queue->options.request_bytes);
     skip_bytes(transfer, part.bytes);
     queue->issued += transfer->bytes == 0;
     return part;
@@ -111,35 +128,26 @@ static int account(struct sherd_io_queue *queue, struct sherd_transfer *rest, in
     return 0;
 }
 
-static int transfer_synchronously(struct sherd_io_queue *queue)
-{
-    while (queue->issued < queue->added) {
-        struct sherd_transfer rest = cut_next_request(queue);
-        while (rest.bytes > 0) {
-            ssize_t moved = rest.writing ? pwrite(rest.file->fd, rest.buffer, (size_t)rest.bytes, rest.offset)
-                                         : pread(rest.file->fd, rest.buffer, (size_t)rest.bytes, rest.offset);
-            SHERD_TRY(account(queue, &rest, moved < 0 ? -errno : moved));
-        }
-    }
-    return 0;
-}
-
-static void issue(struct sherd_io_queue *queue, struct request *request)
+static int issue(struct sherd_io_queue *queue, struct request *request)
 {
     const struct sherd_transfer *rest = &request->rest;
-    sherd_ring_prepare(queue->ring, rest->writing, rest->file->fd, rest->buffer, rest->bytes, rest->offset,
-                       request);
     queue->in_flight++;
+    if (queue->ring)
+        sherd_ring_prepare(queue->ring, rest->writing, rest->file->fd, rest->buffer, rest->bytes,
+                           rest->offset, request);
+    else
+        sherd_io_threads_add(queue->threads, rest->writing, rest->file->fd, rest->buffer, rest->bytes,
+                             rest->offset, request);
+    return queue->options.single_submit ? submit(queue) : 0;
 }
 
-static int reap(struct sherd_io_queue *queue)
+static int collect_completions(struct sherd_io_queue *queue)
 {
     int64_t result;
-    for (struct request *request; (request = sherd_ring_reap(queue->ring, &result));) {
-        queue->in_flight--;
+    for (struct request *request; (request = reap(queue, &result));) {
         SHERD_TRY(account(queue, &request->rest, result));
         if (request->rest.bytes > 0) {
-            issue(queue, request);
+            SHERD_TRY(issue(queue, request));
         } else {
             request->next_free = queue->free_requests;
             queue->free_requests = request;
@@ -150,23 +158,28 @@ static int reap(struct sherd_io_queue *queue)
 
 int sherd_io_queue_poll(struct sherd_io_queue *queue)
 {
-    if (!queue->ring)
-        return transfer_synchronously(queue);
-    SHERD_TRY(reap(queue));
-    while (queue->issued < queue->added && queue->free_requests) {
+    SHERD_TRY(collect_completions(queue));
+    bool may_issue = !queue->options.whole_batches || queue->in_flight == 0;
+    while (may_issue && queue->issued < queue->added && queue->free_requests) {
         struct request *request = queue->free_requests;
         queue->free_requests = request->next_free;
         request->rest = cut_next_request(queue);
-        issue(queue, request);
+        SHERD_TRY(issue(queue, request));
     }
-    int error = sherd_ring_submit(queue->ring);
-    return error ? SHERD_FAIL_ERRNO(SHERD_ERR_IO, error, "cannot submit to io_uring") : 0;
+    return submit(queue);
 }
 
 void sherd_io_queue_sleep(struct sherd_io_queue *queue)
 {
-    if (queue->in_flight > 0)
+    if (queue->in_flight > 0 && queue->ring)
         sherd_ring_sleep(queue->ring);
+    else if (queue->in_flight > 0)
+        sherd_io_threads_sleep(queue->threads);
+}
+
+bool sherd_io_queue_register(struct sherd_io_queue *queue, char *data, int64_t bytes)
+{
+    return queue && queue->ring && sherd_ring_register(queue->ring, data, bytes);
 }
 
 int64_t sherd_io_queue_bytes(const struct sherd_io_queue *queue, bool written)

@@ -1,4 +1,4 @@
-/* Asynchronous reads and writes through io_uring, or synchronous ones where that is forbidden.
+/* Asynchronous reads and writes through io_uring, or through pread and pwrite where that is forbidden.
    One thread at a time uses a queue. */
 #ifndef SHERD_OFFLOAD_IO_QUEUE_H
 #define SHERD_OFFLOAD_IO_QUEUE_H
@@ -20,6 +20,9 @@ struct sherd_io_queue;
 struct sherd_io_options {
     int depth;             /* requests in flight */
     int64_t request_bytes; /* a multiple of SHERD_PAGE */
+    int fallback_threads;  /* for pread and pwrite; with 0 they run inside the poll */
+    bool single_submit;    /* one system call per request */
+    bool whole_batches;    /* submit more only when all earlier requests have completed */
 };
 
 struct sherd_transfer {
@@ -37,6 +40,9 @@ int sherd_io_queue_create(const struct sherd_io_options *options, int most_trans
 /* Waits for the requests that the kernel has, and drops the rest. Returns false if the drive does not answer,
    in which case the buffers must stay mapped. NULL is allowed. */
 bool sherd_io_queue_free(struct sherd_io_queue *queue);
+
+/* See sherd_ring_register; the queue must be idle. */
+bool sherd_io_queue_register(struct sherd_io_queue *queue, char *data, int64_t bytes);
 
 void sherd_io_queue_add(struct sherd_io_queue *queue, const struct sherd_transfer *transfer);
 

@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+struct sherd_topology;
+
 struct sherd_gauge {
     int64_t now, peak;
 };
@@ -12,7 +14,9 @@ struct sherd_gauge {
 /* What one engine holds, by tier. Pinned bytes count as host bytes too. */
 struct sherd_ledger {
     struct sherd_gauge host, pinned, nvme;
-    int pin_error; /* the errno of a refused pin */
+    int64_t host_limit;                    /* 0: none */
+    const struct sherd_topology *topology; /* may be NULL */
+    int pin_error;                         /* the errno of a refused pin */
 };
 
 static inline void sherd_gauge_add(struct sherd_gauge *gauge, int64_t bytes)
@@ -25,13 +29,19 @@ static inline void sherd_gauge_add(struct sherd_gauge *gauge, int64_t bytes)
 struct sherd_region {
     char *data; /* never NULL once mapped, even with no bytes */
     int64_t bytes;
-    bool pinned;
+    bool wants_pin, pinned, vacated;
 };
 
-/* Maps zeroed, page-aligned memory. If it cannot be pinned it stays pageable, and the ledger notes why. */
+/* Maps zeroed, page-aligned memory on this rank's NUMA node. If it cannot be pinned it stays pageable, and
+   the ledger notes why. */
 int sherd_region_map(struct sherd_region *region, int64_t bytes, bool pin, struct sherd_ledger *ledger);
 
-/* A region that was never mapped is allowed. */
+/* The rest allow a region that was never mapped. */
 void sherd_region_unmap(struct sherd_region *region, struct sherd_ledger *ledger);
+
+/* Gives the pages back to the kernel but keeps the addresses; and takes them again, zeroed. Either does
+   nothing if it has been done. */
+void sherd_region_vacate(struct sherd_region *region, struct sherd_ledger *ledger);
+void sherd_region_occupy(struct sherd_region *region, struct sherd_ledger *ledger);
 
 #endif

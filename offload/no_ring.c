@@ -15,6 +15,12 @@ void sherd_ring_free(struct sherd_ring *ring)
     (void)ring;
 }
 
+bool sherd_ring_register(struct sherd_ring *ring, char *data, int64_t bytes)
+{
+    (void)ring, (void)data, (void)bytes;
+    return false;
+}
+
 void sherd_ring_prepare(struct sherd_ring *ring, bool writing, int fd, void *buffer, int64_t bytes,
                         int64_t offset, void *request)
 {

@@ -5,71 +5,98 @@
 #include "base/alloc.h"
 #include "base/arith.h"
 
-enum { ALIGNMENT = 64 };
-
-static int add_chunk(struct sherd_pool *pool, int64_t bytes)
+static int planned_slots(const struct sherd_pool *pool)
 {
-    struct sherd_region *chunks = sherd_grow(pool->chunks, pool->chunk_count, sizeof *chunks);
-    if (!chunks)
+    return pool->shape.small_slots + pool->shape.large_slots;
+}
+
+static int add_slot(struct sherd_pool *pool, int64_t bytes)
+{
+    struct sherd_region *slots = sherd_grow(pool->slots, pool->slot_count, sizeof *slots);
+    if (!slots)
         return SHERD_OUT_OF_MEMORY();
-    pool->chunks = chunks;
-    SHERD_TRY(sherd_region_map(&chunks[pool->chunk_count], bytes, false, pool->ledger));
-    pool->chunk_count++;
+    pool->slots = slots;
+    SHERD_TRY(sherd_region_map(&slots[pool->slot_count], bytes, false, pool->ledger));
+    pool->slot_count++;
     return 0;
 }
 
-int sherd_pool_init(struct sherd_pool *pool, int64_t planned_bytes, int most_loans,
+int sherd_pool_init(struct sherd_pool *pool, struct sherd_pool_shape shape, int most_loans,
                     struct sherd_ledger *ledger)
 {
-    *pool = (struct sherd_pool){.ledger = ledger};
+    *pool = (struct sherd_pool){.ledger = ledger, .shape = shape};
     SHERD_TRY(SHERD_ALLOCATE(pool->loans, most_loans));
-    return add_chunk(pool, planned_bytes);
+    for (int i = 0; i < planned_slots(pool); i++)
+        SHERD_TRY(add_slot(pool, i < shape.small_slots ? shape.small_bytes : shape.large_bytes));
+    return 0;
 }
 
 void sherd_pool_destroy(struct sherd_pool *pool)
 {
-    for (int i = 0; i < pool->chunk_count; i++)
-        sherd_region_unmap(&pool->chunks[i], pool->ledger);
-    free(pool->chunks);
+    for (int i = 0; i < pool->slot_count; i++)
+        sherd_region_unmap(&pool->slots[i], pool->ledger);
+    free(pool->slots);
     free(pool->loans);
     *pool = (struct sherd_pool){0};
 }
 
+void sherd_pool_trim(struct sherd_pool *pool)
+{
+    int in_use = pool->loan_count ? pool->loans[pool->loan_count - 1].slot + 1 : 0;
+    while (pool->slot_count > sherd_max(in_use, planned_slots(pool)))
+        sherd_region_unmap(&pool->slots[--pool->slot_count], pool->ledger);
+}
+
 static char *address(const struct sherd_pool *pool, const struct sherd_loan *loan)
 {
-    return pool->chunks[loan->chunk].data + loan->offset;
+    return pool->slots[loan->slot].data + loan->offset;
 }
 
-/* Places `loan` in the first gap that is large enough, or else at the start of a chunk yet to be added.
-   Returns its position among the loans. */
-static int find_gap(const struct sherd_pool *pool, struct sherd_loan *loan)
+static char *lend(struct sherd_pool *pool, struct sherd_loan loan, int position)
 {
-    int next = 0;
-    for (loan->chunk = 0; loan->chunk < pool->chunk_count; loan->chunk++) {
-        loan->offset = 0;
-        for (; next < pool->loan_count && pool->loans[next].chunk == loan->chunk; next++) {
-            if (loan->offset + loan->bytes <= pool->loans[next].offset)
-                return next;
-            loan->offset = pool->loans[next].offset + pool->loans[next].bytes;
-        }
-        if (loan->offset + loan->bytes <= pool->chunks[loan->chunk].bytes)
-            return next;
-    }
-    loan->offset = 0;
-    return next;
-}
-
-int sherd_pool_take(struct sherd_pool *pool, int64_t bytes, char **buffer)
-{
-    struct sherd_loan loan = {.bytes = sherd_round_up(sherd_max(bytes, 1), ALIGNMENT)};
-    int position = find_gap(pool, &loan);
-    if (loan.chunk == pool->chunk_count)
-        SHERD_TRY(add_chunk(pool, loan.bytes));
     struct sherd_loan *place = &pool->loans[position];
     memmove(place + 1, place, (size_t)(pool->loan_count++ - position) * sizeof loan);
     *place = loan;
     pool->lent_bytes += loan.bytes;
-    *buffer = address(pool, place);
+    return address(pool, place);
+}
+
+static char *lend_first_gap(struct sherd_pool *pool, int64_t bytes, bool from_large)
+{
+    struct sherd_loan loan = {.bytes = bytes};
+    for (int next = 0; loan.slot < pool->slot_count; loan.slot++) {
+        bool allowed = from_large || loan.slot < pool->shape.small_slots || loan.slot >= planned_slots(pool);
+        loan.offset = 0;
+        for (; next < pool->loan_count && pool->loans[next].slot == loan.slot; next++) {
+            if (allowed && loan.offset + bytes <= pool->loans[next].offset)
+                return lend(pool, loan, next);
+            loan.offset = pool->loans[next].offset + pool->loans[next].bytes;
+        }
+        if (allowed && loan.offset + bytes <= pool->slots[loan.slot].bytes)
+            return lend(pool, loan, next);
+    }
+    return NULL;
+}
+
+/* Even an empty buffer has an address of its own. */
+static int64_t padded(int64_t bytes)
+{
+    return sherd_round_up(sherd_max(bytes, 1), SHERD_LOAN_ALIGNMENT);
+}
+
+char *sherd_pool_try(struct sherd_pool *pool, int64_t bytes)
+{
+    return lend_first_gap(pool, padded(bytes), padded(bytes) > pool->shape.small_bytes);
+}
+
+int sherd_pool_take(struct sherd_pool *pool, int64_t bytes, char **buffer)
+{
+    *buffer = lend_first_gap(pool, padded(bytes), true);
+    if (*buffer)
+        return 0;
+    SHERD_TRY(add_slot(pool, padded(bytes)));
+    *buffer = lend(pool, (struct sherd_loan){.slot = pool->slot_count - 1, .bytes = padded(bytes)},
+                   pool->loan_count);
     return 0;
 }
 

@@ -1,14 +1,18 @@
+#include "config.h"
+
 #include "offload/ring.h"
 
 #include <errno.h>
 #include <liburing.h>
 #include <poll.h>
+#include <sched.h>
 #include <stdlib.h>
 
 enum { SLEEP_MILLISECONDS = 10 };
 
 struct sherd_ring {
     struct io_uring uring;
+    uintptr_t registered, registered_end;
 };
 
 /* Kernels before 5.6 have rings, but neither these operations nor the probe. */
@@ -21,9 +25,21 @@ static bool can_read_and_write(struct io_uring *uring)
     return able;
 }
 
+/* Left alone they run on any CPU of the NUMA node, and so on other ranks' cores. */
+static void keep_kernel_threads_at_home(struct io_uring *uring)
+{
+#ifdef HAVE_IO_URING_REGISTER_IOWQ_AFF
+    cpu_set_t cpus;
+    if (sched_getaffinity(0, sizeof cpus, &cpus) == 0)
+        io_uring_register_iowq_aff(uring, sizeof cpus, &cpus);
+#else
+    (void)uring;
+#endif
+}
+
 int sherd_ring_create(int depth, struct sherd_ring **ring)
 {
-    struct sherd_ring *created = malloc(sizeof *created);
+    struct sherd_ring *created = calloc(1, sizeof *created);
     if (!created)
         return ENOMEM;
     int error = -io_uring_queue_init((unsigned)depth, &created->uring, 0);
@@ -35,6 +51,7 @@ int sherd_ring_create(int depth, struct sherd_ring **ring)
         sherd_ring_free(created);
         return EOPNOTSUPP;
     }
+    keep_kernel_threads_at_home(&created->uring);
     *ring = created;
     return 0;
 }
@@ -45,11 +62,27 @@ void sherd_ring_free(struct sherd_ring *ring)
     free(ring);
 }
 
+bool sherd_ring_register(struct sherd_ring *ring, char *data, int64_t bytes)
+{
+    if (ring->registered)
+        io_uring_unregister_buffers(&ring->uring);
+    bool done = data && io_uring_register_buffers(&ring->uring, &(struct iovec){data, (size_t)bytes}, 1) == 0;
+    ring->registered = done ? (uintptr_t)data : 0;
+    ring->registered_end = done ? (uintptr_t)(data + bytes) : 0;
+    return done;
+}
+
 void sherd_ring_prepare(struct sherd_ring *ring, bool writing, int fd, void *buffer, int64_t bytes,
                         int64_t offset, void *request)
 {
     struct io_uring_sqe *entry = io_uring_get_sqe(&ring->uring);
-    if (writing)
+    bool fixed =
+        (uintptr_t)buffer >= ring->registered && (uintptr_t)buffer + (uintptr_t)bytes <= ring->registered_end;
+    if (fixed && writing)
+        io_uring_prep_write_fixed(entry, fd, buffer, (unsigned)bytes, (uint64_t)offset, 0);
+    else if (fixed)
+        io_uring_prep_read_fixed(entry, fd, buffer, (unsigned)bytes, (uint64_t)offset, 0);
+    else if (writing)
         io_uring_prep_write(entry, fd, buffer, (unsigned)bytes, (uint64_t)offset);
     else
         io_uring_prep_read(entry, fd, buffer, (unsigned)bytes, (uint64_t)offset);

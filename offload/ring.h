@@ -11,6 +11,10 @@ struct sherd_ring;
 int sherd_ring_create(int depth, struct sherd_ring **ring);
 void sherd_ring_free(struct sherd_ring *ring);
 
+/* Registers the memory that most requests will use, which pins it and saves the kernel work on each; NULL
+   undoes that. Returns false if the lock limit does not allow it. No request may be in flight. */
+bool sherd_ring_register(struct sherd_ring *ring, char *data, int64_t bytes);
+
 /* No more than `depth` requests may be prepared or in flight. */
 void sherd_ring_prepare(struct sherd_ring *ring, bool writing, int fd, void *buffer, int64_t bytes,
                         int64_t offset, void *request);

@@ -11,7 +11,24 @@ int sherd_stream_init(struct sherd_stream *stream, int slot_count, int64_t slot_
     if (slot_bytes == 0)
         return 0;
     SHERD_TRY(sherd_region_map(&stream->staging, slot_count * slot_bytes, pin, ledger));
-    return sherd_io_queue_create(options, slot_count * SHERD_STREAM_LANES, &stream->queue);
+    SHERD_TRY(sherd_io_queue_create(options, slot_count * SHERD_STREAM_LANES, &stream->queue));
+    sherd_stream_occupy(stream, ledger);
+    return 0;
+}
+
+void sherd_stream_vacate(struct sherd_stream *stream, struct sherd_ledger *ledger)
+{
+    /* The kernel would go on using the old pages. */
+    stream->registered = sherd_io_queue_register(stream->queue, NULL, 0);
+    sherd_region_vacate(&stream->staging, ledger);
+}
+
+void sherd_stream_occupy(struct sherd_stream *stream, struct sherd_ledger *ledger)
+{
+    sherd_region_occupy(&stream->staging, ledger);
+    if (stream->staging.pinned && !stream->registered)
+        stream->registered =
+            sherd_io_queue_register(stream->queue, stream->staging.data, stream->staging.bytes);
 }
 
 void sherd_stream_destroy(struct sherd_stream *stream, struct sherd_ledger *ledger)

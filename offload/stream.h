@@ -25,6 +25,7 @@ struct sherd_stream_slot {
 struct sherd_stream {
     struct sherd_io_queue *queue; /* NULL if no span is ever in a file */
     struct sherd_region staging;
+    bool registered; /* with io_uring, as pinned staging is where the lock limit allows */
     struct sherd_stream_slot *slots;
     int slot_count;
     int64_t slot_bytes;
@@ -36,6 +37,10 @@ struct sherd_stream {
 int sherd_stream_init(struct sherd_stream *stream, int slot_count, int64_t slot_bytes, bool pin,
                       const struct sherd_io_options *options, struct sherd_ledger *ledger);
 void sherd_stream_destroy(struct sherd_stream *stream, struct sherd_ledger *ledger);
+
+/* Gives up an empty stream's staging, and takes it again. */
+void sherd_stream_vacate(struct sherd_stream *stream, struct sherd_ledger *ledger);
+void sherd_stream_occupy(struct sherd_stream *stream, struct sherd_ledger *ledger);
 
 static inline bool sherd_stream_has_room(const struct sherd_stream *stream)
 {

@@ -7,11 +7,11 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/directory.h"
 #include "base/status.h"
+#include "offload/drive.h"
 
 static int create_nameless(const char *directory)
 {
@@ -32,13 +32,10 @@ static int create_nameless(const char *directory)
 /* Allocated extents also keep direct writes on the file system's parallel path. */
 static int reserve(int fd, const char *directory, int64_t bytes)
 {
-    struct statvfs space;
-    if (fstatvfs(fd, &space) == 0 && space.f_blocks > 0) {
-        double available = (double)space.f_bavail * (double)space.f_frsize;
-        if ((double)bytes > available) /* trying would fill the drive for everyone else */
-            return SHERD_FAIL(SHERD_ERR_IO, "nvme_path \"%s\" has %.0f bytes free, but this rank needs %lld",
-                              directory, available, (long long)bytes);
-    }
+    int64_t available = sherd_file_system_of(directory).free_bytes;
+    if (bytes > available) /* trying would fill the drive for everyone else */
+        return SHERD_FAIL(SHERD_ERR_IO, "nvme_path \"%s\" has %lld bytes free, but this rank needs %lld",
+                          directory, (long long)available, (long long)bytes);
     int error = 0;
     do
         error = bytes > 0 ? posix_fallocate(fd, 0, bytes) : 0;

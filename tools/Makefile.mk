@@ -17,6 +17,7 @@ sherd_SOURCES = \
 	tools/flags.c tools/flags.h \
 	tools/info.c \
 	tools/job.c tools/job.h \
+	tools/plan.c \
 	tools/progress.c tools/progress.h \
 	tools/train.c tools/train.h tools/train_setup.c \
 	tools/train_options.c tools/train_options.h

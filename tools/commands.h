@@ -7,6 +7,7 @@ enum { EXIT_USAGE = 2 };
 
 int command_config(int argc, char **argv);
 int command_info(int argc, char **argv);
+int command_plan(int argc, char **argv);
 int command_train(int argc, char **argv);
 
 #endif

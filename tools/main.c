@@ -11,7 +11,8 @@ static const struct command {
 } commands[] = {
     {"train", "train a GPT-2 on the ranks of an MPI job", command_train},
     {"config", "check a DeepSpeed config, and show each effective value", command_config},
-    {"info", "describe this build, and the CPUs of each rank", command_info},
+    {"plan", "show the memory and traffic of a model on any number of ranks", command_plan},
+    {"info", "describe this build, and the CPUs and drive of each rank", command_info},
     {0},
 };
 

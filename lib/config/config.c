@@ -140,7 +140,9 @@ static int visit_key(const struct sherd_resolution *resolution, int id, sherd_co
         return 0;
     }
     char quoted[6 * SHERD_PATH_SIZE] = ""; /* an escape takes up to 6 bytes */
-    json_t *string = json_string(value->text);
+    json_t *string = key->flags & SHERD_MAY_BE_LIST ? sherd_path_list(value->text) : NULL;
+    if (!string)
+        string = json_string(value->text);
     size_t length = string ? json_dumpb(string, quoted, sizeof quoted - 1, JSON_ENCODE_ANY) : 0;
     json_decref(string);
     if (length == 0)

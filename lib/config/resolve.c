@@ -213,6 +213,7 @@ static void derive_sharding(struct sherd_resolution *resolution, struct sherd_va
     struct sherd_value *values = resolution->values;
     int64_t stage = values[SHERD_KEY_STAGE].integer;
     default_to_key(values, SHERD_KEY_ALLGATHER_BUCKET, SHERD_KEY_ALLGATHER_SIZE);
+    default_to_key(values, SHERD_KEY_AIO_PARALLELISM, SHERD_KEY_AIO_THREADS);
     defaults[SHERD_KEY_OVERLAP_COMM].integer = stage == 3;
     if (!sherd_is_chosen(&values[SHERD_KEY_OVERLAP_COMM]))
         values[SHERD_KEY_OVERLAP_COMM].integer = stage == 3;
@@ -224,9 +225,8 @@ static void derive_sharding(struct sherd_resolution *resolution, struct sherd_va
                    sherd_value_place(weights_device).text);
         *weights_device = derived(defaults[SHERD_KEY_PARAM_DEVICE], "the stage is below 3");
     }
-    if (values[SHERD_KEY_STATE_DEVICE].integer == SHERD_OFFLOAD_NVME)
-        default_to_key(values, SHERD_KEY_STATE_PATH, SHERD_KEY_PARAM_PATH);
-    if (weights_device->integer == SHERD_OFFLOAD_NVME)
+    default_to_key(values, SHERD_KEY_STATE_PATH, SHERD_KEY_PARAM_PATH);
+    if (stage == 3)
         default_to_key(values, SHERD_KEY_PARAM_PATH, SHERD_KEY_STATE_PATH);
 }
 

@@ -124,6 +124,12 @@ static void fill_settings(const struct sherd_resolution *resolution, struct sher
         .sub_group_size = INTEGER(SUB_GROUP),
         .param_persistence_threshold = INTEGER(PARAM_PERSISTENCE),
         .model_persistence_threshold = INTEGER(MODEL_PERSISTENCE),
+        .prefetch_bucket_size = INTEGER(PREFETCH_BUCKET),
+        .max_live_parameters = INTEGER(MAX_LIVE),
+        .max_reuse_distance = INTEGER(MAX_REUSE),
+        .aio_threads = INTEGER(AIO_PARALLELISM),
+        .aio_single_submit = INTEGER(AIO_SINGLE_SUBMIT),
+        .aio_overlap_events = INTEGER(AIO_OVERLAP),
         .aio_block_size = INTEGER(AIO_BLOCK_SIZE),
         .aio_queue_depth = INTEGER(AIO_QUEUE_DEPTH),
         .reproducible = INTEGER(REPRODUCIBLE),
@@ -136,6 +142,9 @@ static void fill_settings(const struct sherd_resolution *resolution, struct sher
     copy_path(settings->monitor.csv_job_name, &values[SHERD_KEY_CSV_JOB]);
     copy_path(settings->offload_optimizer.nvme_path, &values[SHERD_KEY_STATE_PATH]);
     copy_path(settings->offload_param.nvme_path, &values[SHERD_KEY_PARAM_PATH]);
+    settings->offload_is_open = settings->host_memory > 0 && *settings->offload_optimizer.nvme_path &&
+                                !sherd_is_chosen(&values[SHERD_KEY_STATE_DEVICE]) &&
+                                !sherd_is_chosen(&values[SHERD_KEY_PARAM_DEVICE]);
 }
 
 /* Adds what only an engine objects to. */

@@ -7,7 +7,10 @@
 #include "base/log.h"
 #include "sherd_config.h"
 
-enum { SHERD_PATH_SIZE = 4096, SHERD_MAX_BOUNDS = 64 };
+enum { SHERD_PATH_SIZE = 4096, SHERD_MAX_PATHS = 64, SHERD_MAX_BOUNDS = 64 };
+
+/* The folders of an nvme_path as a new JSON array of strings; or NULL if it is one folder. */
+struct json_t *sherd_path_list(const char *text);
 
 enum sherd_optimizer_kind { SHERD_ADAM, SHERD_SGD, SHERD_ADAGRAD, SHERD_LION, SHERD_LAMB };
 
@@ -102,9 +105,12 @@ struct sherd_settings {
     struct sherd_monitor_settings monitor;
 
     struct sherd_offload_settings offload_optimizer, offload_param;
+    bool offload_is_open; /* there are a budget and an nvme_path but no device, so the plan chooses */
     int64_t reduce_bucket_size, allgather_bucket_size, sub_group_size; /* elements, at least 1 */
     int64_t param_persistence_threshold, model_persistence_threshold;
-    int64_t aio_block_size, aio_queue_depth; /* 0 if not set */
+    int64_t prefetch_bucket_size, max_live_parameters, max_reuse_distance;
+    int64_t aio_block_size, aio_queue_depth, aio_threads; /* 0 if not set */
+    bool aio_single_submit, aio_overlap_events;
 
     bool reproducible;
     int64_t host_memory;    /* bytes per node; 0: no limit */

@@ -204,6 +204,34 @@ static int convert_text(const struct sherd_key *key, const struct sherd_node *no
     return value->text ? 0 : SHERD_ERR_MEMORY;
 }
 
+json_t *sherd_path_list(const char *text)
+{
+    json_t *list = json_loads(text, 0, NULL);
+    bool valid = json_array_size(list) >= 1 && json_array_size(list) <= SHERD_MAX_PATHS;
+    for (size_t i = 0; valid && i < json_array_size(list); i++)
+        valid = json_string_length(json_array_get(list, i)) > 0;
+    if (valid)
+        return list;
+    json_decref(list);
+    return NULL;
+}
+
+static int convert_texts(const struct sherd_key *key, const struct sherd_node *node,
+                         struct sherd_arena *arena, struct sherd_value *value)
+{
+    json_t *list = json_array();
+    bool valid = node->children != NULL;
+    for (const struct sherd_node *item = node->children; item && valid; item = item->next)
+        valid = is_string(item) && *item->text && json_array_append_new(list, json_string(item->text)) == 0;
+    char text[SHERD_PATH_SIZE + 1] = "";
+    valid = valid && json_array_size(list) <= SHERD_MAX_PATHS &&
+            json_dumpb(list, text, SHERD_PATH_SIZE, 0) < SHERD_PATH_SIZE;
+    json_decref(list);
+    if (!valid)
+        return refuse(key, node);
+    return convert_text(key, &(struct sherd_node){.kind = SHERD_NODE_STRING, .text = text}, arena, value);
+}
+
 static int convert_given(const struct sherd_key *key, const struct sherd_node *node,
                          struct sherd_arena *arena, struct sherd_value *value)
 {
@@ -236,6 +264,8 @@ static int convert_given(const struct sherd_key *key, const struct sherd_node *n
                    ? convert_text(key, node, arena, value)
                    : refuse(key, node);
     case SHERD_TYPE_TEXT:
+        if (key->flags & SHERD_MAY_BE_LIST && node->kind == SHERD_NODE_LIST)
+            return convert_texts(key, node, arena, value);
         return convert_text(key, node, arena, value);
     case SHERD_TYPE_FEATURE:
         value->integer = is_switched_on(key, node);
@@ -263,7 +293,10 @@ int sherd_value_parse(const struct sherd_key *key, const char *name, const char 
                       struct sherd_arena *arena, struct sherd_node *node)
 {
     *node = (struct sherd_node){.kind = SHERD_NODE_STRING, .text = text};
-    if (key && key->type == SHERD_TYPE_TEXT)
+    json_t *list = key && key->flags & SHERD_MAY_BE_LIST ? sherd_path_list(text) : NULL;
+    bool is_list = list != NULL;
+    json_decref(list);
+    if (key && key->type == SHERD_TYPE_TEXT && !is_list)
         return 0;
     int status = sherd_hjson_read_value(name, text, strnlen(text, SHERD_HJSON_MAX_BYTES + 1), arena, node);
     if (status != SHERD_ERR_CONFIG || !key || key->type == SHERD_TYPE_FEATURE)
@@ -343,6 +376,8 @@ struct sherd_phrase sherd_allowed_values(const struct sherd_key *key)
     if (key->type == SHERD_TYPE_BOUNDS)
         sherd_append(phrase.text, sizeof phrase.text, ", or a list of up to %d with one per parameter group",
                      SHERD_MAX_BOUNDS);
+    if (key->flags & SHERD_MAY_BE_LIST)
+        sherd_append(phrase.text, sizeof phrase.text, ", or a list of up to %d paths", SHERD_MAX_PATHS);
     for (const struct sherd_choice *choice = key->choices; choice && choice->name; choice++)
         sherd_append(phrase.text, sizeof phrase.text, "%s %s", choice == key->choices ? "" : ",",
                      choice->name);

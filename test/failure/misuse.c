@@ -108,13 +108,13 @@ static void a_null_engine_or_communicator_is_refused(void)
     CHECK_OK(sherd_free(NULL));
 }
 
-static void a_model_too_large_to_map_fails_on_every_rank(void)
+static void a_model_too_large_for_the_node_is_refused(void)
 {
     struct toy toy;
     REQUIRE_OK(toy_create(&toy, MPI_COMM_WORLD, ""));
     CHECK_OK(sherd_add_unit(toy.engine, "u", NULL));
     CHECK_OK(sherd_add_tensor(toy.engine, 0, "t", SHERD_F32, 1, &(int64_t){INT64_C(1) << 42}, 0, NULL));
-    CHECK_FAILS(sherd_commit(toy.engine), SHERD_ERR_MEMORY, "bytes of host memory");
+    CHECK_FAILS(sherd_commit(toy.engine), SHERD_ERR_MEMORY, "but the node has");
     CHECK_OK(toy_free(&toy));
 }
 
@@ -165,7 +165,7 @@ int main(int argc, char **argv)
                                              TEST_CASE(bad_arguments_change_nothing),
                                              TEST_CASE(bad_declarations_change_nothing),
                                              TEST_CASE(a_null_engine_or_communicator_is_refused),
-                                             TEST_CASE(a_model_too_large_to_map_fails_on_every_rank),
+                                             TEST_CASE(a_model_too_large_for_the_node_is_refused),
                                              TEST_CASE(the_callers_rounding_and_traps_are_kept_and_ignored),
                                              TEST_CASE(the_hosts_wildcard_receive_is_left_alone),
                                              {0}};

@@ -26,7 +26,7 @@ static void loans_never_overlap_and_a_repeated_pattern_stops_growing(void)
     enum { LOANS = 8 };
     struct sherd_ledger ledger = {0};
     struct sherd_pool pool;
-    REQUIRE_OK(sherd_pool_init(&pool, 10000, LOANS, &ledger));
+    REQUIRE_OK(sherd_pool_init(&pool, (struct sherd_pool_shape){2, 1, 2048, 5888}, LOANS, &ledger));
     int64_t after_first_round = 0;
     for (int round = 0; round < 3; round++) {
         uint64_t state = 4;
@@ -105,13 +105,16 @@ static void stream_pass(struct sherd_stream *stream, const struct sherd_swap *sw
 
 static void tiles_stream_through_io_uring(void)
 {
-    const struct sherd_io_options shapes[] = {{1, SHERD_PAGE}, {3, 2L * SHERD_PAGE}, {64, 1 << 20}};
+    const struct sherd_io_options shapes[] = {
+        {.depth = 1, .request_bytes = SHERD_PAGE},
+        {.depth = 3, .request_bytes = 2L * SHERD_PAGE, .single_submit = true, .whole_batches = true},
+        {.depth = 64, .request_bytes = 1 << 20}};
     for (int i = 0; i < 3; i++) {
         struct sherd_ledger ledger = {0};
         struct sherd_swap swap;
         struct sherd_stream stream = {0};
         REQUIRE_OK(sherd_swap_open(&swap, test_scratch_dir(), (int64_t)TILES * TILE_BYTES, &ledger));
-        REQUIRE_OK(sherd_stream_init(&stream, 1 + 2 * i, TILE_BYTES, false, &shapes[i], &ledger));
+        REQUIRE_OK(sherd_stream_init(&stream, 1 + 2 * i, TILE_BYTES, i == 2, &shapes[i], &ledger));
         if (sherd_io_queue_fallback(stream.queue))
             test_skip("io_uring is unavailable here, so this ran on pread and pwrite");
         for (int factor = 0; factor < 3; factor++)

@@ -31,6 +31,14 @@ static void add_unit(struct sherd_model *model, const int64_t *counts, int tenso
     }
 }
 
+static int make_plan(struct sherd_plan *plan, const struct sherd_model *model,
+                     const struct sherd_settings *settings, int rank, int ranks)
+{
+    return sherd_plan_make(
+        plan, &(struct sherd_plan_request){
+                  .model = model, .settings = settings, .states = 2, .rank = rank, .ranks = ranks});
+}
+
 static void slices_tile_tensors_beyond_32_bits(void)
 {
     static struct sherd_settings settings;
@@ -41,7 +49,7 @@ static void slices_tile_tensors_beyond_32_bits(void)
     int64_t next[3] = {0}, bytes = 0;
     for (int rank = 0; rank < 7; rank++) {
         struct sherd_plan plan;
-        REQUIRE_OK(sherd_plan_make(&plan, &model, &settings, 2, rank, 7));
+        REQUIRE_OK(make_plan(&plan, &model, &settings, rank, 7));
         int64_t owned = 0;
         for (int i = 0; i < 3; i++) {
             struct sherd_range elements =
@@ -69,7 +77,7 @@ static void small_units_are_spread_over_the_ranks(void)
         add_unit(&model, &(int64_t){100}, 1, NULL);
     for (int rank = 0; rank < 5; rank++) {
         struct sherd_plan plan;
-        REQUIRE_OK(sherd_plan_make(&plan, &model, &settings, 2, rank, 5));
+        REQUIRE_OK(make_plan(&plan, &model, &settings, rank, 5));
         CHECK_NEAR(plan.own_blocks, 200, 15);
         sherd_plan_destroy(&plan);
     }
@@ -122,7 +130,7 @@ static void tiles_are_aligned_and_never_overlap(void)
             add_unit(&model, counts, (int)(test_random(&state) % 5), &state);
         }
         struct sherd_plan plan;
-        REQUIRE_OK(sherd_plan_make(&plan, &model, &settings, 2, trial % ranks, ranks));
+        REQUIRE_OK(make_plan(&plan, &model, &settings, trial % ranks, ranks));
         check_extents(&plan);
         sherd_plan_destroy(&plan);
         sherd_model_destroy(&model);

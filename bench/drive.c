@@ -1,0 +1,76 @@
+/* Steps in which the drive is the bottleneck: all state is on NVMe, and the caller computes nothing. Prints
+   one JSON line for bench/drive.py. Usage: mpirun -np N drive FOLDER UNITS PARAMETERS_PER_UNIT [KEY=VALUE]...
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "bench/common.h"
+
+enum { WARM_UP_STEPS = 2, TIMED_STEPS = 3 };
+
+static double job_total(sherd_engine *engine, const char *statistic)
+{
+    double own, total;
+    bench_check(sherd_stat(engine, statistic, &own));
+    bench_check(sherd_sum(engine, &own, 1, &total));
+    return total;
+}
+
+static sherd_engine *create(const char *folder, char **settings)
+{
+    sherd_config *config;
+    sherd_engine *engine;
+    bench_check(sherd_config_create(&config));
+    bench_offload_everything(config, folder);
+    for (char *value; *settings && (value = strchr(*settings, '=')); settings++) {
+        *value++ = '\0';
+        bench_check(sherd_config_set(config, *settings, value));
+    }
+    bench_check(sherd_create(MPI_COMM_WORLD, config, &engine));
+    sherd_config_free(config);
+    return engine;
+}
+
+/* Reading a weight waits for the update behind the caller. */
+static double time_when_idle(sherd_engine *engine)
+{
+    bench_check(sherd_read(engine, 0, "weights", 0, 0, SHERD_F32, NULL));
+    return MPI_Wtime();
+}
+
+int main(int argc, char **argv)
+{
+    int provided, rank;
+    MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    if (argc < 4)
+        bench_check(sherd_set_error(SHERD_ERR_ARGUMENT,
+                                    "usage: drive FOLDER UNITS PARAMETERS_PER_UNIT [KEY=VALUE]..."));
+    int units = (int)strtol(argv[2], NULL, 10);
+    int64_t count = strtoll(argv[3], NULL, 10);
+    sherd_engine *engine = create(argv[1], argv + 4);
+    bench_add_units(engine, units, 1, count);
+
+    for (int i = 0; i < WARM_UP_STEPS; i++)
+        bench_empty_step(engine, units);
+    double started = time_when_idle(engine);
+    double read = -job_total(engine, "bytes_read"), written = -job_total(engine, "bytes_written");
+    for (int i = 0; i < TIMED_STEPS; i++)
+        bench_empty_step(engine, units);
+    double seconds = time_when_idle(engine) - started;
+    read += job_total(engine, "bytes_read");
+    written += job_total(engine, "bytes_written");
+
+    double planned_read = job_total(engine, "planned_bytes_read"),
+           planned_written = job_total(engine, "planned_bytes_written");
+    double file_bytes = job_total(engine, "nvme_bytes");
+    if (rank == 0)
+        printf("{\"seconds\": %.4f, \"read\": %.0f, \"written\": %.0f, \"planned_read\": %.0f, "
+               "\"planned_written\": %.0f, \"file_bytes\": %.0f}\n",
+               seconds / TIMED_STEPS, read / TIMED_STEPS, written / TIMED_STEPS, planned_read,
+               planned_written, file_bytes);
+    bench_check(sherd_free(engine));
+    MPI_Finalize();
+    return 0;
+}

@@ -1,0 +1,184 @@
+/* Shards are nearly equal, so each rank checks itself against an equal share of whatever it shares. */
+#include "lib/budget.h"
+
+#include <stdio.h>
+
+#include "base/alloc.h"
+#include "base/hash.h"
+#include "lib/engine.h"
+#include "mpi/collective.h"
+#include "offload/cgroup.h"
+#include "offload/drive.h"
+
+#define MIB (1024. * 1024)
+
+/* ---- Searching ---- */
+
+static int64_t host_bytes(struct sherd_plan_request request)
+{
+    struct sherd_plan plan;
+    int64_t bytes = sherd_plan_make(&plan, &request) == 0 ? sherd_plan_host_bytes(&plan) : INT64_MAX;
+    sherd_plan_destroy(&plan);
+    return bytes;
+}
+
+static int most_spills(const struct sherd_plan_request *request)
+{
+    return request->settings->offload_is_open ? SHERD_SPILLS_PER_UNIT * request->model->unit_count : 0;
+}
+
+/* Staging comes with the first spill, so a small model may be leanest with none. */
+static int64_t least_bytes(struct sherd_plan_request request, int thrift)
+{
+    request.thrift = thrift;
+    request.spills = 0;
+    int64_t unspilled = host_bytes(request);
+    request.spills = most_spills(&request);
+    return request.spills ? sherd_min(unspilled, host_bytes(request)) : unspilled;
+}
+
+static int least_thrift(const struct sherd_plan_request *request, int64_t share)
+{
+    int thrift = SHERD_AMPLE;
+    while (thrift < SHERD_SMALL_STAGING && least_bytes(*request, thrift) > share)
+        thrift++;
+    return thrift;
+}
+
+static int fewest_spills(struct sherd_plan_request request, int64_t share)
+{
+    int too_few = 0, enough = most_spills(&request);
+    if (enough == 0 || host_bytes(request) <= share)
+        return 0;
+    while (enough - too_few > 1) {
+        request.spills = too_few + (enough - too_few) / 2;
+        *(host_bytes(request) <= share ? &enough : &too_few) = request.spills;
+    }
+    return enough;
+}
+
+/* ---- Refusing ---- */
+
+/* Names the least drastic settings with which a rank needs no more than `share`, and returns whether any do.
+ */
+static bool suggest(struct sherd_plan_request request, int64_t share, int thrift, char *text, size_t size)
+{
+    struct sherd_settings *other = malloc(sizeof *other);
+    const struct sherd_settings *given = request.settings;
+    bool found = false;
+    for (int files = 0; other && files <= 2 && !found; files++) {
+        for (int stage = files == 2 ? 3 : given->stage; stage <= 3 && !found; stage++) {
+            *other = *given;
+            other->stage = stage;
+            other->offload_is_open &= files == 0;
+            other->offload_optimizer.device =
+                files >= 1 ? SHERD_OFFLOAD_NVME : given->offload_optimizer.device;
+            other->offload_param.device = files == 2 ? SHERD_OFFLOAD_NVME : given->offload_param.device;
+            request.settings = other;
+            found = least_bytes(request, thrift) <= share;
+            snprintf(text, size, "zero_optimization.stage=%d%s%s", stage,
+                     files >= 1 ? ", offload_optimizer.device=nvme" : "",
+                     files == 2 ? ", offload_param.device=nvme" : "");
+        }
+    }
+    free(other);
+    return found;
+}
+
+/* `sharers` ranks have `limit` bytes between them. */
+static int check_memory(const sherd_engine *engine, const struct sherd_plan_request *request, int64_t limit,
+                        int sharers, const char *whose, bool is_budget)
+{
+    int64_t needed = sherd_plan_host_bytes(&engine->plan);
+    if (needed <= limit / sharers)
+        return 0;
+    char settings[256], remedy[512];
+    bool found = suggest(*request, limit / sharers, is_budget ? SHERD_SMALL_STAGING : request->thrift,
+                         settings, sizeof settings);
+    int used = snprintf(remedy, sizeof remedy, "%s%s", found ? "it would fit with " : "",
+                        found ? settings
+                              : "no stage or offload fits: it takes smaller units or fewer ranks on a node");
+    if (is_budget)
+        snprintf(remedy + used, sizeof remedy - (size_t)used, ", or sherd.host_memory=%lldMiB",
+                 (long long)((double)needed * sharers * 1.01 / MIB) + 1);
+    return SHERD_FAIL(
+        SHERD_ERR_MEMORY, "the plan needs %.1f MiB of host memory for %d rank%s, but %s %.1f MiB; %s",
+        (double)needed * sharers / MIB, sharers, sharers > 1 ? "s" : "", whose, (double)limit / MIB, remedy);
+}
+
+static int check_kernel_limits(sherd_engine *engine, const struct sherd_plan_request *request, int *verdict)
+{
+    struct sherd_memory_limit cgroup = sherd_cgroup_memory_limit("");
+    struct sherd_alike sharers;
+    SHERD_TRY(sherd_group_alike_on_node(engine->group, sherd_hash_text(0, cgroup.scope), &sharers));
+    if (!*verdict)
+        *verdict = check_memory(engine, request, cgroup.bytes, sharers.count, "their cgroup allows", false);
+    if (!*verdict)
+        *verdict = check_memory(engine, request, sherd_node_memory(), engine->group->node_ranks,
+                                "the node has", false);
+    return 0;
+}
+
+static int check_drives(sherd_engine *engine, int *verdict)
+{
+    const char *paths[] = {engine->settings.offload_optimizer.nvme_path,
+                           engine->settings.offload_param.nvme_path};
+    const int64_t *bytes = &engine->plan.store_bytes[SHERD_STORE_OPTIMIZER_FILE];
+    struct sherd_file_system drives[] = {sherd_file_system_of(paths[0]), sherd_file_system_of(paths[1])};
+    for (int i = 0; i < 2; i++) {
+        struct sherd_alike sharers;
+        SHERD_TRY(sherd_group_alike_on_node(engine->group, drives[i].device, &sharers));
+        double needed =
+            (double)(drives[0].device == drives[1].device ? bytes[0] + bytes[1] : bytes[i]) * sharers.count;
+        if (!*verdict && bytes[i] > 0 && needed > (double)drives[i].free_bytes)
+            *verdict = SHERD_FAIL(
+                SHERD_ERR_IO,
+                "the plan needs %.1f MiB in nvme_path \"%s\" for %d rank%s, but %.1f MiB are free; it "
+                "would fit with more drives in that list, or with %.0f times the nodes at stage 3",
+                needed / MIB, paths[i], sharers.count, sharers.count > 1 ? "s" : "",
+                (double)drives[i].free_bytes / MIB, needed / ((double)drives[i].free_bytes + 1) + 0.5);
+    }
+    return 0;
+}
+
+/* ---- Choosing ---- */
+
+static int64_t share_of_budget(const sherd_engine *engine)
+{
+    return engine->settings.host_memory / engine->site.node_ranks;
+}
+
+static void keep_larger(void *into, const void *item)
+{
+    *(int *)into = (int)sherd_max(*(int *)into, *(const int *)item);
+}
+
+int sherd_budget_plan(sherd_engine *engine, int states, int *verdict)
+{
+    struct sherd_plan_request request = {.model = &engine->model,
+                                         .settings = &engine->settings,
+                                         .states = states,
+                                         .rank = engine->site.rank,
+                                         .ranks = engine->site.ranks};
+    int64_t budget = engine->settings.host_memory;
+    if (budget > 0) {
+        /* Thrift decides what is gathered when, so the ranks must agree on it. Tiers are each rank's own
+         * affair. */
+        request.thrift = least_thrift(&request, share_of_budget(engine));
+        SHERD_TRY(sherd_group_combine(engine->group, &request.thrift, 1, sizeof request.thrift, keep_larger));
+        request.spills = fewest_spills(request, share_of_budget(engine));
+    }
+    *verdict = sherd_plan_make(&engine->plan, &request);
+    if (!*verdict && budget > 0)
+        *verdict =
+            check_memory(engine, &request, budget, engine->site.node_ranks, "sherd.host_memory is", true);
+    if (engine->site.is_imagined)
+        return 0;
+    SHERD_TRY(check_kernel_limits(engine, &request, verdict));
+    return check_drives(engine, verdict);
+}
+
+int64_t sherd_budget_array_limit(const sherd_engine *engine)
+{
+    return engine->settings.host_memory > 0 ? share_of_budget(engine) - engine->plan.other_bytes : 0;
+}

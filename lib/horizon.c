@@ -1,0 +1,34 @@
+#include "lib/horizon.h"
+
+const struct sherd_sighting *sherd_horizon_find(const struct sherd_horizon *horizon, int unit)
+{
+    for (int i = 0; i < horizon->count; i++)
+        if (horizon->units[i].unit == unit)
+            return &horizon->units[i];
+    return NULL;
+}
+
+void sherd_look_ahead(const struct sherd_plan *plan, const int *coming, int length, int64_t live,
+                      struct sherd_horizon *horizon)
+{
+    const struct sherd_lookahead *limits = &plan->lookahead;
+    int64_t distance = 0, distinct = 0, bytes = 0;
+    horizon->count = 0;
+    for (int i = 0; i < length && i < SHERD_HORIZON; i++) {
+        const struct sherd_unit_plan *unit = &plan->units[coming[i]];
+        int64_t elements = unit->layout.elements, size = unit->layout.bytes[SHERD_LAYOUT_WEIGHTS];
+        if (!sherd_horizon_find(horizon, coming[i])) {
+            if (!unit->homes[SHERD_ARRAY_WEIGHTS].whole) {
+                live += elements;
+                bytes += size <= plan->weights_pool.small_bytes ? size : 0; /* else it has the large slot */
+                if (live > limits->live_elements || bytes > limits->bytes)
+                    return;
+            }
+            bool first = distinct == 0 && limits->prefetch_elements > 0;
+            distinct += elements;
+            horizon->units[horizon->count++] = (struct sherd_sighting){
+                coming[i], distance < limits->reuse_elements, first || distinct <= limits->prefetch_elements};
+        }
+        distance += elements;
+    }
+}

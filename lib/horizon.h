@@ -1,0 +1,25 @@
+/* Which of the coming acquires the engine provides for. The prefetcher acts on this, and the plan predicts
+   its traffic from it. */
+#ifndef SHERD_LIB_HORIZON_H
+#define SHERD_LIB_HORIZON_H
+
+#include "lib/plan.h"
+
+/* The next distinct units, nearest first, as far as the plan has room for them. */
+struct sherd_horizon {
+    int count;
+    struct sherd_sighting {
+        int unit;
+        bool keep;     /* if it is released now: it is within the reuse distance */
+        bool prefetch; /* if it is not here: it is within the prefetch bucket */
+    } units[SHERD_HORIZON];
+};
+
+/* `coming` lists `length` acquires. `live` elements are held besides. */
+void sherd_look_ahead(const struct sherd_plan *plan, const int *coming, int length, int64_t live,
+                      struct sherd_horizon *horizon);
+
+/* NULL if the unit is beyond the horizon. */
+const struct sherd_sighting *sherd_horizon_find(const struct sherd_horizon *horizon, int unit);
+
+#endif

@@ -1,0 +1,43 @@
+/* Learns the order in which a micro-step acquires units, gathers ahead of it, and keeps units that will soon
+   be used again. It acts on the calls alone, never on timing, so all ranks queue the same gathers. A wrong
+   guess costs time only. */
+#ifndef SHERD_LIB_PREFETCH_H
+#define SHERD_LIB_PREFETCH_H
+
+#include "lib/horizon.h"
+
+/* Units, by their outermost acquires. */
+struct sherd_trace {
+    int *units, length;
+};
+
+struct sherd_prefetcher {
+    struct sherd_trace expected, recorded;
+    int capacity;
+    int cursor;             /* in `expected`: the next acquire */
+    int *first_position;    /* by unit: in `expected`, or -1 */
+    bool has_gone_backward; /* in this micro-step */
+
+    int *idle, idle_count; /* units that are gathered but not held */
+    int64_t held_elements; /* of units that are not always whole */
+};
+
+int sherd_prefetch_init(sherd_engine *engine);
+void sherd_prefetch_destroy(struct sherd_prefetcher *prefetcher);
+
+/* For a unit's outermost acquire: requests it, and what should follow. */
+int sherd_prefetch_acquire(sherd_engine *engine, int unit);
+
+/* For its outermost release. */
+void sherd_prefetch_release(sherd_engine *engine, int unit);
+
+/* Requests a unit if there is room, and keeps it until it has been used. */
+void sherd_prefetch_hint(sherd_engine *engine, int unit);
+
+/* Waits for all gathers, and drops every unit that is not held. Weights may change only after this. */
+int sherd_prefetch_flush(sherd_engine *engine);
+
+/* Flushes, and expects the next micro-step to go as this one did. */
+int sherd_prefetch_end_micro_step(sherd_engine *engine);
+
+#endif

@@ -1,0 +1,101 @@
+/* Giving memory back between phases of training, and taking it again. Addresses stay mapped, so nothing that
+   points into them changes. */
+#include "lib/call.h"
+#include "mpi/collective.h"
+
+static int64_t page_bytes(const struct sherd_region *region)
+{
+    return sherd_round_up(region->bytes, SHERD_PAGE);
+}
+
+static int await_transfers(sherd_engine *engine, struct sherd_io_queue *queue, const int64_t *outstanding)
+{
+    struct sherd_wait wait = {0};
+    while (*outstanding > 0) {
+        int64_t before = *outstanding;
+        SHERD_TRY(sherd_io_queue_poll(queue));
+        engine->group->activity += *outstanding != before;
+        SHERD_TRY(sherd_group_wait(engine->group, &wait));
+    }
+    return 0;
+}
+
+/* Copies the arrays of host memory to or from the parking file. */
+static int move_arrays(sherd_engine *engine, bool writing)
+{
+    struct sherd_storage *storage = &engine->storage;
+    struct sherd_io_queue *queue = NULL;
+    int64_t offset = 0, outstanding = 0;
+    int status = sherd_io_queue_create(&storage->io, SHERD_STORES, &queue);
+    for (int store = SHERD_STORE_HOST; !status && store <= SHERD_STORE_PINNED; store++) {
+        struct sherd_transfer transfer = {
+            &engine->parked.file,         offset,  page_bytes(&storage->regions[store]),
+            storage->regions[store].data, writing, &outstanding};
+        if (transfer.bytes > 0)
+            sherd_io_queue_add(queue, &transfer);
+        offset += transfer.bytes;
+    }
+    if (!status)
+        status = await_transfers(engine, queue, &outstanding);
+    sherd_io_queue_free(queue);
+    return status;
+}
+
+static int park_arrays(sherd_engine *engine)
+{
+    struct sherd_storage *storage = &engine->storage;
+    const char *folder = engine->settings.offload_optimizer.nvme_path;
+    if (!*folder)
+        return 0;
+    int64_t bytes =
+        page_bytes(&storage->regions[SHERD_STORE_HOST]) + page_bytes(&storage->regions[SHERD_STORE_PINNED]);
+    SHERD_TRY(sherd_swap_open(&engine->parked, folder, bytes, &storage->ledger));
+    return move_arrays(engine, true);
+}
+
+static int suspend(sherd_engine *engine, int *verdict)
+{
+    struct sherd_storage *storage = &engine->storage;
+    SHERD_TRY(sherd_prefetch_flush(engine));
+    SHERD_TRY(sherd_reduce_settle(engine));
+    SHERD_TRY(sherd_update_finish(engine));
+    SHERD_TRY(sherd_group_agree(engine->group, park_arrays(engine), verdict));
+    if (*verdict) {
+        sherd_swap_close(&engine->parked, &storage->ledger);
+        return 0;
+    }
+    sherd_storage_vacate_buffers(storage);
+    for (int store = SHERD_STORE_HOST; engine->parked.file.path && store <= SHERD_STORE_PINNED; store++)
+        sherd_region_vacate(&storage->regions[store], &storage->ledger);
+    engine->suspended = true;
+    return 0;
+}
+
+int sherd_suspend(sherd_engine *engine)
+{
+    int verdict = 0;
+    SHERD_TRY(
+        sherd_call_begin(engine, SHERD_OP_SUSPEND, 0, 0, sherd_check_nothing_held(engine, "sherd_suspend")));
+    SHERD_TRY(sherd_call_end(engine, suspend(engine, &verdict)));
+    return verdict;
+}
+
+static int resume(sherd_engine *engine)
+{
+    struct sherd_storage *storage = &engine->storage;
+    for (int store = SHERD_STORE_HOST; store <= SHERD_STORE_PINNED; store++)
+        sherd_region_occupy(&storage->regions[store], &storage->ledger);
+    sherd_storage_occupy_buffers(storage);
+    SHERD_TRY(sherd_succeed_together(engine, engine->parked.file.path ? move_arrays(engine, false) : 0));
+    sherd_swap_close(&engine->parked, &storage->ledger);
+    engine->suspended = false;
+    return 0;
+}
+
+int sherd_resume(sherd_engine *engine)
+{
+    SHERD_TRY(sherd_check_pointer(engine, "engine"));
+    int checked = engine->suspended ? 0 : SHERD_FAIL(SHERD_ERR_STATE, "the engine is not suspended");
+    SHERD_TRY(sherd_call_begin(engine, SHERD_OP_RESUME, 0, 0, checked));
+    return sherd_call_end(engine, resume(engine));
+}

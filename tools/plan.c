@@ -1,0 +1,214 @@
+/* sherd plan: the engine's own plan for a job of any size, without MPI and without allocating it. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "sherd_models.h"
+#include "tools/commands.h"
+#include "tools/flags.h"
+#include "tools/text.h"
+
+enum { DEFAULT_LENGTH = 128, LINE_SIZE = 64 };
+
+struct options {
+    const char *model, *parameters, *config, **settings;
+    int64_t ranks, nodes, length;
+    bool recompute, json, help;
+};
+
+#define FIELD(name) offsetof(struct options, name)
+
+static const struct flag flags[] = {
+    {"--model", "NAME|DIR", TEXT, FIELD(model), "as for sherd train"},
+    {"--parameters", "N", TEXT, FIELD(parameters),
+     "or a count such as 7.5e9, in equal layers as a GPT would have"},
+    {"--config", "FILE", TEXT, FIELD(config), "a DeepSpeed config"},
+    {"--set", "KEY=VALUE", SETTING, FIELD(settings), "override a key; repeatable"},
+    {"--ranks", "N", COUNT, FIELD(ranks), "ranks in the job (default: one on each node)"},
+    {"--nodes", "N", COUNT, FIELD(nodes), "nodes that they fill (default: 1)"},
+    {"--seq", "N", COUNT, FIELD(length), "with --model: tokens per sample, as for sherd train"},
+    {"--recompute", "", SWITCH, FIELD(recompute), "with --model: as for sherd train"},
+    {"--json", "", SWITCH, FIELD(json), "print one JSON object"},
+    {"--help", "", SWITCH, FIELD(help), "show this text"},
+    {0},
+};
+
+static const struct row {
+    const char *heading, *label, *key, *statistic; /* the model has the one without a statistic */
+} rows[] = {
+    {"What is kept", "weights", "weight_bytes", "weight_bytes"},
+    {NULL, "gradients", "gradient_bytes", "gradient_bytes"},
+    {NULL, "optimizer", "optimizer_bytes", "optimizer_bytes"},
+    {NULL, "buffers", "buffer_bytes", "planned_buffer_bytes"},
+    {NULL, "activations", "activation_bytes", NULL},
+    {"Where", "host memory", "host_bytes", "planned_host_bytes"},
+    {NULL, "  of it pinned", "pinned_bytes", "planned_pinned_bytes"},
+    {NULL, "NVMe", "nvme_bytes", "planned_nvme_bytes"},
+    {"Traffic per step", "sent", "bytes_sent", "planned_bytes_sent"},
+    {NULL, "read", "bytes_read", "planned_bytes_read"},
+    {NULL, "written", "bytes_written", "planned_bytes_written"},
+};
+
+enum { ROWS = sizeof rows / sizeof *rows };
+
+/* Of the first node, which is as full as any. */
+struct summary {
+    double parameters, stage, node_ranks;
+    double per_rank[ROWS], per_node[ROWS];
+};
+
+static int parse_parameters(const char *text, int64_t *count)
+{
+    char *end;
+    double value = strtod(text, &end);
+    if (*end || !(value >= 1 && value <= 0x1p53) || value != floor(value))
+        return FAIL(SHERD_ERR_ARGUMENT, "--parameters needs a whole number from 1 to 2^53, not \"%s\"", text);
+    *count = (int64_t)value;
+    return 0;
+}
+
+/* A GPT of L layers is about 128 L wide, and each layer has 12 times the square of that. */
+static int add_equal_layers(sherd_engine *engine, int64_t parameters)
+{
+    int64_t layers = llround(fmax(1, cbrt((double)parameters / (12 * 128 * 128))));
+    for (int i = 0; i < layers; i++) {
+        char name[LINE_SIZE];
+        int64_t count = parameters / layers + (i < parameters % layers);
+        snprintf(name, sizeof name, "layer %d", i);
+        TRY(sherd_add_unit(engine, name, NULL));
+        TRY(sherd_add_tensor(engine, i, name, SHERD_WORKING, 1, &count, 0, NULL));
+    }
+    return sherd_commit(engine);
+}
+
+static int attach_gpt2(const struct options *options, sherd_engine *engine, double *activation_bytes)
+{
+    sherd_gpt2 *model;
+    double context, samples;
+    TRY(sherd_stat(engine, "micro_batch_size", &samples));
+    TRY(sherd_gpt2_create(options->model, &model));
+    int status = sherd_gpt2_stat(model, "context", &context);
+    if (!status)
+        status = sherd_gpt2_attach(model, engine, (int64_t)fmax(samples, 1),
+                                   options->length ? options->length : (int64_t)fmin(context, DEFAULT_LENGTH),
+                                   options->recompute ? SHERD_RECOMPUTE : 0);
+    if (!status)
+        status = sherd_gpt2_stat(model, "activation_bytes", activation_bytes);
+    sherd_gpt2_free(model);
+    return status;
+}
+
+static int add_rank(const struct options *options, int64_t parameters, sherd_engine *engine,
+                    struct summary *summary)
+{
+    double activation_bytes = 0;
+    TRY(options->model ? attach_gpt2(options, engine, &activation_bytes)
+                       : add_equal_layers(engine, parameters));
+    TRY(sherd_stat(engine, "parameters", &summary->parameters));
+    TRY(sherd_stat(engine, "stage", &summary->stage));
+    TRY(sherd_stat(engine, "node_ranks", &summary->node_ranks));
+    for (int i = 0; i < ROWS; i++) {
+        double bytes = activation_bytes;
+        if (rows[i].statistic)
+            TRY(sherd_stat(engine, rows[i].statistic, &bytes));
+        summary->per_rank[i] = fmax(summary->per_rank[i], bytes);
+        summary->per_node[i] += bytes;
+    }
+    return 0;
+}
+
+static int summarise(const struct options *options, int64_t parameters, sherd_config *config,
+                     struct summary *summary)
+{
+    TRY(flags_apply_config(config, options->config, options->settings));
+    TRY(flags_fill_open_keys(config, (int)options->ranks));
+    for (int rank = 0; rank == 0 || rank < summary->node_ranks; rank++) {
+        sherd_engine *engine;
+        TRY(sherd_create_dry(config, rank, (int)options->ranks, (int)options->nodes, &engine));
+        int status = add_rank(options, parameters, engine, summary);
+        sherd_free(engine);
+        TRY(status);
+    }
+    return 0;
+}
+
+static void print_bytes(double bytes)
+{
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
+    int unit = 0;
+    for (; bytes >= 1024 && unit < 5; unit++)
+        bytes /= 1024;
+    printf("%10.*f %-3s", unit ? 2 : 0, bytes, units[unit]);
+}
+
+static void print_table(const struct options *options, const struct summary *summary)
+{
+    printf("%.0f parameters at stage %.0f on %lld rank%s, %.0f to a node\n", summary->parameters,
+           summary->stage, (long long)options->ranks, options->ranks > 1 ? "s" : "", summary->node_ranks);
+    for (int i = 0; i < ROWS; i++) {
+        if (rows[i].heading)
+            printf("\n%-18s%14s%14s\n", rows[i].heading, "per rank", "per node");
+        printf("  %-16s", rows[i].label);
+        print_bytes(summary->per_rank[i]);
+        print_bytes(summary->per_node[i]);
+        putchar('\n');
+    }
+    printf("\nHost memory leaves out the program itself, MPI and BLAS%s.\n",
+           options->model ? "" : ", and activations");
+}
+
+static void print_json(const struct options *options, const struct summary *summary)
+{
+    printf("{\"parameters\": %.0f, \"stage\": %.0f, \"ranks\": %lld, \"nodes\": %lld", summary->parameters,
+           summary->stage, (long long)options->ranks, (long long)options->nodes);
+    for (int node = 0; node <= 1; node++) {
+        printf(",\n \"%s\": {", node ? "per_node" : "per_rank");
+        for (int i = 0; i < ROWS; i++)
+            printf("%s\"%s\": %.0f", i ? ", " : "", rows[i].key,
+                   node ? summary->per_node[i] : summary->per_rank[i]);
+        putchar('}');
+    }
+    puts("}");
+}
+
+static int parse(int argc, char **argv, struct options *options, int64_t *parameters)
+{
+    TRY(flags_parse(flags, argc, argv, options));
+    if (options->help)
+        return 0;
+    if (!options->model == !options->parameters)
+        return FAIL(SHERD_ERR_ARGUMENT, "either --model or --parameters is needed; see sherd plan --help");
+    options->ranks = options->ranks ? options->ranks : options->nodes;
+    return options->parameters ? parse_parameters(options->parameters, parameters) : 0;
+}
+
+static int plan(const struct options *options, int64_t parameters)
+{
+    if (options->help) {
+        puts("Usage: sherd plan --model NAME|DIR | --parameters N [OPTION]...\n"
+             "Show the memory and traffic of a job of any size, without running it.\n");
+        flags_print(flags);
+        return 0;
+    }
+    sherd_config *config;
+    struct summary summary = {0};
+    TRY(sherd_config_create(&config));
+    int status = summarise(options, parameters, config, &summary);
+    sherd_config_free(config);
+    if (!status)
+        (options->json ? print_json : print_table)(options, &summary);
+    return status;
+}
+
+int command_plan(int argc, char **argv)
+{
+    struct options options = {.nodes = 1};
+    int64_t parameters = 0;
+    int misuse = parse(argc, argv, &options, &parameters);
+    int status = misuse ? misuse : plan(&options, parameters);
+    free(options.settings);
+    if (!status && fflush(stdout) != 0)
+        status = FAIL(SHERD_ERR_IO, "cannot write to standard output");
+    if (status)
+        print_message("error: ", sherd_last_error());
+    return misuse ? EXIT_USAGE : status ? EXIT_FAILURE : EXIT_SUCCESS;
+}
