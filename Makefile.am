@@ -1,7 +1,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir) -I$(top_srcdir)/include \
-	$(HWLOC_CFLAGS) $(JANSSON_CFLAGS) $(LIBURING_CFLAGS) $(BLAS_CFLAGS) $(CUNIT_CFLAGS)
+	$(HWLOC_CFLAGS) $(JANSSON_CFLAGS) $(XXHASH_CFLAGS) $(LIBURING_CFLAGS) $(BLAS_CFLAGS) $(CUNIT_CFLAGS)
 AM_CFLAGS = $(SHERD_CFLAGS) $(OPENMP_CFLAGS)
 
 # Each directory's Makefile.mk adds to these.
@@ -9,7 +9,7 @@ bin_PROGRAMS =
 check_LTLIBRARIES =
 check_PROGRAMS =
 dist_man_MANS =
-include_HEADERS = include/sherd.h include/sherd_base.h include/sherd_config.h
+include_HEADERS = include/sherd.h include/sherd_base.h include/sherd_checkpoint.h include/sherd_config.h
 lib_LTLIBRARIES = libsherd.la
 noinst_LTLIBRARIES = libengine.la
 pkgconfig_DATA = sherd.pc
@@ -20,7 +20,7 @@ TESTS =
 
 # The library's objects, with their internal names still visible to the tests.
 libengine_la_SOURCES =
-libengine_la_LIBADD = $(HWLOC_LIBS) $(JANSSON_LIBS) $(LIBURING_LIBS)
+libengine_la_LIBADD = $(HWLOC_LIBS) $(JANSSON_LIBS) $(XXHASH_LIBS) $(LIBURING_LIBS)
 
 libsherd_la_SOURCES =
 libsherd_la_LIBADD = libengine.la

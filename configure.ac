@@ -25,6 +25,7 @@ AC_SEARCH_LIBS([pthread_create], [pthread])
 
 SHERD_DEPENDENCY([hwloc], [HWLOC], [hwloc], [hwloc.h], [hwloc_topology_set_io_types_filter], [required])
 SHERD_DEPENDENCY([jansson], [JANSSON], [jansson], [jansson.h], [json_loadb], [required])
+SHERD_DEPENDENCY([libxxhash], [XXHASH], [xxhash], [xxhash.h], [XXH3_64bits_update], [required])
 SHERD_DEPENDENCY([liburing], [LIBURING], [uring], [liburing.h], [io_uring_get_probe_ring], [optional])
 sherd_saved_LIBS=$LIBS LIBS="$LIBURING_LIBS $LIBS"
 AC_CHECK_FUNCS([io_uring_register_iowq_aff])

@@ -11,9 +11,9 @@
 
    Errors. A failed local call changes nothing. Nor does a collective call that every rank gets wrong in the
    same way. The engine also outlives SHERD_ERR_NONFINITE, a verdict of sherd_agree, and a file that cannot be
-   imported. Any other failure of a collective call stops the engine: each rank receives that status and
-   message from its current or next call that waits, and from all later ones. sherd_free then still returns,
-   and the caller's communicator still works.
+   saved, loaded, imported or exported. Any other failure of a collective call stops the engine: each rank
+   receives that status and message from its current or next call that waits, and from all later ones.
+   sherd_free then still returns, and the caller's communicator still works.
 
    Ids and offsets count from 0, and shapes are row-major. One thread at a time may use an engine, and it must
    be a thread that may call MPI. The caller's floating-point settings are left as they were. */
@@ -23,13 +23,12 @@
 #include <mpi.h>
 
 #include "sherd_base.h"
+#include "sherd_checkpoint.h"
 #include "sherd_config.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-typedef struct sherd_engine sherd_engine;
 
 /* ---- Describing the model ---- */
 
@@ -75,9 +74,9 @@ SHERD_API int sherd_reserve_memory(sherd_engine *engine, int64_t bytes);
    Nothing can be added afterwards. */
 SHERD_API int sherd_commit(sherd_engine *engine);
 
-/* (C) Frees the engine, whatever its state; NULL is allowed. Returns an error only for a failure that no
-   earlier call on this rank has returned. If a rank never arrives, the duplicate communicator and any buffer
-   that MPI might still touch are abandoned. */
+/* (C) Frees the engine, whatever its state; NULL is allowed. A background save is finished first. Returns an
+   error only for a failure that no earlier call on this rank has returned. If a rank never arrives, the
+   duplicate communicator and any buffer that MPI might still touch are abandoned. */
 SHERD_API int sherd_free(sherd_engine *engine);
 
 /* How many tensors have been added. */
@@ -242,13 +241,6 @@ enum {
 SHERD_API int sherd_init_random(sherd_engine *engine, int tensor, int distribution, double scale,
                                 int64_t seed);
 
-/* (C) Sets every tensor's weights from safetensors. `path` is a file, or a folder that holds
-   model.safetensors or Hugging Face's index of several files. A tensor is looked up by its name, then by
-   `prefix` (which may be NULL) and its name; other entries are ignored. Each rank reads only the ranges it
-   owns. A missing tensor, a wrong shape or a damaged header is reported on every rank before any weight
-   changes. */
-SHERD_API int sherd_import_weights(sherd_engine *engine, const char *path, const char *prefix);
-
 enum { SHERD_NO_EDITOR = -1 };
 
 /* (C) Holds every unit until sherd_end_gather, so each rank needs room for the whole model. `editor` is the
@@ -283,7 +275,8 @@ SHERD_API int sherd_log(sherd_engine *engine, int level, const char *message);
    Placement    threads, bound_cores (that it may run on), node_ranks, node_cores,
                 node_bound_cores (that the node's ranks may run on between them)
    Progress     step (boundaries), updates (those applied), skipped, micro_step (since the latest boundary),
-                at_boundary (1 if the next sherd_step is one), loss_scale, needs_loss_scale
+                at_boundary (1 if the next sherd_step is one), loss_scale, needs_loss_scale,
+                saving (1 until a background save is committed or has failed)
    The latest boundary
                 applied (1 if it updated the weights), grad_norm (before clipping), lr (group 0's)
    The plan, after commit

@@ -54,6 +54,8 @@ static int open_tile(struct walk *walk, struct sherd_range tile)
 {
     sherd_engine *engine = walk->engine;
     unsigned arrays = SHERD_BIT(walk->array) | (walk->writing ? SHERD_BIT(walk->access->array) : 0);
+    if (walk->writing && walk->array != SHERD_ARRAY_SUM)
+        SHERD_TRY(sherd_save_await_unit(engine, engine->model.tensors[walk->access->tensor].unit));
     SHERD_WAIT_UNTIL(engine->group, sherd_stream_has_room(stream_of(walk)));
     sherd_storage_push(&engine->storage, stream_of(walk), walk->unit, tile, arrays,
                        walk->writing ? arrays : 0);

@@ -35,6 +35,11 @@ static const struct {
     [SHERD_OP_END_GATHER] = {"sherd_end_gather", NOTHING},
     [SHERD_OP_AGREE] = {"sherd_agree", NOTHING},
     [SHERD_OP_SUM] = {"sherd_sum", NOTHING},
+    [SHERD_OP_SAVE] = {"sherd_save", NOTHING},
+    [SHERD_OP_FINISH_SAVE] = {"sherd_finish_save", NOTHING},
+    [SHERD_OP_KEEP_CHECKPOINTS] = {"sherd_keep_checkpoints", NOTHING},
+    [SHERD_OP_LOAD] = {"sherd_load", NOTHING},
+    [SHERD_OP_EXPORT_WEIGHTS] = {"sherd_export_weights", NOTHING},
 };
 
 void sherd_call_describe(void *context, int operation, int subject, char *text, size_t size)
@@ -58,6 +63,7 @@ int sherd_call_progress(void *context)
     sherd_engine *engine = context;
     if (!engine->committed)
         return 0;
+    sherd_save_advance(engine);
     SHERD_TRY(sherd_update_advance(engine));
     SHERD_TRY(sherd_fetch_advance(engine));
     SHERD_TRY(sherd_reduce_advance(engine));

@@ -26,6 +26,7 @@ int sherd_compare_texts(sherd_engine *engine, int status, const char *what, char
 static void destroy(sherd_engine *engine)
 {
     bool quiet = !engine->group || sherd_group_close(engine->group);
+    sherd_saver_destroy(&engine->saver);
     sherd_update_destroy(&engine->updater);
     sherd_monitor_close(engine->monitor);
     sherd_storage_close(&engine->storage, !quiet);
@@ -148,6 +149,13 @@ int sherd_create_dry(const sherd_config *config, int rank, int ranks, int nodes,
 
 /* ---- Free ---- */
 
+static int leave_together(sherd_engine *engine)
+{
+    SHERD_TRY(sherd_save_conclude(engine));
+    SHERD_TRY(sherd_group_barrier(engine->group));
+    return sherd_save_take_verdict(&engine->saver);
+}
+
 int sherd_free(sherd_engine *engine)
 {
     if (!engine)
@@ -157,7 +165,7 @@ int sherd_free(sherd_engine *engine)
     /* Until all have arrived, another rank may still need this one's messages. */
     int status = engine->failure_returned ? 0 : sherd_calls_publish(engine->group, SHERD_OP_FREE, 0, 0, 0);
     if (!status && !engine->failure_returned)
-        status = sherd_group_barrier(engine->group);
+        status = leave_together(engine);
     destroy(engine);
     sherd_fp_leave(&callers);
     return status;

@@ -4,6 +4,7 @@
 
 #include <fenv.h>
 
+#include "lib/checkpoint/saver.h"
 #include "lib/fetch.h"
 #include "lib/loss_scaler.h"
 #include "lib/monitor.h"
@@ -15,8 +16,8 @@
 #include "lib/traffic.h"
 #include "lib/update.h"
 
-/* Apart from pointers and the update's ticket, this follows from the calls made and is the same on every
- * rank. */
+/* Apart from pointers, the update's ticket and being_saved, this follows from the calls made and is the same
+ * on every rank. */
 struct sherd_unit_state {
     int holds;
     int backward_hold; /* the value of `holds` in the outermost backward acquire, or 0 */
@@ -36,6 +37,8 @@ struct sherd_unit_state {
 
     unsigned update_reads;
     int64_t update_ticket; /* the update has passed once this many tiles have retired */
+
+    atomic_bool being_saved; /* a save has yet to read its weights and state, so they must not change */
 };
 
 struct sherd_tensor_state {
@@ -99,6 +102,7 @@ struct sherd_engine {
     struct sherd_fetcher fetcher;
     struct sherd_reducer reducer;
     struct sherd_updater updater;
+    struct sherd_saver saver;
     int64_t io_marker; /* tells whether tiles or I/O have moved */
 
     int open_acquires;

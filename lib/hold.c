@@ -230,6 +230,8 @@ static int begin_gather(sherd_engine *engine, int editor)
     SHERD_TRY(sherd_prefetch_flush(engine));
     engine->in_gather_scope = true;
     engine->editor = editor;
+    for (int unit = 0; editor != SHERD_NO_EDITOR && unit < engine->model.unit_count; unit++)
+        SHERD_TRY(sherd_save_await_unit(engine, unit));
     for (int unit = 0; unit < engine->model.unit_count; unit++)
         SHERD_TRY(sherd_fetch_request(engine, unit));
     for (int unit = 0; unit < engine->model.unit_count; unit++)

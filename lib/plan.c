@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/exact_sum.h"
+#include "lib/checkpoint/buffers.h"
 #include "lib/plan_buffers.h"
 
 enum {
@@ -186,5 +187,5 @@ void sherd_plan_destroy(struct sherd_plan *plan)
 int64_t sherd_plan_host_bytes(const struct sherd_plan *plan)
 {
     return plan->store_bytes[SHERD_STORE_HOST] + plan->store_bytes[SHERD_STORE_PINNED] +
-           sherd_plan_buffer_bytes(plan) + plan->other_bytes;
+           sherd_plan_buffer_bytes(plan) + sherd_checkpoint_buffer_bytes(plan) + plan->other_bytes;
 }

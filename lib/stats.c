@@ -61,6 +61,7 @@ static bool find_progress(const sherd_engine *engine, const char *name, double *
         {"lr", counters->lr},
         {"loss_scale", engine->scaler.scale},
         {"needs_loss_scale", engine->scaler.dynamic || engine->scaler.scale != 1},
+        {"saving", engine->saver.save != NULL},
     };
     return look_up(table, SHERD_COUNT_OF(table), name, value);
 }

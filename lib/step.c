@@ -13,6 +13,7 @@ enum { MOST_HOPELESS_SKIPS = 50 };
 struct totals {
     struct sherd_exact_sum squares, weight;
     int nonfinite_tensor, nonfinite_rank; /* the first such tensor, or INT_MAX */
+    bool writing_checkpoint;              /* on any rank */
 };
 
 struct sherd_rates sherd_next_rates(const sherd_engine *engine, int group)
@@ -78,6 +79,7 @@ static void merge_totals(void *into, const void *item)
     const struct totals *b = item;
     sherd_exact_merge(&a->squares, &b->squares);
     sherd_exact_merge(&a->weight, &b->weight);
+    a->writing_checkpoint |= b->writing_checkpoint;
     if (b->nonfinite_tensor < a->nonfinite_tensor) {
         a->nonfinite_tensor = b->nonfinite_tensor;
         a->nonfinite_rank = b->nonfinite_rank;
@@ -86,7 +88,9 @@ static void merge_totals(void *into, const void *item)
 
 static int pool_totals(sherd_engine *engine, struct totals *totals)
 {
-    *totals = (struct totals){.weight = engine->accumulation.weights, .nonfinite_tensor = INT_MAX};
+    *totals = (struct totals){.weight = engine->accumulation.weights,
+                              .nonfinite_tensor = INT_MAX,
+                              .writing_checkpoint = engine->saver.writing};
     for (int id = 0; id < engine->plan.unit_count; id++) {
         const struct sherd_unit_plan *unit = &engine->plan.units[id];
         if (!engine->units[id].has_sum)
@@ -164,6 +168,8 @@ static int cross_boundary(sherd_engine *engine, int *verdict)
     struct totals totals;
     SHERD_TRY(sherd_reduce_settle(engine));
     SHERD_TRY(pool_totals(engine, &totals));
+    if (!totals.writing_checkpoint)
+        SHERD_TRY(sherd_save_conclude(engine));
     int64_t micro_steps = engine->accumulation.micro_steps;
     double divisor = divisor_for(engine, sherd_exact_value(&totals.weight), micro_steps);
 

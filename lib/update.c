@@ -1,10 +1,15 @@
 #include "lib/update.h"
 
+#include <time.h>
+
 #include "base/alloc.h"
 #include "base/parallel.h"
 #include "lib/engine.h"
 #include "lib/optimizer.h"
 #include "mpi/collective.h"
+
+/* How often the worker looks whether a save has let go of the next unit. */
+enum { HELD_BACK_NANOSECONDS = 500000 };
 
 static struct sherd_stream *stream_of(sherd_engine *engine)
 {
@@ -109,6 +114,13 @@ static int seek(const sherd_engine *engine, struct sherd_update_cursor *cursor)
     return -1;
 }
 
+/* The unit of the next tile to read, or -1 if there is none or it has to wait. */
+static int next_to_push(sherd_engine *engine)
+{
+    int unit = sherd_stream_has_room(stream_of(engine)) ? seek(engine, &engine->updater.pushed) : -1;
+    return unit >= 0 && !engine->units[unit].being_saved ? unit : -1;
+}
+
 static void push_tiles(sherd_engine *engine)
 {
     struct sherd_updater *updater = &engine->updater;
@@ -119,7 +131,7 @@ static void push_tiles(sherd_engine *engine)
                                          : weights | SHERD_ALL_STATES;
     unsigned unread = applying_lamb ? SHERD_BIT(SHERD_ARRAY_SUM) : 0;
 
-    for (int id; sherd_stream_has_room(stream_of(engine)) && (id = seek(engine, &updater->pushed)) >= 0;) {
+    for (int id; (id = next_to_push(engine)) >= 0;) {
         const struct sherd_unit_plan *unit = &engine->plan.units[id];
         struct sherd_range tile = sherd_plan_tile(&engine->plan, unit, updater->pushed.block);
         sherd_storage_push(&engine->storage, stream_of(engine), unit, tile,
@@ -168,8 +180,11 @@ static int work_in_background(void *context, bool *finished)
     struct sherd_stream *stream = stream_of(engine);
     bool computed;
     SHERD_TRY(turn(engine, &computed, finished));
-    bool could_push = sherd_stream_has_room(stream) && seek(engine, &engine->updater.pushed) >= 0;
-    if (!computed && !could_push && !*finished)
+    if (computed || *finished || next_to_push(engine) >= 0)
+        return 0;
+    if (sherd_stream_is_empty(stream))
+        nanosleep(&(struct timespec){.tv_nsec = HELD_BACK_NANOSECONDS}, NULL);
+    else
         sherd_io_queue_sleep(stream->queue);
     return 0;
 }

@@ -19,6 +19,7 @@ include test/engine/Makefile.mk
 include test/failure/Makefile.mk
 include test/config/Makefile.mk
 include test/models/Makefile.mk
+include test/checkpoint/Makefile.mk
 else
 check-local:
 	@echo "The tests need CUnit; install it and run configure again." >&2; exit 1

@@ -10,9 +10,6 @@
 
 #include "base/status.h"
 
-/* The limit that safetensors sets for its header. */
-enum { MAX_JSON_SIZE = 100000000 };
-
 int sherd_input_open(struct sherd_input_file *file, const char *path)
 {
     *file = (struct sherd_input_file){.path = strdup(path), .descriptor = -1};
@@ -52,7 +49,7 @@ int sherd_input_read(const struct sherd_input_file *file, int64_t offset, int64_
     return 0;
 }
 
-static int parse_object(const char *path, const char *text, int64_t size, json_t **object)
+int sherd_parse_json(const char *path, const char *text, int64_t size, json_t **object)
 {
     if (size == 0 || text[0] != '{')
         return SHERD_FAIL(SHERD_ERR_FORMAT, "%s is damaged: its JSON does not start with '{'", path);
@@ -64,18 +61,36 @@ static int parse_object(const char *path, const char *text, int64_t size, json_t
     return 0;
 }
 
+static int read_text(const struct sherd_input_file *file, int64_t offset, int64_t size, char **text)
+{
+    if (size > SHERD_MOST_JSON_BYTES)
+        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s has %" PRId64 " bytes of JSON; the limit is %d", file->path,
+                          size, SHERD_MOST_JSON_BYTES);
+    *text = calloc((size_t)size + 1, 1);
+    if (!*text)
+        return SHERD_FAIL(SHERD_ERR_MEMORY, "out of memory while reading %s", file->path);
+    return sherd_input_read(file, offset, size, *text);
+}
+
 int sherd_input_read_json(const struct sherd_input_file *file, int64_t offset, int64_t size, json_t **object)
 {
     *object = NULL;
-    if (size > MAX_JSON_SIZE)
-        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s has %" PRId64 " bytes of JSON; the limit is %d", file->path,
-                          size, MAX_JSON_SIZE);
-    char *text = calloc((size_t)size + 1, 1);
-    if (!text)
-        return SHERD_FAIL(SHERD_ERR_MEMORY, "out of memory while reading %s", file->path);
-    int status = sherd_input_read(file, offset, size, text);
+    char *text = NULL;
+    int status = read_text(file, offset, size, &text);
     if (!status)
-        status = parse_object(file->path, text, size, object);
+        status = sherd_parse_json(file->path, text, size, object);
     free(text);
+    return status;
+}
+
+int sherd_read_text_file(const char *path, char **text, int64_t *size)
+{
+    struct sherd_input_file file;
+    *text = NULL;
+    int status = sherd_input_open(&file, path);
+    *size = file.size;
+    if (!status)
+        status = read_text(&file, 0, file.size, text);
+    sherd_input_close(&file);
     return status;
 }

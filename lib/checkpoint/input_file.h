@@ -5,6 +5,9 @@
 #include <jansson.h>
 #include <stdint.h>
 
+/* The limit that safetensors sets for its header. */
+enum { SHERD_MOST_JSON_BYTES = 100000000 };
+
 /* All zero is a closed file. */
 struct sherd_input_file {
     char *path;
@@ -21,5 +24,11 @@ int sherd_input_read(const struct sherd_input_file *file, int64_t offset, int64_
 
 /* Parses `size` bytes as one JSON object without duplicate keys. The caller releases *object. */
 int sherd_input_read_json(const struct sherd_input_file *file, int64_t offset, int64_t size, json_t **object);
+
+/* The same for text in memory; `path` is for messages. */
+int sherd_parse_json(const char *path, const char *text, int64_t size, json_t **object);
+
+/* Reads a whole file within the limit for JSON, and adds a NUL. The caller frees *text in any case. */
+int sherd_read_text_file(const char *path, char **text, int64_t *size);
 
 #endif

@@ -39,6 +39,20 @@ static const struct dtype *find_dtype(const char *name)
     return NULL;
 }
 
+const char *sherd_dtype_name(int type)
+{
+    const struct dtype *dtype = dtypes;
+    while (dtype->type != type && dtype->type != SHERD_ABSENT)
+        dtype++;
+    return dtype->name;
+}
+
+int sherd_dtype_type(const char *name)
+{
+    const struct dtype *dtype = find_dtype(name);
+    return dtype ? dtype->type : SHERD_ABSENT;
+}
+
 /* Negative unless `value` is an integer that can count something. */
 static int64_t as_count(const json_t *value)
 {

@@ -5,6 +5,10 @@
 #include "lib/checkpoint/input_file.h"
 #include "sherd.h"
 
+/* Sherd's types as the format spells them, and back; SHERD_ABSENT for any other word. */
+const char *sherd_dtype_name(int type);
+int sherd_dtype_type(const char *name);
+
 struct sherd_stored_tensor {
     const struct sherd_input_file *file;
     const char *name;

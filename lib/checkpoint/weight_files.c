@@ -1,23 +1,14 @@
 #include "lib/checkpoint/weight_files.h"
 
-#include <limits.h>
-#include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "base/status.h"
+#include "lib/checkpoint/names.h"
 
 #define SINGLE_NAME "model.safetensors"
 #define INDEX_NAME  "model.safetensors.index.json"
-
-static int join(char path[PATH_MAX], const char *folder, const char *name)
-{
-    if (snprintf(path, PATH_MAX, "%s/%s", folder, name) >= PATH_MAX)
-        return SHERD_FAIL(SHERD_ERR_IO, "the path is too long: %s/%s", folder, name);
-    return 0;
-}
 
 static int reserve_files(struct sherd_weight_files *set, size_t count)
 {
@@ -46,7 +37,7 @@ static int add_mapping(struct sherd_weight_files *set, json_t *opened, const cha
                           "%s/" INDEX_NAME " is damaged: tensor \"%s\" must be in a file of the same folder",
                           folder, tensor);
     char path[PATH_MAX];
-    SHERD_TRY(join(path, folder, file_name));
+    SHERD_TRY(sherd_join_path(path, folder, file_name));
     if (!json_object_get(opened, file_name)) {
         json_object_set_new(opened, file_name, json_integer((json_int_t)set->file_count));
         SHERD_TRY(sherd_safetensors_open(&set->files[set->file_count++], path));
@@ -96,10 +87,10 @@ int sherd_weight_files_open(struct sherd_weight_files *set, const char *path)
         return open_single(set, path);
 
     char inside[PATH_MAX];
-    SHERD_TRY(join(inside, path, SINGLE_NAME));
+    SHERD_TRY(sherd_join_path(inside, path, SINGLE_NAME));
     if (lstat(inside, &facts) == 0)
         return open_single(set, inside);
-    SHERD_TRY(join(inside, path, INDEX_NAME));
+    SHERD_TRY(sherd_join_path(inside, path, INDEX_NAME));
     if (lstat(inside, &facts) == 0)
         return open_indexed(set, path, inside);
     return SHERD_FAIL(SHERD_ERR_IO, "%s holds neither " SINGLE_NAME " nor " INDEX_NAME, path);

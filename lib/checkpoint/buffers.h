@@ -1,0 +1,15 @@
+/* The memory that a save, a load or an export takes while it runs. */
+#ifndef SHERD_LIB_CHECKPOINT_BUFFERS_H
+#define SHERD_LIB_CHECKPOINT_BUFFERS_H
+
+#include "lib/plan.h"
+
+/* For a shard file on its way to or from the disk. Without a plan, the most that is of any use. */
+struct sherd_stream_plan sherd_plan_file_stream(const struct sherd_plan *plan);
+
+/* For tiles of one array on their way out of a swap file. */
+struct sherd_stream_plan sherd_plan_slice_stream(const struct sherd_plan *plan);
+
+int64_t sherd_checkpoint_buffer_bytes(const struct sherd_plan *plan);
+
+#endif

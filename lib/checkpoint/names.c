@@ -1,0 +1,149 @@
+#include "lib/checkpoint/names.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/status.h"
+#include "lib/config/text.h"
+
+#define SAVE_PREFIX "sherd-"
+
+static bool is_printable(unsigned char byte)
+{
+    return byte >= ' ' && byte <= '~';
+}
+
+bool sherd_is_tag(const char *text)
+{
+    size_t length = strlen(text);
+    for (size_t i = 0; i < length; i++)
+        if (text[i] == '/' || (unsigned char)text[i] < ' ' || text[i] == '\x7f')
+            return false;
+    return length > 0 && length <= SHERD_LONGEST_TAG && text[0] != '.' &&
+           strcmp(text, SHERD_LATEST_NAME) != 0 && strcmp(text, SHERD_MANIFEST_NAME) != 0;
+}
+
+int sherd_check_tag(const char *text)
+{
+    if (sherd_is_tag(text))
+        return 0;
+    return SHERD_FAIL(
+        SHERD_ERR_ARGUMENT,
+        "\"%s\" cannot be a tag: a tag has up to %d bytes, no slash or control character and no "
+        "leading dot, and is not \"" SHERD_LATEST_NAME "\" or \"" SHERD_MANIFEST_NAME "\"",
+        sherd_excerpt(text).text, SHERD_LONGEST_TAG);
+}
+
+int sherd_check_folder_argument(const char *dir)
+{
+    if (dir && *dir && strlen(dir) < PATH_MAX)
+        return 0;
+    return SHERD_FAIL(SHERD_ERR_ARGUMENT, "the folder needs a path of 1 to %d bytes", PATH_MAX - 1);
+}
+
+int sherd_join_path(char path[PATH_MAX], const char *folder, const char *name)
+{
+    if (snprintf(path, PATH_MAX, "%s/%s", folder, name) >= PATH_MAX)
+        return SHERD_FAIL(SHERD_ERR_IO, "the path is too long: %s/%s", folder, name);
+    return 0;
+}
+
+struct sherd_name sherd_hex(uint64_t value)
+{
+    struct sherd_name name;
+    snprintf(name.text, sizeof name.text, "%016" PRIx64, value);
+    return name;
+}
+
+/* The value of a digit out of `digits`, or -1. */
+static int digit_value(const char *digits, char digit)
+{
+    const char *found = digit ? strchr(digits, digit) : NULL;
+    return found ? (int)(found - digits) : -1;
+}
+
+bool sherd_scan_hex(const char *text, uint64_t *value)
+{
+    *value = 0;
+    for (int i = 0; i < SHERD_HEX_DIGITS; i++) {
+        int digit = digit_value("0123456789abcdef", text[i]);
+        if (digit < 0)
+            return false;
+        *value = *value << 4 | (uint64_t)digit;
+    }
+    return true;
+}
+
+struct sherd_name sherd_shard_name(uint64_t id, int shard)
+{
+    struct sherd_name name;
+    snprintf(name.text, sizeof name.text, SAVE_PREFIX "%016" PRIx64 "-%05d.safetensors", id, shard);
+    return name;
+}
+
+struct sherd_name sherd_draft_name(uint64_t id)
+{
+    struct sherd_name name;
+    snprintf(name.text, sizeof name.text, SAVE_PREFIX "%016" PRIx64 ".draft", id);
+    return name;
+}
+
+bool sherd_is_file_of_save(const char *name, uint64_t *id)
+{
+    size_t prefix = strlen(SAVE_PREFIX);
+    if (strncmp(name, SAVE_PREFIX, prefix) != 0 || !sherd_scan_hex(name + prefix, id))
+        return false;
+    const char *rest = name + prefix + SHERD_HEX_DIGITS;
+    if (*rest != '-')
+        return strcmp(name, sherd_draft_name(*id).text) == 0;
+    long shard = strtol(rest + 1, NULL, 10);
+    return shard >= 0 && shard <= INT_MAX && strcmp(name, sherd_shard_name(*id, (int)shard).text) == 0;
+}
+
+static char *escape(const unsigned char *bytes, size_t size, bool colons)
+{
+    char *text = malloc(3 * size + 1), *end = text;
+    if (!text)
+        return NULL;
+    for (size_t i = 0; i < size; i++) {
+        if (is_printable(bytes[i]) && bytes[i] != '%' && !(colons && bytes[i] == ':'))
+            *end++ = (char)bytes[i];
+        else
+            end += sprintf(end, "%%%02X", bytes[i]);
+    }
+    *end = '\0';
+    return text;
+}
+
+char *sherd_escape_bytes(const void *bytes, int64_t size)
+{
+    return escape(bytes, (size_t)size, false);
+}
+
+char *sherd_escape_name(const char *name)
+{
+    return escape((const unsigned char *)name, strlen(name), true);
+}
+
+int64_t sherd_unescape(const char *text, void *bytes, int64_t capacity)
+{
+    static const char digits[] = "0123456789ABCDEF";
+    int64_t size = 0;
+    for (; *text; size++) {
+        unsigned char byte = (unsigned char)*text++;
+        if (!is_printable(byte))
+            return -1;
+        if (byte == '%') {
+            int high = digit_value(digits, text[0]), low = high < 0 ? -1 : digit_value(digits, text[1]);
+            if (low < 0)
+                return -1;
+            byte = (unsigned char)(16 * high + low);
+            text += 2;
+        }
+        if (size < capacity)
+            ((unsigned char *)bytes)[size] = byte;
+    }
+    return size;
+}

@@ -1,0 +1,269 @@
+/* A save has three parts. Starting is collective: rank 0 prepares the folder, and each rank opens its shard.
+   Writing is local, and advances with the engine's other work or on a worker. Concluding is collective again:
+   rank 0 commits the manifest if every shard is durable. */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/hash.h"
+#include "lib/call.h"
+#include "lib/checkpoint/folder.h"
+#include "lib/checkpoint/shard_writer.h"
+#include "mpi/collective.h"
+
+struct sherd_save {
+    char dir[PATH_MAX], shard_path[PATH_MAX];
+    struct sherd_name tag;
+    uint64_t id;
+    bool in_background;
+    json_t *manifest; /* on rank 0 */
+    struct sherd_shard_record *shards;
+
+    struct sherd_shard_writer writer;
+    struct sherd_worker *worker; /* NULL: the writer runs inside the engine's calls */
+    int64_t activity_seen;
+    int status; /* of this rank's writing */
+    char message[SHERD_MESSAGE_SIZE];
+};
+
+/* ---- Writing ---- */
+
+static void stop_writing(struct sherd_saver *saver)
+{
+    sherd_worker_free(saver->save->worker);
+    saver->save->worker = NULL;
+    sherd_shard_writer_close(&saver->save->writer);
+    saver->writing = false;
+}
+
+static void forget_save(struct sherd_saver *saver)
+{
+    if (!saver->save)
+        return;
+    stop_writing(saver);
+    json_decref(saver->save->manifest);
+    free(saver->save->shards);
+    free(saver->save);
+    saver->save = NULL;
+}
+
+static int write_on_worker(void *writer, bool *finished)
+{
+    return sherd_shard_writer_step(writer, true, finished);
+}
+
+static void advance(sherd_engine *engine, bool may_sleep)
+{
+    struct sherd_save *save = engine->saver.save;
+    bool finished = false, busy = true;
+    save->status = save->worker ? sherd_worker_poll(save->worker, &busy)
+                                : sherd_shard_writer_step(&save->writer, may_sleep, &finished);
+    int64_t activity = save->writer.activity;
+    engine->group->activity += activity != save->activity_seen;
+    save->activity_seen = activity;
+    if (save->status)
+        snprintf(save->message, sizeof save->message, "%s", sherd_last_error());
+    if (save->status || finished || !busy)
+        stop_writing(&engine->saver);
+}
+
+void sherd_save_advance(sherd_engine *engine)
+{
+    if (engine->saver.writing)
+        advance(engine, false);
+}
+
+/* For a caller with nothing else to do, which may as well sleep until the disk answers. */
+static bool has_written(sherd_engine *engine)
+{
+    if (engine->saver.writing)
+        advance(engine, true);
+    return !engine->saver.writing;
+}
+
+int sherd_save_await_unit(sherd_engine *engine, int unit)
+{
+    SHERD_WAIT_UNTIL(engine->group, !engine->units[unit].being_saved);
+    return 0;
+}
+
+/* ---- Concluding ---- */
+
+static void hold_verdict(struct sherd_saver *saver, const char *dir, const char *tag, int verdict)
+{
+    saver->verdict =
+        SHERD_FAIL(verdict, "the checkpoint \"%s\" was not saved in %s: %s", tag, dir, sherd_last_error());
+    snprintf(saver->message, sizeof saver->message, "%s", sherd_last_error());
+}
+
+int sherd_save_take_verdict(struct sherd_saver *saver)
+{
+    int verdict = saver->verdict;
+    saver->verdict = 0;
+    return verdict ? SHERD_FAIL(verdict, "%s", saver->message) : 0;
+}
+
+static int commit(struct sherd_save *save, int shard_count)
+{
+    char *text;
+    int status = sherd_manifest_print(save->manifest, save->shards, shard_count, &text);
+    if (!status)
+        status = sherd_folder_commit(save->dir, save->tag.text, save->id, text);
+    free(text);
+    return status;
+}
+
+/* Ends the save for good or ill. No rank goes on before the folder is in order. */
+static int clean_up(sherd_engine *engine, int verdict)
+{
+    struct sherd_saver *saver = &engine->saver;
+    struct sherd_save *save = saver->save;
+    if (verdict)
+        hold_verdict(saver, save->dir, save->tag.text, verdict);
+    if (engine->group->rank == 0 && sherd_folder_tidy(save->dir, verdict ? 0 : saver->keep, engine->group) &&
+        !verdict)
+        sherd_logf(&engine->logger, SHERD_LOG_WARNING, "the checkpoint is saved, but old files remain: %s",
+                   sherd_last_error());
+    forget_save(saver);
+    return sherd_group_barrier(engine->group);
+}
+
+int sherd_save_conclude(sherd_engine *engine)
+{
+    struct sherd_group *group = engine->group;
+    struct sherd_save *save = engine->saver.save;
+    if (!save)
+        return 0;
+    SHERD_WAIT_UNTIL(group, has_written(engine));
+    int verdict, written = save->status ? SHERD_FAIL(save->status, "%s", save->message) : 0;
+    SHERD_TRY(sherd_group_agree(group, written, &verdict));
+    if (!verdict) {
+        save->shards[group->rank] = save->writer.record;
+        SHERD_TRY(sherd_group_share(group, save->shards, group->ranks * (int64_t)sizeof *save->shards));
+        SHERD_TRY(sherd_group_agree(group, group->rank == 0 ? commit(save, group->ranks) : 0, &verdict));
+    }
+    bool caller_is_away = save->in_background;
+    SHERD_TRY(clean_up(engine, verdict));
+    if (verdict && caller_is_away)
+        sherd_logf(&engine->logger, SHERD_LOG_WARNING, "%s", engine->saver.message);
+    return 0;
+}
+
+/* ---- Starting ---- */
+
+static uint64_t new_id(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return sherd_hash_int(sherd_hash_int(sherd_hash_int(0, now.tv_sec), now.tv_nsec), getpid());
+}
+
+static int prepare_folder(sherd_engine *engine, struct sherd_save *save)
+{
+    int64_t serial;
+    save->id = new_id();
+    SHERD_TRY(sherd_folder_prepare(save->dir, save->tag.text, save->id, engine->group, &serial));
+    return sherd_manifest_draft(engine, save->id, serial, &save->manifest);
+}
+
+static int open_shard(sherd_engine *engine, struct sherd_save *save)
+{
+    char folder[PATH_MAX], draft[PATH_MAX];
+    SHERD_TRY(sherd_join_path(folder, save->dir, save->tag.text));
+    SHERD_TRY(sherd_join_path(draft, folder, sherd_draft_name(save->id).text));
+    if (access(draft, F_OK) != 0)
+        return SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno,
+                                "all ranks must see the same folder, but rank 0's file is not at %s", draft);
+    SHERD_TRY(sherd_join_path(save->shard_path, folder, sherd_shard_name(save->id, engine->plan.rank).text));
+    SHERD_TRY(SHERD_ALLOCATE(save->shards, engine->plan.ranks));
+    SHERD_TRY(sherd_shard_writer_open(&save->writer, engine, save->shard_path, save->id));
+    if (save->in_background && engine->site.threads_allowed)
+        return sherd_worker_create(write_on_worker, &save->writer, &save->worker);
+    return 0;
+}
+
+static int start(sherd_engine *engine, const char *dir, const char *tag, bool in_background)
+{
+    struct sherd_group *group = engine->group;
+    SHERD_TRY(sherd_update_finish(engine));
+    SHERD_TRY(SHERD_ALLOCATE(engine->saver.save, 1));
+    struct sherd_save *save = engine->saver.save;
+    save->in_background = in_background;
+    snprintf(save->dir, sizeof save->dir, "%s", dir);
+    if (tag && *tag)
+        snprintf(save->tag.text, sizeof save->tag.text, "%s", tag);
+    else
+        snprintf(save->tag.text, sizeof save->tag.text, "global_step%lld", (long long)engine->counters.steps);
+
+    int verdict;
+    SHERD_TRY(sherd_group_agree(group, group->rank == 0 ? prepare_folder(engine, save) : 0, &verdict));
+    if (!verdict) {
+        SHERD_TRY(sherd_group_share(group, &save->id, sizeof save->id));
+        SHERD_TRY(sherd_group_agree(group, open_shard(engine, save), &verdict));
+    }
+    if (verdict)
+        return clean_up(engine, verdict);
+    engine->saver.writing = true;
+    if (save->worker)
+        sherd_worker_start(save->worker);
+    return 0;
+}
+
+/* ---- The public calls ---- */
+
+static int check_save(const sherd_engine *engine, const char *dir, const char *tag, int flags)
+{
+    SHERD_TRY(sherd_check_nothing_held(engine, "sherd_save"));
+    SHERD_TRY(sherd_check_folder_argument(dir));
+    if (flags & ~SHERD_SAVE_BACKGROUND)
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "%d is not a set of SHERD_SAVE flags", flags);
+    if (engine->accumulation.micro_steps > 0 || engine->accumulation.begun)
+        return SHERD_FAIL(SHERD_ERR_STATE,
+                          "sherd_save cannot be called in the middle of an accumulation, since gradients are "
+                          "not saved; call it after a boundary, when the statistic \"micro_step\" is 0");
+    return tag && *tag ? sherd_check_tag(tag) : 0;
+}
+
+static int save(sherd_engine *engine, const char *dir, const char *tag, bool in_background)
+{
+    SHERD_TRY(sherd_save_conclude(engine));
+    if (engine->saver.verdict)
+        return 0;
+    SHERD_TRY(start(engine, dir, tag, in_background));
+    return in_background ? 0 : sherd_save_conclude(engine);
+}
+
+int sherd_save(sherd_engine *engine, const char *dir, const char *tag, int flags)
+{
+    SHERD_TRY(sherd_call_begin(engine, SHERD_OP_SAVE, 0, sherd_hash_text((uint64_t)flags, tag),
+                               check_save(engine, dir, tag, flags)));
+    SHERD_TRY(sherd_call_end(engine, save(engine, dir, tag, flags & SHERD_SAVE_BACKGROUND)));
+    return sherd_save_take_verdict(&engine->saver);
+}
+
+int sherd_finish_save(sherd_engine *engine)
+{
+    SHERD_TRY(sherd_call_begin(engine, SHERD_OP_FINISH_SAVE, 0, 0, sherd_check_pointer(engine, "engine")));
+    SHERD_TRY(sherd_call_end(engine, sherd_save_conclude(engine)));
+    return sherd_save_take_verdict(&engine->saver);
+}
+
+int sherd_keep_checkpoints(sherd_engine *engine, int count)
+{
+    int checked = sherd_check_pointer(engine, "engine");
+    if (!checked && count < 0)
+        checked = SHERD_FAIL(SHERD_ERR_ARGUMENT, "%d checkpoints cannot be kept", count);
+    SHERD_TRY(sherd_call_begin(engine, SHERD_OP_KEEP_CHECKPOINTS, 0, (uint64_t)count, checked));
+    engine->saver.keep = count;
+    return sherd_call_end(engine, 0);
+}
+
+void sherd_saver_destroy(struct sherd_saver *saver)
+{
+    forget_save(saver);
+    json_decref(saver->user_data);
+    *saver = (struct sherd_saver){0};
+}
