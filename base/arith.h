@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+// NOLINTNEXTLINE(bugprone-sizeof-expression): arrays of pointers are counted too
 #define SHERD_COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
 
 static inline int64_t sherd_min(int64_t a, int64_t b)

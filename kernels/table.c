@@ -3,6 +3,7 @@
 #include "kernels/isa.h"
 #include "kernels/random.h"
 
+// NOLINTBEGIN(bugprone-branch-clone): clang-tidy 14 does not look inside OpenMP loops
 static void to_f32(float *to, const void *from, int from_type, int64_t count)
 {
     const double *wide = from;
@@ -40,6 +41,7 @@ static void from_f32(void *to, int to_type, const float *from, int64_t count)
             half[i] = round_to_f16(from[i]);
     }
 }
+// NOLINTEND(bugprone-branch-clone)
 
 static void normal(double *values, uint64_t key, int64_t first, int64_t count, double scale)
 {

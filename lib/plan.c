@@ -146,7 +146,7 @@ static int64_t table_bytes(const struct sherd_plan *plan, const struct sherd_mod
 {
     bool lamb = plan->update_passes > 1;
     return (int64_t)model->tensor_count *
-               (BYTES_PER_TENSOR + lamb * 2 * (int64_t)sizeof(struct sherd_exact_sum)) +
+               (BYTES_PER_TENSOR + (lamb ? 2 : 0) * (int64_t)sizeof(struct sherd_exact_sum)) +
            (int64_t)model->unit_count * BYTES_PER_UNIT + (int64_t)plan->ranks * BYTES_PER_RANK +
            plan->own_blocks * (lamb ? 3 : 1) * (int64_t)sizeof(double);
 }

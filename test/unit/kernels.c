@@ -143,7 +143,7 @@ static void all_sets_give_the_bits_of_plain_c(void)
     static struct workspace expected, actual;
     const struct sherd_kernels *all[MAX_ISAS];
     int count = runnable(all);
-    if (count == 1) {
+    if (count < 2) {
         test_skip("this CPU runs only the plain C kernels");
         return;
     }
