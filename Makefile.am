@@ -14,7 +14,7 @@ lib_LTLIBRARIES = libsherd.la
 noinst_LTLIBRARIES = libengine.la
 pkgconfig_DATA = sherd.pc
 CLEANFILES =
-EXTRA_DIST = LICENSE
+EXTRA_DIST = LICENSE README.md docs quickstart
 EXTRA_PROGRAMS =
 TESTS =
 
