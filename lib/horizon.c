@@ -9,7 +9,7 @@ const struct sherd_sighting *sherd_horizon_find(const struct sherd_horizon *hori
 }
 
 void sherd_look_ahead(const struct sherd_plan *plan, const int *coming, int length, int64_t live,
-                      struct sherd_horizon *horizon)
+                      int acquired, struct sherd_horizon *horizon)
 {
     const struct sherd_lookahead *limits = &plan->lookahead;
     int64_t distance = 0, distinct = 0, bytes = 0;
@@ -18,7 +18,7 @@ void sherd_look_ahead(const struct sherd_plan *plan, const int *coming, int leng
         const struct sherd_unit_plan *unit = &plan->units[coming[i]];
         int64_t elements = unit->layout.elements, size = unit->layout.bytes[SHERD_LAYOUT_WEIGHTS];
         if (!sherd_horizon_find(horizon, coming[i])) {
-            if (!unit->homes[SHERD_ARRAY_WEIGHTS].whole) {
+            if (!unit->homes[SHERD_ARRAY_WEIGHTS].whole && coming[i] != acquired) {
                 live += elements;
                 bytes += size <= plan->weights_pool.small_bytes ? size : 0; /* else it has the large slot */
                 if (live > limits->live_elements || bytes > limits->bytes)

@@ -15,9 +15,12 @@ struct sherd_horizon {
     } units[SHERD_HORIZON];
 };
 
-/* `coming` lists `length` acquires. `live` elements are held besides. */
+enum { SHERD_NO_UNIT = -1 };
+
+/* `coming` lists `length` acquires. `live` elements are held besides. They include the unit just `acquired`,
+   which therefore needs no more room if it comes again. */
 void sherd_look_ahead(const struct sherd_plan *plan, const int *coming, int length, int64_t live,
-                      struct sherd_horizon *horizon);
+                      int acquired, struct sherd_horizon *horizon);
 
 /* NULL if the unit is beyond the horizon. */
 const struct sherd_sighting *sherd_horizon_find(const struct sherd_horizon *horizon, int unit);

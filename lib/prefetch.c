@@ -40,6 +40,14 @@ void sherd_prefetch_destroy(struct sherd_prefetcher *prefetcher)
     free(prefetcher->idle);
 }
 
+/* Whether what is recorded so far was an evaluation pass, which the next micro-step is unlikely to repeat. If
+   the previous one seemed so too, it is simply part of the order. */
+static bool follows_evaluation(const struct sherd_prefetcher *prefetcher, int unit)
+{
+    return !prefetcher->has_gone_backward && !prefetcher->expected.is_cut &&
+           prefetcher->recorded.length > 0 && prefetcher->recorded.units[0] == unit;
+}
+
 /* The caller went on as expected, skipped a few units, or jumped; in that order of belief. */
 static void follow(struct sherd_prefetcher *prefetcher, int unit)
 {
@@ -53,18 +61,20 @@ static void follow(struct sherd_prefetcher *prefetcher, int unit)
     if (found >= 0 || first >= 0)
         prefetcher->cursor = (found >= 0 ? found : first) + 1;
 
-    /* What went before was an evaluation pass, which the next micro-step is unlikely to repeat. */
-    if (restarts && !prefetcher->has_gone_backward)
+    if (restarts && follows_evaluation(prefetcher, unit)) {
         prefetcher->recorded.length = 0;
+        prefetcher->recorded.is_cut = true;
+    }
     if (prefetcher->recorded.length < prefetcher->capacity)
         prefetcher->recorded.units[prefetcher->recorded.length++] = unit;
 }
 
-static void look_ahead(const sherd_engine *engine, struct sherd_horizon *horizon)
+static void look_ahead(const sherd_engine *engine, int acquired, struct sherd_horizon *horizon)
 {
     const struct sherd_prefetcher *prefetcher = &engine->prefetcher;
     sherd_look_ahead(&engine->plan, prefetcher->expected.units + prefetcher->cursor,
-                     prefetcher->expected.length - prefetcher->cursor, prefetcher->held_elements, horizon);
+                     prefetcher->expected.length - prefetcher->cursor, prefetcher->held_elements, acquired,
+                     horizon);
 }
 
 /* ---- Gathered copies ---- */
@@ -124,7 +134,7 @@ int sherd_prefetch_acquire(sherd_engine *engine, int unit)
     prefetcher->held_elements += is_always_whole(engine, unit) ? 0 : engine->plan.units[unit].layout.elements;
     follow(prefetcher, unit);
     struct sherd_horizon horizon;
-    look_ahead(engine, &horizon);
+    look_ahead(engine, unit, &horizon);
     SHERD_TRY(evict(engine, &horizon));
     if (!sherd_fetch_try(engine, unit)) {
         SHERD_TRY(evict(engine, NULL));
@@ -141,7 +151,7 @@ void sherd_prefetch_release(sherd_engine *engine, int unit)
         return;
     prefetcher->held_elements -= engine->plan.units[unit].layout.elements;
     struct sherd_horizon horizon;
-    look_ahead(engine, &horizon);
+    look_ahead(engine, SHERD_NO_UNIT, &horizon);
     const struct sherd_sighting *next_use = sherd_horizon_find(&horizon, unit);
     if (next_use && next_use->keep)
         prefetcher->idle[prefetcher->idle_count++] = unit;
@@ -173,7 +183,7 @@ int sherd_prefetch_end_micro_step(sherd_engine *engine)
 {
     struct sherd_prefetcher *prefetcher = &engine->prefetcher;
     if (prefetcher->recorded.length > 0) {
-        struct sherd_trace spare = {prefetcher->expected.units, 0};
+        struct sherd_trace spare = {.units = prefetcher->expected.units};
         prefetcher->expected = prefetcher->recorded;
         prefetcher->recorded = spare;
         index_expected(prefetcher, engine->model.unit_count);

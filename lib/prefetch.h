@@ -9,6 +9,7 @@
 /* Units, by their outermost acquires. */
 struct sherd_trace {
     int *units, length;
+    bool is_cut; /* its beginning was taken for an evaluation pass, and left out */
 };
 
 struct sherd_prefetcher {

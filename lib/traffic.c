@@ -12,11 +12,22 @@ static void count_gathers(const struct sherd_plan *plan, const int *order, int l
 {
     for (int i = 0; i < length; i++) {
         struct sherd_horizon horizon;
-        sherd_look_ahead(plan, order + i + 1, length - i - 1, 0, &horizon);
+        sherd_look_ahead(plan, order + i + 1, length - i - 1, 0, SHERD_NO_UNIT, &horizon);
         const struct sherd_sighting *next_use = sherd_horizon_find(&horizon, order[i]);
         uses[order[i]].gathers += !uses[order[i]].kept;
         uses[order[i]].kept = next_use && next_use->keep;
     }
+}
+
+/* How many tiles from `tile` on are whole and within one tensor, and so of one size; at least 1. */
+static int64_t like_tiles(const struct sherd_plan *plan, const struct sherd_unit_plan *unit,
+                          struct sherd_range tile)
+{
+    struct sherd_block block = sherd_blocks(&unit->layout, tile);
+    if (sherd_range_size(tile) < plan->tile_blocks || !sherd_next_block(&block))
+        return 1;
+    int64_t end = sherd_min(unit->shard.end, block.member->first_block + block.member->count / SHERD_BLOCK);
+    return sherd_max((end - tile.first) / plan->tile_blocks, 1);
 }
 
 /* Of one pass over the shard of an array: 0 in memory. */
@@ -26,8 +37,9 @@ static double file_bytes(const struct sherd_plan *plan, const struct sherd_unit_
     for (int64_t block = unit->shard.first;
          sherd_home_is_file(&unit->homes[array]) && block < unit->shard.end;) {
         struct sherd_range tile = sherd_plan_tile(plan, unit, block);
-        bytes += sherd_range_size(sherd_plan_extent(plan, unit, array, tile));
-        block = tile.end;
+        int64_t tiles = like_tiles(plan, unit, tile);
+        bytes += tiles * sherd_range_size(sherd_plan_extent(plan, unit, array, tile));
+        block += tiles * sherd_range_size(tile);
     }
     return (double)bytes;
 }
