@@ -9,6 +9,9 @@
 
 enum { DEFAULT_LENGTH = 128, LINE_SIZE = 64 };
 
+/* Shards are nearly equal, so this many ranks can stand for a node that has more. */
+enum { MOST_PLANNED_RANKS = 256 };
+
 struct options {
     const char *model, *parameters, *config, **settings;
     int64_t ranks, nodes, length;
@@ -121,13 +124,18 @@ static int summarise(const struct options *options, int64_t parameters, sherd_co
 {
     TRY(flags_apply_config(config, options->config, options->settings));
     TRY(flags_fill_open_keys(config, (int)options->ranks));
-    for (int rank = 0; rank == 0 || rank < summary->node_ranks; rank++) {
+    int planned = 1;
+    for (int i = 0; i < planned; i++) {
         sherd_engine *engine;
+        int rank = (int)(summary->node_ranks * i / planned);
         TRY(sherd_create_dry(config, rank, (int)options->ranks, (int)options->nodes, &engine));
         int status = add_rank(options, parameters, engine, summary);
         sherd_free(engine);
         TRY(status);
+        planned = (int)fmin(summary->node_ranks, MOST_PLANNED_RANKS);
     }
+    for (int i = 0; i < ROWS; i++)
+        summary->per_node[i] *= summary->node_ranks / planned;
     return 0;
 }
 
@@ -154,6 +162,8 @@ static void print_table(const struct options *options, const struct summary *sum
     }
     printf("\nHost memory leaves out the program itself, MPI and BLAS%s.\n",
            options->model ? "" : ", and activations");
+    if (summary->node_ranks > MOST_PLANNED_RANKS)
+        printf("The figures are estimated from %d of the node's ranks.\n", MOST_PLANNED_RANKS);
 }
 
 static void print_json(const struct options *options, const struct summary *summary)
@@ -177,6 +187,8 @@ static int parse(int argc, char **argv, struct options *options, int64_t *parame
         return 0;
     if (!options->model == !options->parameters)
         return FAIL(SHERD_ERR_ARGUMENT, "either --model or --parameters is needed; see sherd plan --help");
+    if (options->parameters && (options->length || options->recompute))
+        return FAIL(SHERD_ERR_ARGUMENT, "--seq and --recompute need --model: a count has no activations");
     options->ranks = options->ranks ? options->ranks : options->nodes;
     return options->parameters ? parse_parameters(options->parameters, parameters) : 0;
 }
