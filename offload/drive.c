@@ -75,7 +75,8 @@ enum sherd_nearness sherd_drive_nearness(const struct sherd_topology *topology, 
     char link[PATH_MAX];
     snprintf(link, sizeof link, "%s/dev/block/%u:%u", sysfs, major(device), minor(device));
     unsigned seen = survey(topology, link, 0);
-    return seen == 1U << SHERD_NEAR  ? SHERD_NEAR
-           : seen == 1U << SHERD_FAR ? SHERD_FAR
-                                     : SHERD_NEARNESS_UNKNOWN;
+    return seen == 1U << SHERD_NEAR                                   ? SHERD_NEAR
+           : seen == 1U << SHERD_FAR                                  ? SHERD_FAR
+           : (seen & ~(1U << SHERD_NEAR)) == 1U << SHERD_SAME_PACKAGE ? SHERD_SAME_PACKAGE
+                                                                      : SHERD_NEARNESS_UNKNOWN;
 }

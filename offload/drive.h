@@ -15,7 +15,7 @@ struct sherd_file_system {
 struct sherd_file_system sherd_file_system_of(const char *path);
 
 /* Follows partitions, RAID, LVM and multipath NVMe in `sysfs`, normally "/sys", down to PCI devices. A set of
-   drives that are not all near, or all far, is unknown; so is a file system without drives. */
+ * drives that are neither all on this package nor all far is unknown; so is a file system without drives. */
 enum sherd_nearness sherd_drive_nearness(const struct sherd_topology *topology, const char *sysfs,
                                          dev_t device);
 

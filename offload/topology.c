@@ -75,5 +75,9 @@ enum sherd_nearness sherd_topology_nearness(const struct sherd_topology *topolog
     if (!device)
         return SHERD_NEARNESS_UNKNOWN;
     hwloc_obj_t home = hwloc_get_non_io_ancestor_obj(topology->machine, device);
-    return hwloc_bitmap_intersects(home->cpuset, topology->cpus) ? SHERD_NEAR : SHERD_FAR;
+    if (hwloc_bitmap_intersects(home->cpuset, topology->cpus))
+        return SHERD_NEAR;
+    hwloc_obj_t package = hwloc_get_ancestor_obj_by_type(topology->machine, HWLOC_OBJ_PACKAGE, home);
+    return package && hwloc_bitmap_intersects(package->cpuset, topology->cpus) ? SHERD_SAME_PACKAGE
+                                                                               : SHERD_FAR;
 }

@@ -29,7 +29,7 @@ int sherd_topology_fair_share(const struct sherd_topology *topology, int node_ra
 void sherd_topology_place(const struct sherd_topology *topology, void *data, size_t size);
 
 /* In rising order of preference. */
-enum sherd_nearness { SHERD_FAR, SHERD_NEARNESS_UNKNOWN, SHERD_NEAR };
+enum sherd_nearness { SHERD_FAR, SHERD_NEARNESS_UNKNOWN, SHERD_SAME_PACKAGE, SHERD_NEAR };
 
 /* Of the PCI device with an address such as "0000:3b:00.0". */
 enum sherd_nearness sherd_topology_nearness(const struct sherd_topology *topology, const char *bus_id);
