@@ -1,5 +1,6 @@
 #include "offload/cgroup.h"
 
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,6 +34,15 @@ static void climb(const char *root, const char *mount, const char *cgroup, const
     }
 }
 
+/* `controllers` is a list such as "cpu,memory". It is cut up. */
+static bool has_memory(char *controllers)
+{
+    for (const char *name; (name = strsep(&controllers, ","));)
+        if (strcmp(name, "memory") == 0)
+            return true;
+    return false;
+}
+
 struct sherd_memory_limit sherd_cgroup_memory_limit(const char *root)
 {
     struct sherd_memory_limit tightest = {.bytes = INT64_MAX};
@@ -41,12 +51,13 @@ struct sherd_memory_limit sherd_cgroup_memory_limit(const char *root)
     FILE *memberships = fopen(line, "re");
     while (memberships && fgets(line, sizeof line, memberships)) {
         line[strcspn(line, "\n")] = '\0';
-        const char *version_1 = strstr(line, ":memory:");
-        if (strncmp(line, "0::", 3) == 0)
-            climb(root, "/sys/fs/cgroup", line + 3, "memory.max", &tightest);
-        else if (version_1)
-            climb(root, "/sys/fs/cgroup/memory", version_1 + strlen(":memory:"), "memory.limit_in_bytes",
-                  &tightest);
+        char *cgroup = line;
+        const char *hierarchy = strsep(&cgroup, ":");
+        char *controllers = strsep(&cgroup, ":");
+        if (cgroup && strcmp(hierarchy, "0") == 0)
+            climb(root, "/sys/fs/cgroup", cgroup, "memory.max", &tightest);
+        else if (cgroup && has_memory(controllers))
+            climb(root, "/sys/fs/cgroup/memory", cgroup, "memory.limit_in_bytes", &tightest);
     }
     if (memberships)
         fclose(memberships);

@@ -5,14 +5,18 @@
 #include <errno.h>
 #include <liburing.h>
 #include <poll.h>
+#include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 enum { SLEEP_MILLISECONDS = 10 };
 
 struct sherd_ring {
     struct io_uring uring;
     uintptr_t registered, registered_end;
+    pthread_t submitter; /* the latest */
 };
 
 /* Kernels before 5.6 have rings, but neither these operations nor the probe. */
@@ -25,15 +29,16 @@ static bool can_read_and_write(struct io_uring *uring)
     return able;
 }
 
-/* Left alone they run on any CPU of the NUMA node, and so on other ranks' cores. */
-static void keep_kernel_threads_at_home(struct io_uring *uring)
+/* Older kernels let them run on other ranks' cores. Each submitting thread has its own, and is known to the
+   kernel only once it has tried to submit; here liburing has given the kernel nothing new yet. */
+static void keep_kernel_threads_at_home(struct sherd_ring *ring)
 {
+    ring->submitter = pthread_self();
 #ifdef HAVE_IO_URING_REGISTER_IOWQ_AFF
     cpu_set_t cpus;
+    syscall(SYS_io_uring_enter, ring->uring.ring_fd, 1, 0, 0, NULL, 0L);
     if (sched_getaffinity(0, sizeof cpus, &cpus) == 0)
-        io_uring_register_iowq_aff(uring, sizeof cpus, &cpus);
-#else
-    (void)uring;
+        io_uring_register_iowq_aff(&ring->uring, sizeof cpus, &cpus);
 #endif
 }
 
@@ -51,7 +56,7 @@ int sherd_ring_create(int depth, struct sherd_ring **ring)
         sherd_ring_free(created);
         return EOPNOTSUPP;
     }
-    keep_kernel_threads_at_home(&created->uring);
+    keep_kernel_threads_at_home(created);
     *ring = created;
     return 0;
 }
@@ -91,7 +96,11 @@ void sherd_ring_prepare(struct sherd_ring *ring, bool writing, int fd, void *buf
 
 int sherd_ring_submit(struct sherd_ring *ring)
 {
-    int result = io_uring_sq_ready(&ring->uring) ? io_uring_submit(&ring->uring) : 0;
+    if (!io_uring_sq_ready(&ring->uring))
+        return 0;
+    if (!pthread_equal(ring->submitter, pthread_self()))
+        keep_kernel_threads_at_home(ring);
+    int result = io_uring_submit(&ring->uring);
     return result >= 0 || result == -EAGAIN || result == -EBUSY || result == -EINTR ? 0 : -result;
 }
 

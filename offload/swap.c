@@ -5,8 +5,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/directory.h"
@@ -36,6 +39,12 @@ static int reserve(int fd, const char *directory, int64_t bytes)
     if (bytes > available) /* trying would fill the drive for everyone else */
         return SHERD_FAIL(SHERD_ERR_IO, "nvme_path \"%s\" has %lld bytes free, but this rank needs %lld",
                           directory, (long long)available, (long long)bytes);
+    struct rlimit file_size;
+    if (getrlimit(RLIMIT_FSIZE, &file_size) == 0 && (rlim_t)bytes > file_size.rlim_cur) /* or SIGXFSZ kills */
+        return SHERD_FAIL(
+            SHERD_ERR_IO,
+            "this rank needs a file of %lld bytes in nvme_path \"%s\", but ulimit -f allows %lld",
+            (long long)bytes, directory, (long long)file_size.rlim_cur);
     int error = 0;
     do
         error = bytes > 0 ? posix_fallocate(fd, 0, bytes) : 0;
@@ -43,6 +52,14 @@ static int reserve(int fd, const char *directory, int64_t bytes)
     return error ? SHERD_FAIL_ERRNO(SHERD_ERR_IO, error, "cannot reserve %lld bytes in nvme_path \"%s\"",
                                     (long long)bytes, directory)
                  : 0;
+}
+
+/* Since Linux 6.6 tmpfs accepts O_DIRECT, but its files are still nothing but page cache. */
+static bool bypass_page_cache(int fd)
+{
+    struct statfs file_system;
+    bool in_memory = fstatfs(fd, &file_system) == 0 && file_system.f_type == TMPFS_MAGIC;
+    return !in_memory && fcntl(fd, F_SETFL, O_DIRECT) == 0;
 }
 
 int sherd_swap_open(struct sherd_swap *swap, const char *directory, int64_t bytes,
@@ -60,7 +77,7 @@ int sherd_swap_open(struct sherd_swap *swap, const char *directory, int64_t byte
         close(fd);
         return status;
     }
-    bool direct = fcntl(fd, F_SETFL, O_DIRECT) == 0;
+    bool direct = bypass_page_cache(fd);
     *swap = (struct sherd_swap){
         {.fd = fd, .bytes = bytes, .kind = "the swap file in nvme_path", .path = directory}, direct};
     sherd_gauge_add(&ledger->nvme, bytes);

@@ -7,7 +7,7 @@
 
 struct sherd_swap {
     struct sherd_file file; /* its path is the directory, or NULL while closed */
-    bool direct;            /* false if the file system refused O_DIRECT */
+    bool direct;            /* false if the file system has no direct I/O */
 };
 
 /* Creates `directory`, which must outlive the file, if it is missing. The file reads as zeros. */
