@@ -2,6 +2,7 @@
 engine_benchmarks = bench/adamw bench/drive bench/reduce_scatter bench/scaling
 EXTRA_PROGRAMS += $(engine_benchmarks)
 CLEANFILES += $(engine_benchmarks)
+EXTRA_DIST += bench/drive.py
 
 bench_common = bench/common.c bench/common.h
 bench_adamw_SOURCES = bench/adamw.c $(bench_common)

@@ -7,7 +7,7 @@
 
 #include "bench/common.h"
 
-enum { WARM_UP_STEPS = 2, TIMED_STEPS = 3 };
+enum { WARM_UP_STEPS = 2, TIMED_STEPS = 3, GRADIENT_BUFFERS = 2 };
 
 static double job_total(sherd_engine *engine, const char *statistic)
 {
@@ -49,9 +49,16 @@ int main(int argc, char **argv)
                                     "usage: drive FOLDER UNITS PARAMETERS_PER_UNIT [KEY=VALUE]..."));
     int units = (int)strtol(argv[2], NULL, 10);
     int64_t count = strtoll(argv[3], NULL, 10);
+    if (units < 1 || count < 1)
+        bench_check(sherd_set_error(SHERD_ERR_ARGUMENT, "UNITS and PARAMETERS_PER_UNIT must be positive"));
     sherd_engine *engine = create(argv[1], argv + 4);
     bench_add_units(engine, units, 1, count);
 
+    /* Later steps hand in what the buffers still hold. Zeros might be easier on the drive than real data. */
+    for (int i = 0; i < GRADIENT_BUFFERS; i++) {
+        bench_fill_gradient(engine, count);
+        bench_check(sherd_release(engine, 0));
+    }
     for (int i = 0; i < WARM_UP_STEPS; i++)
         bench_empty_step(engine, units);
     double started = time_when_idle(engine);
