@@ -20,7 +20,8 @@ extern "C" {
 enum {
     /* Return at once. What is saved is still the state at the call: a unit's next update, and any write to
        it, waits until the unit has been copied out. The checkpoint is committed by the first boundary after
-       all ranks have written, or else by sherd_finish_save, sherd_save, sherd_load or sherd_free. */
+       all ranks have written, or else by sherd_finish_save, which the next save, load, export, sherd_suspend
+       or sherd_free also does. */
     SHERD_SAVE_BACKGROUND = 1
 };
 
@@ -47,6 +48,28 @@ SHERD_API int sherd_set_user_data(sherd_engine *engine, const char *name, const 
 SHERD_API int sherd_user_data(sherd_engine *engine, const char *name, void *bytes, int64_t capacity,
                               int64_t *size);
 
+/* ---- Loading ---- */
+
+enum {
+    /* Leave the optimizer state, the counters, the loss scale and the user data as they are. The checkpoint
+       may then come from any optimizer, and have tensors that the model lacks. */
+    SHERD_LOAD_WEIGHTS_ONLY = 2
+};
+
+/* (C) Loads a checkpoint, saved by any number of ranks at any stage, tier and precision. A NULL or empty tag
+   means the latest; `dir` may then also be a checkpoint's own folder. Call it where sherd_save is allowed.
+   Tensors are matched by name, whatever their units. Settings come from the config and progress from the
+   checkpoint, whose user data replace the engine's on every rank.
+
+   Every byte is verified before anything changes, so after these the engine is as it was:
+     SHERD_ERR_NO_CHECKPOINT  no tag was given, and nothing has been saved in `dir`
+     SHERD_ERR_ARGUMENT       there is no checkpoint with that tag
+     SHERD_ERR_FORMAT         a file is damaged, missing or foreign, or the tensors are not the model's
+     SHERD_ERR_CONFIG         it was trained with another optimizer
+     SHERD_ERR_UNSUPPORTED    its format is newer than this library
+   Only if a file that has just been verified cannot be read again does the engine stop. */
+SHERD_API int sherd_load(sherd_engine *engine, const char *dir, const char *tag, int flags);
+
 /* ---- Weights as safetensors ---- */
 
 /* (C) Sets every tensor's weights from safetensors. `path` is a file, or a folder that holds
@@ -54,6 +77,47 @@ SHERD_API int sherd_user_data(sherd_engine *engine, const char *name, void *byte
    `prefix` (which may be NULL) and its name; other entries are ignored. Each rank reads only the ranges it
    owns. A missing tensor, a wrong shape or a damaged header is reported before any weight changes. */
 SHERD_API int sherd_import_weights(sherd_engine *engine, const char *path, const char *prefix);
+
+/* User data of this name are exported too, as that file. */
+#define SHERD_MODEL_CONFIG "config.json"
+
+/* (C) Writes every tensor, whole and under its own name, to model.safetensors in `dir`, which is created if
+   it is missing. Floating tensors are rounded to `type` from full precision. Beyond `file_bytes` of weights
+   (0 means 5 GB) they are split between tensors into several files, with Hugging Face's index. Each rank
+   writes only its own ranges, and no unit may be held. Weights that were in `dir` are replaced once the new
+   ones are on disk. */
+SHERD_API int sherd_export_weights(sherd_engine *engine, const char *dir, int type, int64_t file_bytes);
+
+/* ---- Reading a checkpoint without an engine; none of these uses MPI or more than about 20 MiB of buffers
+ * ---- */
+
+typedef struct sherd_checkpoint sherd_checkpoint;
+
+/* Finds a checkpoint as sherd_load does, and reads its manifest. On failure *checkpoint is NULL. */
+SHERD_API int sherd_checkpoint_open(const char *dir, const char *tag, sherd_checkpoint **checkpoint);
+
+/* NULL is allowed. */
+SHERD_API void sherd_checkpoint_close(sherd_checkpoint *checkpoint);
+
+/* Checks that the shards hold all of every tensor, and every byte against its checksum. */
+SHERD_API int sherd_checkpoint_verify(const sherd_checkpoint *checkpoint);
+
+/* One of: version (of the format), step, updates, skipped, working_type, tensors, parameters, shards, bytes.
+ */
+SHERD_API int sherd_checkpoint_stat(const sherd_checkpoint *checkpoint, const char *name, double *value);
+
+/* One of: path, writer, time, precision, optimizer. *text lasts until the checkpoint is closed. */
+SHERD_API int sherd_checkpoint_describe(const sherd_checkpoint *checkpoint, const char *name,
+                                        const char **text);
+
+/* As sherd_user_data. */
+SHERD_API int sherd_checkpoint_user_data(const sherd_checkpoint *checkpoint, const char *name, void *bytes,
+                                         int64_t capacity, int64_t *size);
+
+/* Verifies the checksums, and writes the same files as sherd_export_weights. SHERD_WORKING is the precision
+   in which the checkpoint was trained. */
+SHERD_API int sherd_checkpoint_export(const sherd_checkpoint *checkpoint, const char *dir, int type,
+                                      int64_t file_bytes);
 
 #ifdef __cplusplus
 }

@@ -75,6 +75,11 @@ SHERD_API int sherd_gpt2_evaluate(sherd_gpt2 *model, int64_t samples, const int3
 SHERD_API int sherd_gpt2_generate(sherd_gpt2 *model, int64_t prompt_length, int64_t count, double temperature,
                                   int64_t seed, int32_t *tokens);
 
+/* (C) Writes a Hugging Face folder: config.json, the weights as sherd_export_weights writes them, and any
+   tokenizer of the model's own folder. Checkpoints are the engine's: sherd_load takes the place of
+   sherd_gpt2_init_weights, and they hold config.json as user data. */
+SHERD_API int sherd_gpt2_export(sherd_gpt2 *model, const char *dir, int type);
+
 #ifdef __cplusplus
 }
 #endif

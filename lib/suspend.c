@@ -56,6 +56,7 @@ static int park_arrays(sherd_engine *engine)
 static int suspend(sherd_engine *engine, int *verdict)
 {
     struct sherd_storage *storage = &engine->storage;
+    SHERD_TRY(sherd_save_conclude(engine));
     SHERD_TRY(sherd_prefetch_flush(engine));
     SHERD_TRY(sherd_reduce_settle(engine));
     SHERD_TRY(sherd_update_finish(engine));

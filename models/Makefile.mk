@@ -11,8 +11,8 @@ noinst_LTLIBRARIES += libmodels.la
 libmodels_la_SOURCES = \
 	models/attention.c models/attention.h \
 	models/dispatch.c models/kernels.h \
-	models/gpt2.h models/gpt2_block.c models/gpt2_generate.c models/gpt2_setup.c models/gpt2_spec.c \
-	models/gpt2_train.c \
+	models/gpt2.h models/gpt2_block.c models/gpt2_export.c models/gpt2_generate.c models/gpt2_setup.c \
+	models/gpt2_spec.c models/gpt2_train.c \
 	models/layers.c models/layers.h \
 	models/support.c models/support.h
 libmodels_la_LIBADD = models/libc_kernels.la $(BLAS_LIBS) $(JANSSON_LIBS)

@@ -11,6 +11,8 @@ struct sherd_gpt2_spec {
     bool is_folder, has_weights, has_tokenizer, wants_dropout;
 };
 
+#define SHERD_TOKENIZER_FILES "tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "merges.txt"
+
 /* From a model's name or its Hugging Face folder. */
 int sherd_gpt2_read_spec(const char *source, struct sherd_gpt2_spec *spec);
 
@@ -79,6 +81,9 @@ int sherd_gpt2_block_backward(const sherd_gpt2 *model, const struct sherd_gpt2_b
 
 /* (C) From tokens to model->features. It leaves the outer unit held, for the caller to release. */
 int sherd_gpt2_forward(sherd_gpt2 *model, struct sherd_gpt2_batch batch);
+
+/* Puts the model's config.json into the user data, and so into checkpoints and exports. */
+int sherd_gpt2_record_config(const sherd_gpt2 *model, sherd_engine *engine);
 
 /* Local checks for the public calls. */
 int sherd_gpt2_check_attached(const sherd_gpt2 *model);

@@ -235,6 +235,7 @@ static int prepare(sherd_gpt2 *model, sherd_engine *engine, int64_t max_samples,
         TRY(sherd_workspace_allocate(&model->workspace));
         take_arrays(model);
     }
+    TRY(sherd_gpt2_record_config(model, engine));
     return add_tensors(model, engine);
 }
 

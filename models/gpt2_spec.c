@@ -194,8 +194,7 @@ static int survey_folder(const char *folder, struct sherd_gpt2_spec *spec)
     static const char *const weights[] = {"model.safetensors", "model.safetensors.index.json", NULL};
     static const char *const other_weights[] = {"pytorch_model.bin", "pytorch_model.bin.index.json",
                                                 "tf_model.h5", "flax_model.msgpack", NULL};
-    static const char *const tokenizers[] = {"tokenizer.json", "tokenizer.model", "vocab.json",
-                                             "vocab.txt",      "merges.txt",      NULL};
+    static const char *const tokenizers[] = {SHERD_TOKENIZER_FILES, NULL};
     spec->is_folder = true;
     spec->has_weights = find_file(folder, weights) != NULL;
     spec->has_tokenizer = find_file(folder, tokenizers) != NULL;

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #include "tools/text.h"
 
@@ -187,4 +188,19 @@ int dataset_check(const struct dataset *data, int64_t first, int64_t count)
 {
     bool all_fit = !data->is_signed && data->token_size <= 2 && data->vocabulary >= 1 << 8 * data->token_size;
     return all_fit ? 0 : dataset_read(data, first, count, NULL);
+}
+
+int dataset_fingerprint(const struct dataset *data, uint64_t *fingerprint)
+{
+    enum { PIECES = 4096, PIECE_BYTES = 4096 };
+    char piece[PIECE_BYTES];
+    int64_t size = data->tokens * data->token_size;
+    int64_t stride = size / PIECES > PIECE_BYTES ? size / PIECES : PIECE_BYTES;
+    *fingerprint = 0;
+    for (int64_t first = 0; first < size; first += stride) {
+        size_t part = (size_t)(size - first < PIECE_BYTES ? size - first : PIECE_BYTES);
+        TRY(read_bytes(data, data->start + first, part, piece));
+        *fingerprint = XXH3_64bits_withSeed(piece, part, *fingerprint);
+    }
+    return 0;
 }

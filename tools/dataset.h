@@ -29,4 +29,7 @@ int dataset_count_samples(const struct dataset *data, int64_t length, int64_t *s
 int dataset_read(const struct dataset *data, int64_t first, int64_t count, int32_t *tokens);
 int dataset_check(const struct dataset *data, int64_t first, int64_t count);
 
+/* A hash of the tokens: of all, up to 16 MiB, and beyond that of 4096 evenly spaced pieces. */
+int dataset_fingerprint(const struct dataset *data, uint64_t *fingerprint);
+
 #endif

@@ -18,7 +18,7 @@ static const struct flag *find_flag(const struct flag *flags, const char *argume
 {
     size_t size = strcspn(argument, "=");
     for (const struct flag *flag = flags; flag->name; flag++)
-        if (strlen(flag->name) == size && strncmp(flag->name, argument, size) == 0)
+        if (flag->kind != OPERAND && strlen(flag->name) == size && strncmp(flag->name, argument, size) == 0)
             return flag;
     return NULL;
 }
@@ -73,9 +73,23 @@ static int apply_flag(const struct flag *flag, const char *value, void *options)
     }
 }
 
+/* The first operand from `flag` on, or NULL. */
+static const struct flag *next_operand(const struct flag *flag)
+{
+    while (flag->name && flag->kind != OPERAND)
+        flag++;
+    return flag->name ? flag : NULL;
+}
+
 int flags_parse(const struct flag *flags, int argc, char **argv, void *options)
 {
+    const struct flag *operand = next_operand(flags);
     for (int i = 1; i < argc; i++) {
+        if (operand && argv[i][0] != '-') {
+            TRY(apply_flag(operand, argv[i], options));
+            operand = next_operand(operand + 1);
+            continue;
+        }
         bool help = is_help_flag(argv[i]);
         const struct flag *flag = find_flag(flags, help ? "--help" : argv[i]);
         if (!flag)
@@ -85,9 +99,10 @@ int flags_parse(const struct flag *flags, int argc, char **argv, void *options)
             value = argv[++i];
         TRY(apply_flag(flag, value, options));
         if (help)
-            break;
+            return 0;
     }
-    return 0;
+    return operand ? FAIL(SHERD_ERR_ARGUMENT, "%s is needed; see sherd %s --help", operand->name, argv[0])
+                   : 0;
 }
 
 int flags_apply_config(sherd_config *config, const char *path, const char *const *settings)

@@ -6,8 +6,9 @@
 
 #include "sherd_config.h"
 
-/* The field's type is bool, const char *, int64_t for the next two, and a list that ends with NULL. */
-enum flag_kind { SWITCH, TEXT, COUNT, SEED, SETTING };
+/* The field's type is bool, const char * for the next two, int64_t for the next two, and a list that ends
+   with NULL. An OPERAND is an argument without a flag, and must be given. */
+enum flag_kind { SWITCH, OPERAND, TEXT, COUNT, SEED, SETTING };
 
 /* A table ends with {0}. */
 struct flag {

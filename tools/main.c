@@ -12,6 +12,8 @@ static const struct command {
     {"train", "train a GPT-2 on the ranks of an MPI job", command_train},
     {"config", "check a DeepSpeed config, and show each effective value", command_config},
     {"plan", "show the memory and traffic of a model on any number of ranks", command_plan},
+    {"verify", "describe a checkpoint, and check every byte of it", command_verify},
+    {"export", "write a checkpoint's weights as ordinary safetensors", command_export},
     {"info", "describe this build, and the CPUs and drive of each rank", command_info},
     {0},
 };
@@ -50,5 +52,5 @@ int main(int argc, char **argv)
         printf("sherd %d.%d.%d\n", SHERD_VERSION_MAJOR, SHERD_VERSION_MINOR, SHERD_VERSION_PATCH);
     else
         return reject(argv[1]);
-    return fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+    return finish_alone(0);
 }

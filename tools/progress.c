@@ -6,9 +6,12 @@
 #include <mpi.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "tools/text.h"
+
+#define LINE_START "{\"step\": "
 
 /* 0 if unknown. */
 static long parent_of(long process)
@@ -57,6 +60,63 @@ int progress_open(struct progress *progress, const char *metrics_path)
     return metrics_path && !progress->metrics ? metrics_failure(progress) : 0;
 }
 
+/* Unlike a pipe or a terminal, it can be read back and synced. */
+static bool has_regular_file(const struct progress *progress)
+{
+    struct stat facts;
+    return progress->metrics && fstat(fileno(progress->metrics), &facts) == 0 && S_ISREG(facts.st_mode);
+}
+
+/* The line's step. It is 0 for someone else's line, and the largest of all for one that a kill cut short. */
+static int64_t step_of(const char *line, size_t size)
+{
+    size_t start = strlen(LINE_START);
+    if (strncmp(line, LINE_START, size < start ? size : start) != 0)
+        return 0;
+    return line[size - 1] == '\n' ? strtoll(line + start, NULL, 10) : INT64_MAX;
+}
+
+/* Finds the last run of rising steps beyond `step`, so that any earlier run's lines stay. */
+static off_t find_surplus(FILE *file, int64_t step, int64_t *lines)
+{
+    char *line = NULL;
+    size_t capacity = 0;
+    off_t surplus = 0, offset = 0;
+    int64_t previous = 0;
+    for (ssize_t size; (size = getline(&line, &capacity, file)) > 0; offset += size) {
+        int64_t current = step_of(line, (size_t)size);
+        if (current <= previous || previous <= step) {
+            surplus = offset;
+            *lines = 0;
+        }
+        *lines = current > step ? *lines + 1 : 0;
+        previous = current;
+    }
+    free(line);
+    return surplus;
+}
+
+int progress_rewind(struct progress *progress, int64_t step, int64_t *dropped)
+{
+    *dropped = 0;
+    if (!has_regular_file(progress))
+        return 0;
+    FILE *file = fopen(progress->metrics_path, "r");
+    if (!file)
+        return metrics_failure(progress);
+    off_t surplus = find_surplus(file, step, dropped);
+    bool failed = ferror(file) || (*dropped && ftruncate(fileno(progress->metrics), surplus) != 0);
+    int status = failed ? metrics_failure(progress) : 0;
+    fclose(file);
+    return status;
+}
+
+int progress_sync(struct progress *progress)
+{
+    return has_regular_file(progress) && fsync(fileno(progress->metrics)) != 0 ? metrics_failure(progress)
+                                                                               : 0;
+}
+
 static void end_line(struct progress *progress)
 {
     if (progress->line_open)
@@ -100,7 +160,7 @@ static void write_number(FILE *file, const char *key, double value)
 static int write_metrics(const struct progress *progress, const struct step_report *report, double seconds)
 {
     FILE *file = progress->metrics;
-    fprintf(file, "{\"step\": %" PRId64, report->step);
+    fprintf(file, LINE_START "%" PRId64, report->step);
     write_number(file, "loss", report->loss);
     write_number(file, "grad_norm", report->grad_norm);
     write_number(file, "lr", report->lr);
@@ -148,11 +208,11 @@ int progress_report(struct progress *progress, const struct step_report *report)
     double now = MPI_Wtime(), seconds = now - progress->report_time;
     progress->report_time = now;
     /* The first step pays for first touches of memory, so the average starts again at the second. */
-    double share = fmax(1 / fmax((double)(report->step - 1), 1), 0.05);
+    double share = fmax(1 / fmax((double)progress->reports++, 1), 0.05);
     progress->smooth_seconds += share * (report->training_seconds - progress->smooth_seconds);
 
     double interval = progress->on_terminal ? 0.1 : 1;
-    if (report->step == 1 || report->step == progress->steps || report->evaluated ||
+    if (progress->reports == 1 || report->step == progress->steps || report->evaluated ||
         now - progress->line_time >= interval)
         print_line(progress, report);
     return progress->metrics ? write_metrics(progress, report, seconds) : 0;

@@ -20,7 +20,7 @@ struct progress {
     const char *metrics_path;
     FILE *metrics;
     bool on_terminal, line_open;
-    int64_t steps;
+    int64_t steps, reports;
     double tokens_per_step;
     double start_time, report_time, line_time;
     double smooth_seconds; /* per step */
@@ -29,6 +29,12 @@ struct progress {
 /* `metrics_path` may be NULL. */
 int progress_open(struct progress *progress, const char *metrics_path);
 void progress_close(struct progress *progress);
+
+/* Removes the lines at the end of the metrics file that a run wrote after `step`, and counts them. */
+int progress_rewind(struct progress *progress, int64_t step, int64_t *dropped);
+
+/* Makes the lines so far durable. */
+int progress_sync(struct progress *progress);
 
 /* Starts the clock. */
 void progress_begin(struct progress *progress, int64_t steps, double tokens_per_step);

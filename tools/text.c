@@ -58,6 +58,15 @@ void print_message(const char *label, const char *message)
     fflush(stderr);
 }
 
+int finish_alone(int status)
+{
+    if (!status && (fflush(stdout) != 0 || ferror(stdout)))
+        status = FAIL(SHERD_ERR_IO, "cannot write to standard output");
+    if (status)
+        print_message("error: ", sherd_last_error());
+    return status ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
 void ignore_message(void *context, int level, const char *message)
 {
     (void)context, (void)level, (void)message;

@@ -27,6 +27,9 @@ void print_safely(FILE *stream, const char *text, size_t size);
 /* One message on standard error. */
 void print_message(const char *label, const char *message);
 
+/* Ends a command that runs without MPI: reports any failure, and returns the exit status. */
+int finish_alone(int status);
+
 /* A log function that drops everything. */
 void ignore_message(void *context, int level, const char *message);
 

@@ -1,5 +1,7 @@
 /* sherd train: the loop over steps. */
 #include <inttypes.h>
+#include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,6 +10,23 @@
 
 /* Below 1, which makes a briefly trained model spell better. */
 #define SAMPLE_TEMPERATURE 0.8
+
+/* Any thread of the process may run the handler. */
+static atomic_bool signalled;
+
+static void note_signal(int number)
+{
+    (void)number;
+    signalled = true;
+}
+
+static void catch_stop_signals(void)
+{
+    struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESTART};
+    sigemptyset(&action.sa_mask);
+    sigaction(SIGTERM, &action, NULL);
+    sigaction(SIGUSR1, &action, NULL);
+}
 
 static void print_plan(const struct run *run)
 {
@@ -49,7 +68,7 @@ static int train_step(const struct run *run, struct step_report *report)
     double began = MPI_Wtime(), engine_began = engine_stat(run, "engine_seconds");
     TRY(sherd_loss_scale(run->engine, &report->loss_scale));
     for (int64_t i = 0; i < run->accumulation; i++) {
-        int64_t position = first_position(run, (report->step - 1) * run->accumulation + i);
+        int64_t position = run->position + first_position(run, i);
         TRY(sherd_agree(run->engine, read_samples(run, &run->data, run->order, position, run->micro_batch)));
         TRY(sherd_gpt2_train(run->model, run->micro_batch, run->tokens, run->losses + i * run->micro_batch));
     }
@@ -129,22 +148,56 @@ static int write_sample(const struct run *run)
     return sherd_agree(run->engine, run->job.rank == 0 ? print_written(run) : 0);
 }
 
+/* A signal may reach the ranks in different steps, or reach only one. */
+static int save_if_due(struct run *run)
+{
+    const struct train_options *options = &run->options;
+    double ranks_signalled;
+    TRY(sherd_sum(run->engine, &(double){signalled}, 1, &ranks_signalled));
+    bool last = run->step == options->steps;
+    run->interrupted = ranks_signalled > 0 && !last;
+    if (last || run->interrupted)
+        return run_save(run, 0);
+    return options->save_every && run->step % options->save_every == 0 ? run_save(run, SHERD_SAVE_BACKGROUND)
+                                                                       : 0;
+}
+
+static int advance(struct run *run)
+{
+    struct step_report report = {.step = run->step + 1,
+                                 .evaluated = evaluation_is_due(&run->options, run->step + 1)};
+    TRY(train_step(run, &report));
+    run->step++;
+    run->position += samples_per_step(run);
+    if (report.evaluated)
+        TRY(evaluate(run, &report.eval_loss));
+    TRY(sherd_agree(run->engine, run->job.rank == 0 ? progress_report(&run->progress, &report) : 0));
+    return run->options.checkpoint ? save_if_due(run) : 0;
+}
+
+static int announce_interruption(const struct run *run)
+{
+    char message[128];
+    snprintf(message, sizeof message,
+             "a signal stopped the run after step %" PRId64 ", which is saved; --resume continues it",
+             run->step);
+    return sherd_log(run->engine, SHERD_LOG_INFO, message);
+}
+
 static int train(struct run *run)
 {
+    const struct train_options *options = &run->options;
     TRY(run_set_up(run));
-    bool reports = run->job.rank == 0;
-    if (reports)
+    if (run->job.rank == 0)
         print_plan(run);
-    progress_begin(&run->progress, run->options.steps, (double)(samples_per_step(run) * run->options.length));
-
-    for (int64_t step = 1; step <= run->options.steps; step++) {
-        struct step_report report = {.step = step, .evaluated = evaluation_is_due(&run->options, step)};
-        TRY(train_step(run, &report));
-        if (report.evaluated)
-            TRY(evaluate(run, &report.eval_loss));
-        TRY(sherd_agree(run->engine, reports ? progress_report(&run->progress, &report) : 0));
-    }
-    return run->options.sample ? write_sample(run) : 0;
+    progress_begin(&run->progress, options->steps, (double)(samples_per_step(run) * options->length));
+    while (run->step < options->steps && !run->interrupted)
+        TRY(advance(run));
+    if (run->interrupted)
+        return announce_interruption(run);
+    if (options->export_dir)
+        TRY(sherd_gpt2_export(run->model, options->export_dir, SHERD_F32));
+    return options->sample ? write_sample(run) : 0;
 }
 
 /* Returns the run's first failure, with its message. */
@@ -170,12 +223,16 @@ static int clean_up(struct run *run, int status)
 
 int command_train(int argc, char **argv)
 {
-    struct run run = {.job = job_start()};
-    int usage_status = job_agree(train_options_parse(argc, argv, &run.options)), status = usage_status;
+    struct run run = {0};
+    int parsed = train_options_parse(argc, argv, &run.options);
+    if (run.options.checkpoint)
+        catch_stop_signals(); /* before MPI starts, which can take long */
+    run.job = job_start();
+    int usage_status = job_agree(parsed), status = usage_status;
     if (!status && !run.options.help)
         status = train(&run);
     else if (!status && run.job.rank == 0)
         train_options_print_help();
     int exit_status = job_finish(clean_up(&run, status));
-    return usage_status ? EXIT_USAGE : exit_status;
+    return usage_status ? EXIT_USAGE : !exit_status && run.interrupted ? EXIT_INTERRUPTED : exit_status;
 }

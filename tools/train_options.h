@@ -7,10 +7,10 @@
 
 /* An option that was not given is NULL or 0. Texts point into argv. */
 struct train_options {
-    const char *model, *data, *config, *eval_data, *metrics;
+    const char *model, *data, *config, *eval_data, *metrics, *checkpoint, *export_dir;
     const char **settings; /* each --set, then NULL; the caller frees the array */
-    int64_t length, steps, seed, eval_every, sample;
-    bool sequential, recompute, help;
+    int64_t length, steps, seed, eval_every, sample, save_every, keep;
+    bool sequential, recompute, resume, help;
 };
 
 int train_options_parse(int argc, char **argv, struct train_options *options);

@@ -1,8 +1,12 @@
 /* From the options of sherd train to a model that is ready to train. The cheap checks come first. */
+#include <errno.h>
 #include <inttypes.h>
+#include <libgen.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "tools/blas.h"
 #include "tools/flags.h"
@@ -10,17 +14,47 @@
 
 enum { DEFAULT_LENGTH = 128, VALUE_SIZE = 4096, CHEAP_SCAN_TOKENS = 1 << 27 };
 
-/* Rank 0 appends to the metrics file, which must not be an input. */
-static int open_progress(struct run *run)
+/* ---- Outputs, which are rank 0's to check ---- */
+
+/* Either may be NULL. */
+static bool is_same_file(const char *one, const char *other)
+{
+    struct stat a, b;
+    return one && other && stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
+/* So that a bad path does not show only after hours of training. The folder itself is made when it is needed.
+ */
+static int check_output_folder(const char *flag, const char *folder)
+{
+    char buffer[PATH_MAX], *nearest = buffer;
+    if (!folder)
+        return 0;
+    if (snprintf(buffer, sizeof buffer, "%s", folder) >= PATH_MAX)
+        return FAIL(SHERD_ERR_ARGUMENT, "the path of %s is too long", flag);
+    struct stat facts;
+    int error;
+    while ((error = stat(nearest, &facts) != 0 ? errno : 0) == ENOENT && strcmp(nearest, ".") != 0)
+        nearest = dirname(nearest);
+    if (!error)
+        error = !S_ISDIR(facts.st_mode) ? ENOTDIR : access(nearest, W_OK | X_OK) != 0 ? errno : 0;
+    return error ? FAIL(SHERD_ERR_IO, "%s cannot write in %s: %s", flag, folder, strerror(error)) : 0;
+}
+
+static int prepare_outputs(struct run *run)
 {
     const struct train_options *options = &run->options;
     const char *inputs[] = {options->data, options->eval_data, options->config};
-    struct stat metrics, input;
-    bool exists = options->metrics && stat(options->metrics, &metrics) == 0;
-    for (size_t i = 0; exists && i < sizeof inputs / sizeof *inputs; i++)
-        if (inputs[i] && stat(inputs[i], &input) == 0 && input.st_dev == metrics.st_dev &&
-            input.st_ino == metrics.st_ino)
+    for (size_t i = 0; i < sizeof inputs / sizeof *inputs; i++)
+        if (is_same_file(options->metrics, inputs[i]))
             return FAIL(SHERD_ERR_ARGUMENT, "--metrics would write into the input file %s", inputs[i]);
+    if (model_stat(run, "has_weights") && is_same_file(options->export_dir, options->model))
+        return FAIL(SHERD_ERR_ARGUMENT, "--export would replace the weights of --model %s", options->model);
+    TRY(check_output_folder("--checkpoint", options->checkpoint));
+    TRY(check_output_folder("--export", options->export_dir));
+    if (options->checkpoint)
+        TRY(dataset_fingerprint(&run->data, &run->data_fingerprint));
     return progress_open(&run->progress, options->metrics);
 }
 
@@ -61,16 +95,16 @@ static int check_share(const struct run *run, const struct dataset *data)
 /* The ranks share a scan of the whole file, unless it is huge and the run takes only a small part of it. */
 static int check_tokens(const struct run *run)
 {
-    int64_t length = run->options.length;
+    int64_t length = run->options.length, steps = run->options.steps - run->step;
     if (run->options.eval_data)
         TRY(check_share(run, &run->eval_data));
     if (run->data.tokens / run->job.ranks <= CHEAP_SCAN_TOKENS ||
-        run->options.steps * samples_per_step(run) > run->order.samples / 8)
+        steps * samples_per_step(run) > run->order.samples / 8)
         return check_share(run, &run->data);
 
-    for (int64_t micro_step = 0; micro_step < run->options.steps * run->accumulation; micro_step++)
+    for (int64_t micro_step = 0; micro_step < steps * run->accumulation; micro_step++)
         for (int64_t i = 0; i < run->micro_batch; i++) {
-            int64_t sample = order_sample(run->order, first_position(run, micro_step) + i);
+            int64_t sample = order_sample(run->order, run->position + first_position(run, micro_step) + i);
             TRY(dataset_check(&run->data, sample * length, length + 1));
         }
     return 0;
@@ -166,17 +200,30 @@ static int read_inputs(struct run *run)
     return allocate_buffers(run);
 }
 
+static int set_first_weights(struct run *run)
+{
+    bool resumed = false;
+    if (run->options.resume) {
+        TRY(run_resume(run, &resumed));
+        TRY(sherd_agree(run->engine, check_tokens(run))); /* only now is it known which are to come */
+    } else if (run->options.checkpoint) {
+        run_warn_of_checkpoints(run);
+    }
+    return resumed ? 0 : sherd_gpt2_init_weights(run->model, run->options.seed);
+}
+
 int run_set_up(struct run *run)
 {
     TRY(job_agree(read_inputs(run)));
     TRY(compare_sizes(&run->data));
     TRY(compare_sizes(&run->eval_data));
-    TRY(job_agree(check_tokens(run)));
-    TRY(job_agree(run->job.rank == 0 ? open_progress(run) : 0));
+    TRY(job_agree(run->options.resume ? 0 : check_tokens(run)));
+    TRY(job_agree(run->job.rank == 0 ? prepare_outputs(run) : 0));
 
     TRY(sherd_create(MPI_COMM_WORLD, run->config, &run->engine));
     blas_set_threads((int)engine_stat(run, "threads"));
     TRY(sherd_gpt2_attach(run->model, run->engine, run->micro_batch, run->options.length,
                           run->options.recompute ? SHERD_RECOMPUTE : 0));
-    return sherd_gpt2_init_weights(run->model, run->options.seed);
+    TRY(sherd_keep_checkpoints(run->engine, (int)run->options.keep));
+    return set_first_weights(run);
 }

@@ -1,14 +1,21 @@
 libengine_la_SOURCES += \
 	lib/checkpoint/buffers.c lib/checkpoint/buffers.h \
+	lib/checkpoint/checkpoint.c lib/checkpoint/checkpoint.h \
 	lib/checkpoint/durable.c lib/checkpoint/durable.h \
+	lib/checkpoint/export.c \
+	lib/checkpoint/export_files.c lib/checkpoint/export_files.h \
+	lib/checkpoint/extent_reader.c lib/checkpoint/extent_reader.h \
+	lib/checkpoint/extents.c lib/checkpoint/extents.h \
 	lib/checkpoint/file_writer.c lib/checkpoint/file_writer.h \
 	lib/checkpoint/folder.c lib/checkpoint/folder.h \
 	lib/checkpoint/header.c lib/checkpoint/header.h \
 	lib/checkpoint/import.c \
 	lib/checkpoint/input_file.c lib/checkpoint/input_file.h \
+	lib/checkpoint/load.c \
 	lib/checkpoint/manifest.h \
 	lib/checkpoint/manifest_read.c \
 	lib/checkpoint/manifest_write.c \
+	lib/checkpoint/match.c lib/checkpoint/match.h \
 	lib/checkpoint/names.c lib/checkpoint/names.h \
 	lib/checkpoint/presence.h \
 	lib/checkpoint/safetensors.c lib/checkpoint/safetensors.h \
@@ -17,5 +24,7 @@ libengine_la_SOURCES += \
 	lib/checkpoint/shard.c lib/checkpoint/shard.h \
 	lib/checkpoint/shard_writer.c lib/checkpoint/shard_writer.h \
 	lib/checkpoint/slice_reader.c lib/checkpoint/slice_reader.h \
+	lib/checkpoint/slice_writer.c lib/checkpoint/slice_writer.h \
 	lib/checkpoint/user_data.c lib/checkpoint/user_data.h \
+	lib/checkpoint/verify.c lib/checkpoint/verify.h \
 	lib/checkpoint/weight_files.c lib/checkpoint/weight_files.h

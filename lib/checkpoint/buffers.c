@@ -1,7 +1,8 @@
 #include "lib/checkpoint/buffers.h"
 
+#include "lib/checkpoint/slice_reader.h"
+
 enum {
-    FILE_SLOTS = 8,
     SMALLEST_FILE_SLOT = 2 * SHERD_PAGE,
     LARGEST_FILE_SLOT = 2 << 20,
     ELEMENTS_PER_STAGED_BYTE = 2, /* so that a small model's buffers are small beside it */
@@ -15,21 +16,22 @@ struct sherd_stream_plan sherd_plan_file_stream(const struct sherd_plan *plan)
         int64_t elements = 0;
         for (int i = 0; i < plan->unit_count; i++)
             elements += plan->units[i].layout.elements;
-        int64_t wanted = elements / plan->ranks / ELEMENTS_PER_STAGED_BYTE / FILE_SLOTS;
+        int64_t wanted = elements / plan->ranks / ELEMENTS_PER_STAGED_BYTE / SHERD_FILE_SLOTS;
         slot_bytes = sherd_clamp(sherd_round_up(wanted, SHERD_PAGE), SMALLEST_FILE_SLOT, LARGEST_FILE_SLOT);
     }
-    return (struct sherd_stream_plan){.slots = FILE_SLOTS, .slot_bytes = slot_bytes};
+    return (struct sherd_stream_plan){.slots = SHERD_FILE_SLOTS, .slot_bytes = slot_bytes};
 }
 
+/* An upper bound, from the widest of the unit's tensors. */
 static int64_t largest_tile(const struct sherd_plan *plan, const struct sherd_unit_plan *unit, int array)
 {
-    int64_t largest = 0;
-    for (int64_t block = unit->slice.first; block < unit->slice.end;) {
-        struct sherd_range tile = sherd_plan_tile(plan, unit, block);
-        largest = sherd_max(largest, sherd_range_size(sherd_plan_extent(plan, unit, array, tile)));
-        block = tile.end;
-    }
-    return largest;
+    const struct sherd_unit_layout *layout = &unit->layout;
+    int64_t widest = 0;
+    for (int i = 0; i < layout->member_count; i++)
+        widest = sherd_max(widest, sherd_type_size(sherd_precise_type(&layout->members[i])));
+    int64_t whole_shard =
+        sherd_range_size(sherd_layout_bytes(layout, sherd_array_layout(array), unit->shard));
+    return sherd_round_up(sherd_min(whole_shard, plan->tile_blocks * SHERD_BLOCK * widest), SHERD_PAGE);
 }
 
 struct sherd_stream_plan sherd_plan_slice_stream(const struct sherd_plan *plan)

@@ -4,6 +4,8 @@
 
 #include "lib/plan.h"
 
+enum { SHERD_FILE_SLOTS = 8 };
+
 /* For a shard file on its way to or from the disk. Without a plan, the most that is of any use. */
 struct sherd_stream_plan sherd_plan_file_stream(const struct sherd_plan *plan);
 

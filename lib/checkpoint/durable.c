@@ -96,3 +96,12 @@ int sherd_rename_in(const char *folder, const char *from, const char *to)
         return SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno, "cannot rename %s to %s", old_path, to);
     return sherd_sync_folder(folder);
 }
+
+int sherd_delete_in(const char *folder, const char *name)
+{
+    char path[PATH_MAX];
+    SHERD_TRY(sherd_join_path(path, folder, name));
+    if (unlink(path) != 0 && errno != ENOENT)
+        return SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno, "cannot delete %s", path);
+    return 0;
+}

@@ -27,4 +27,7 @@ int sherd_create_folder(const char *path);
 /* Renames a file within `folder`, and syncs that. */
 int sherd_rename_in(const char *folder, const char *from, const char *to);
 
+/* Deletes a file of `folder`, if it exists. */
+int sherd_delete_in(const char *folder, const char *name);
+
 #endif

@@ -13,10 +13,10 @@
 enum { MOST_BYTES_PER_PUT = 256 << 10 };
 
 int sherd_file_writer_open(struct sherd_file_writer *writer, const char *path, int64_t size,
-                           const struct sherd_plan *plan, struct sherd_ledger *ledger)
+                           struct sherd_storage *storage)
 {
     *writer = (struct sherd_file_writer){.file = {.bytes = size, .kind = "the shard", .path = path},
-                                         .ledger = ledger,
+                                         .ledger = &storage->ledger,
                                          .hash = XXH3_createState()};
     if (!writer->hash)
         return SHERD_OUT_OF_MEMORY();
@@ -25,8 +25,9 @@ int sherd_file_writer_open(struct sherd_file_writer *writer, const char *path, i
     writer->is_open = true;
     SHERD_TRY(sherd_reserve_file(writer->file.fd, path, sherd_round_up(size, SHERD_PAGE)));
     writer->direct = fcntl(writer->file.fd, F_SETFL, O_DIRECT) == 0;
-    struct sherd_stream_plan buffers = sherd_plan_file_stream(plan);
-    return sherd_stream_init(&writer->stream, buffers.slots, buffers.slot_bytes, false, &plan->io, ledger);
+    struct sherd_stream_plan buffers = sherd_plan_file_stream(storage->plan);
+    return sherd_stream_init(&writer->stream, buffers.slots, buffers.slot_bytes, false, &storage->io,
+                             writer->ledger);
 }
 
 void sherd_file_writer_close(struct sherd_file_writer *writer)

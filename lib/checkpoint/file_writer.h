@@ -5,8 +5,7 @@
 
 #include <xxhash.h>
 
-#include "lib/plan.h"
-#include "offload/stream.h"
+#include "lib/storage.h"
 
 /* All zero is closed. */
 struct sherd_file_writer {
@@ -21,7 +20,7 @@ struct sherd_file_writer {
 
 /* `path` must outlive the writer. Close it even if this fails. */
 int sherd_file_writer_open(struct sherd_file_writer *writer, const char *path, int64_t size,
-                           const struct sherd_plan *plan, struct sherd_ledger *ledger);
+                           struct sherd_storage *storage);
 void sherd_file_writer_close(struct sherd_file_writer *writer);
 
 /* Takes some of the bytes, and returns how many: none while all buffers are with the disk. */

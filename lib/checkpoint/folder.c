@@ -155,15 +155,6 @@ int sherd_folder_find(const char *dir, const char *tag, struct sherd_group *grou
 
 /* ---- Deleting ---- */
 
-static int delete_file(const char *folder, const char *name)
-{
-    char path[PATH_MAX];
-    SHERD_TRY(sherd_join_path(path, folder, name));
-    if (unlink(path) != 0 && errno != ENOENT)
-        return SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno, "cannot delete %s", path);
-    return 0;
-}
-
 static int delete_leftovers(const char *path, const struct subfolder *subfolder, struct sherd_group *group)
 {
     DIR *listing = opendir(path);
@@ -177,7 +168,7 @@ static int delete_leftovers(const char *path, const struct subfolder *subfolder,
             continue;
         /* The manifest that claimed these files must be gone for good before they are. */
         status = deleted++ ? 0 : sherd_sync_folder(path);
-        status = status ? status : delete_file(path, entry->d_name);
+        status = status ? status : sherd_delete_in(path, entry->d_name);
         status = status ? status : sherd_stay_present(group);
     }
     closedir(listing);
@@ -192,7 +183,7 @@ static int tidy_subfolder(const char *dir, struct subfolder subfolder, bool expi
     char path[PATH_MAX];
     SHERD_TRY(sherd_join_path(path, dir, subfolder.tag.text));
     if (subfolder.condition == COMMITTED && expired) {
-        SHERD_TRY(delete_file(path, SHERD_MANIFEST_NAME));
+        SHERD_TRY(sherd_delete_in(path, SHERD_MANIFEST_NAME));
         subfolder.condition = NO_MANIFEST;
     }
     return subfolder.condition == UNREADABLE ? 0 : delete_leftovers(path, &subfolder, group);
@@ -215,7 +206,7 @@ int sherd_folder_tidy(const char *dir, int keep, struct sherd_group *group)
     if (!status)
         status = tidy(dir, &catalog, keep, group);
     free(catalog.subfolders);
-    int failure = may_exist(dir, LATEST_DRAFT_NAME) ? delete_file(dir, LATEST_DRAFT_NAME) : 0;
+    int failure = may_exist(dir, LATEST_DRAFT_NAME) ? sherd_delete_in(dir, LATEST_DRAFT_NAME) : 0;
     return failure ? failure : status;
 }
 

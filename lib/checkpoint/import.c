@@ -1,15 +1,13 @@
 /* sherd_import_weights: check everything, agree, and only then copy. */
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/arith.h"
 #include "base/status.h"
-#include "base/types.h"
+#include "lib/checkpoint/match.h"
 #include "lib/checkpoint/weight_files.h"
 
-enum { PIECE_ELEMENTS = 1 << 20, SHAPE_TEXT_SIZE = 24 * SHERD_MAX_DIMS };
+enum { PIECE_ELEMENTS = 1 << 20 };
 
 /* What this rank copies of one tensor. */
 struct transfer {
@@ -40,37 +38,14 @@ static int find_source(const struct import *import, const char *name,
     return *source ? 0 : SHERD_FAIL(SHERD_ERR_FORMAT, "%s has no tensor \"%s\"", import->path, name);
 }
 
-static const char *format_shape(char text[SHAPE_TEXT_SIZE], int ndim, const int64_t *shape)
-{
-    char *end = text;
-    for (int axis = 0; axis < ndim && axis < SHERD_MAX_DIMS; axis++)
-        end += sprintf(end, "%s%" PRId64, axis ? ", " : "", shape[axis]);
-    sprintf(end, "%s", ndim > SHERD_MAX_DIMS ? ", ..." : "");
-    return text;
-}
-
 static int plan_transfer(const struct import *import, int tensor, struct transfer *transfer)
 {
-    const char *name;
-    int type, ndim;
-    int64_t shape[SHERD_MAX_DIMS];
-    SHERD_TRY(sherd_tensor_info(import->engine, tensor, &name, &type, &ndim, shape));
+    const struct sherd_tensor *target = &import->engine->model.tensors[tensor];
     SHERD_TRY(sherd_owned_range(import->engine, tensor, &transfer->first, &transfer->count));
-    SHERD_TRY(find_source(import, name, &transfer->source));
-
+    SHERD_TRY(find_source(import, target->name, &transfer->source));
     const struct sherd_stored_tensor *source = transfer->source;
-    if (source->ndim != ndim || memcmp(source->shape, shape, (size_t)ndim * sizeof *shape) != 0) {
-        char found[SHAPE_TEXT_SIZE], wanted[SHAPE_TEXT_SIZE];
-        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s: tensor \"%s\" has shape [%s], but the model's is [%s]",
-                          source->file->path, source->name, format_shape(found, source->ndim, source->shape),
-                          format_shape(wanted, ndim, shape));
-    }
-    bool both_float =
-        source->type != SHERD_ABSENT && !sherd_type_is_integer(source->type) && !sherd_type_is_integer(type);
-    if (source->type != type && !both_float)
-        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s: tensor \"%s\" has dtype %s, which does not convert to %s",
-                          source->file->path, source->name, source->dtype, sherd_type_name(type));
-    return 0;
+    return sherd_check_fit(target, source->file->path, source->name, source->dtype, source->ndim,
+                           source->shape);
 }
 
 static int prepare(struct import *import)

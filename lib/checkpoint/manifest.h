@@ -32,8 +32,10 @@ struct sherd_shard_record {
 struct sherd_manifest {
     json_t *json; /* owns the strings */
     uint64_t id;
+    int64_t version;
     int64_t serial; /* greater for a later save in the same folder */
-    const char *writer, *time, *precision, *optimizer;
+    const char *writer, *time, *optimizer;
+    int working_type;
 
     const char *fields[1 + SHERD_MAX_STATES]; /* the weights, then the optimizer's states */
     int field_count;

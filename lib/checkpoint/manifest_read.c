@@ -91,6 +91,16 @@ static uint64_t get_hex(struct parser *parser, const json_t *object, const char 
     return value;
 }
 
+static int get_precision(struct parser *parser, const json_t *object, const char *key)
+{
+    const char *name = get_text(parser, object, key);
+    int type = SHERD_F16;
+    while (type > SHERD_F64 && strcmp(name, sherd_type_name(type)) != 0)
+        type--;
+    expect(parser, strcmp(name, sherd_type_name(type)) == 0, key);
+    return type;
+}
+
 static json_t *get_list(struct parser *parser, const json_t *object, const char *key, size_t most)
 {
     json_t *list = json_object_get(object, key);
@@ -161,10 +171,8 @@ static void read_tensor(struct parser *parser, const json_t *json, struct sherd_
     tensor->count = 1;
     for (int axis = 0; axis < tensor->ndim; axis++) {
         tensor->shape[axis] = as_count(parser, json_array_get(shape, (size_t)axis), "shape");
-        expect(parser,
-               sherd_checked_multiply(tensor->count, tensor->shape[axis], &tensor->count) &&
-                   tensor->count <= LARGEST_COUNT,
-               "shape");
+        bool fits = sherd_checked_multiply(tensor->count, tensor->shape[axis], &tensor->count);
+        expect(parser, fits && tensor->count <= LARGEST_COUNT, "shape");
     }
     tensor->frozen = get_flag(parser, json, "frozen");
     expect(parser, tensor->frozen || !sherd_type_is_integer(tensor->type), "frozen");
@@ -228,7 +236,7 @@ int sherd_manifest_parse(struct sherd_manifest *manifest, const char *path, cons
     const json_t *json = manifest->json;
     struct parser parser = {0};
     expect(&parser, strcmp(get_text(&parser, json, "format"), SHERD_FORMAT_NAME) == 0, "format");
-    int64_t version = get_count(&parser, json, "version");
+    int64_t version = manifest->version = get_count(&parser, json, "version");
     if (expect(&parser, version > 0, "version") && version > SHERD_FORMAT_VERSION)
         return SHERD_FAIL(SHERD_ERR_UNSUPPORTED,
                           "%s has format version %lld, which needs a newer Sherd; this one reads version %d",
@@ -237,7 +245,7 @@ int sherd_manifest_parse(struct sherd_manifest *manifest, const char *path, cons
     manifest->serial = get_count(&parser, json, "serial");
     manifest->writer = get_text(&parser, json, "writer");
     manifest->time = get_text(&parser, json, "time");
-    manifest->precision = get_text(&parser, json, "precision");
+    manifest->working_type = get_precision(&parser, json, "precision");
     manifest->optimizer = get_text(&parser, json, "optimizer");
     read_fields(&parser, manifest);
     read_progress(&parser, manifest);

@@ -214,17 +214,25 @@ static int start(sherd_engine *engine, const char *dir, const char *tag, bool in
 
 /* ---- The public calls ---- */
 
-static int check_save(const sherd_engine *engine, const char *dir, const char *tag, int flags)
+int sherd_check_checkpoint_call(const sherd_engine *engine, const char *call, const char *dir,
+                                const char *tag)
 {
-    SHERD_TRY(sherd_check_nothing_held(engine, "sherd_save"));
+    SHERD_TRY(sherd_check_nothing_held(engine, call));
     SHERD_TRY(sherd_check_folder_argument(dir));
-    if (flags & ~SHERD_SAVE_BACKGROUND)
-        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "%d is not a set of SHERD_SAVE flags", flags);
     if (engine->accumulation.micro_steps > 0 || engine->accumulation.begun)
         return SHERD_FAIL(SHERD_ERR_STATE,
-                          "sherd_save cannot be called in the middle of an accumulation, since gradients are "
-                          "not saved; call it after a boundary, when the statistic \"micro_step\" is 0");
+                          "%s cannot be called in the middle of an accumulation, since a checkpoint holds no "
+                          "gradients; call it after a boundary, or after sherd_clear_gradients",
+                          call);
     return tag && *tag ? sherd_check_tag(tag) : 0;
+}
+
+static int check_save(const sherd_engine *engine, const char *dir, const char *tag, int flags)
+{
+    SHERD_TRY(sherd_check_checkpoint_call(engine, "sherd_save", dir, tag));
+    if (flags & ~SHERD_SAVE_BACKGROUND)
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "%d is not a set of SHERD_SAVE flags", flags);
+    return 0;
 }
 
 static int save(sherd_engine *engine, const char *dir, const char *tag, bool in_background)

@@ -19,6 +19,10 @@ struct sherd_saver {
     char message[SHERD_MESSAGE_SIZE];
 };
 
+/* What a save and a load both require. */
+int sherd_check_checkpoint_call(const sherd_engine *engine, const char *call, const char *dir,
+                                const char *tag);
+
 /* A failure of the writing is kept for sherd_save_conclude, and does not stop the engine. */
 void sherd_save_advance(sherd_engine *engine);
 

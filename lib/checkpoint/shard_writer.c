@@ -83,7 +83,7 @@ int sherd_shard_writer_open(struct sherd_shard_writer *writer, sherd_engine *eng
     SHERD_TRY(make_header(&writer->header, engine, id, first));
     writer->record.bytes = writer->header.size + writer->header.data_bytes;
     SHERD_TRY(sherd_slice_reader_open(&writer->source, &engine->storage, first));
-    return sherd_file_writer_open(&writer->file, path, writer->record.bytes, plan, &engine->storage.ledger);
+    return sherd_file_writer_open(&writer->file, path, writer->record.bytes, &engine->storage);
 }
 
 void sherd_shard_writer_close(struct sherd_shard_writer *writer)

@@ -7,9 +7,6 @@
 #include "base/status.h"
 #include "lib/checkpoint/names.h"
 
-#define SINGLE_NAME "model.safetensors"
-#define INDEX_NAME  "model.safetensors.index.json"
-
 static int reserve_files(struct sherd_weight_files *set, size_t count)
 {
     set->files = calloc(count + 1, sizeof *set->files);
@@ -34,7 +31,8 @@ static int add_mapping(struct sherd_weight_files *set, json_t *opened, const cha
 {
     if (!is_plain_name(file_name))
         return SHERD_FAIL(SHERD_ERR_FORMAT,
-                          "%s/" INDEX_NAME " is damaged: tensor \"%s\" must be in a file of the same folder",
+                          "%s/" SHERD_WEIGHT_INDEX_NAME
+                          " is damaged: tensor \"%s\" must be in a file of the same folder",
                           folder, tensor);
     char path[PATH_MAX];
     SHERD_TRY(sherd_join_path(path, folder, file_name));
@@ -43,7 +41,8 @@ static int add_mapping(struct sherd_weight_files *set, json_t *opened, const cha
         SHERD_TRY(sherd_safetensors_open(&set->files[set->file_count++], path));
     }
     if (json_object_set(set->file_of_tensor, tensor, json_object_get(opened, file_name)) != 0)
-        return SHERD_FAIL(SHERD_ERR_MEMORY, "out of memory while reading %s/" INDEX_NAME, folder);
+        return SHERD_FAIL(SHERD_ERR_MEMORY, "out of memory while reading %s/" SHERD_WEIGHT_INDEX_NAME,
+                          folder);
     if (!sherd_weight_files_find(set, tensor))
         return SHERD_FAIL(SHERD_ERR_FORMAT, "%s lacks tensor \"%s\", which the index puts there", path,
                           tensor);
@@ -53,7 +52,8 @@ static int add_mapping(struct sherd_weight_files *set, json_t *opened, const cha
 static int open_mapped(struct sherd_weight_files *set, const char *folder, json_t *map)
 {
     if (!json_is_object(map))
-        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s/" INDEX_NAME " is damaged: it has no weight_map", folder);
+        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s/" SHERD_WEIGHT_INDEX_NAME " is damaged: it has no weight_map",
+                          folder);
     SHERD_TRY(reserve_files(set, json_object_size(map)));
     set->file_of_tensor = json_object();
     json_t *opened = json_object();
@@ -87,13 +87,14 @@ int sherd_weight_files_open(struct sherd_weight_files *set, const char *path)
         return open_single(set, path);
 
     char inside[PATH_MAX];
-    SHERD_TRY(sherd_join_path(inside, path, SINGLE_NAME));
+    SHERD_TRY(sherd_join_path(inside, path, SHERD_SINGLE_WEIGHTS_NAME));
     if (lstat(inside, &facts) == 0)
         return open_single(set, inside);
-    SHERD_TRY(sherd_join_path(inside, path, INDEX_NAME));
+    SHERD_TRY(sherd_join_path(inside, path, SHERD_WEIGHT_INDEX_NAME));
     if (lstat(inside, &facts) == 0)
         return open_indexed(set, path, inside);
-    return SHERD_FAIL(SHERD_ERR_IO, "%s holds neither " SINGLE_NAME " nor " INDEX_NAME, path);
+    return SHERD_FAIL(SHERD_ERR_IO,
+                      "%s holds neither " SHERD_SINGLE_WEIGHTS_NAME " nor " SHERD_WEIGHT_INDEX_NAME, path);
 }
 
 void sherd_weight_files_close(struct sherd_weight_files *set)

@@ -4,6 +4,9 @@
 
 #include "lib/checkpoint/safetensors.h"
 
+#define SHERD_SINGLE_WEIGHTS_NAME "model.safetensors"
+#define SHERD_WEIGHT_INDEX_NAME   "model.safetensors.index.json"
+
 struct sherd_weight_files {
     struct sherd_safetensors *files;
     size_t file_count;

@@ -4,7 +4,7 @@ EXTRA_DIST += \
 	test/models/fixture/model.safetensors test/models/fixture/text.txt
 
 check_LTLIBRARIES += test/models/libfiles.la
-test_models_libfiles_la_SOURCES = test/models/files.c test/models/files.h
+test_models_libfiles_la_SOURCES = test/models/files.c test/models/files.h test/models/shell.c test/models/shell.h
 MODEL_TEST_LIBS = test/models/libfiles.la $(TEST_LIBS)
 
 MODEL_TESTS = test/models/safetensors test/models/import

@@ -1,0 +1,105 @@
+/* The public calls that open and describe a checkpoint without an engine. */
+#include "lib/checkpoint/checkpoint.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "lib/call.h"
+#include "lib/checkpoint/folder.h"
+#include "lib/checkpoint/user_data.h"
+#include "lib/config/text.h"
+
+int sherd_checkpoint_read(struct sherd_checkpoint *checkpoint, const char *dir, const char *found)
+{
+    checkpoint->manifest = (struct sherd_manifest){0};
+    if (strcmp(found, ".") == 0)
+        snprintf(checkpoint->folder, sizeof checkpoint->folder, "%s", dir);
+    else
+        SHERD_TRY(sherd_join_path(checkpoint->folder, dir, found));
+    return sherd_manifest_read(&checkpoint->manifest, checkpoint->folder);
+}
+
+int sherd_checkpoint_open(const char *dir, const char *tag, sherd_checkpoint **checkpoint)
+{
+    struct sherd_name found;
+    SHERD_TRY(sherd_check_pointer(checkpoint, "checkpoint"));
+    *checkpoint = NULL;
+    SHERD_TRY(sherd_check_folder_argument(dir));
+    SHERD_TRY(sherd_folder_find(dir, tag, NULL, &found));
+    SHERD_TRY(SHERD_ALLOCATE(*checkpoint, 1));
+    int status = sherd_checkpoint_read(*checkpoint, dir, found.text);
+    if (status) {
+        sherd_checkpoint_close(*checkpoint);
+        *checkpoint = NULL;
+    }
+    return status;
+}
+
+void sherd_checkpoint_close(sherd_checkpoint *checkpoint)
+{
+    if (checkpoint)
+        sherd_manifest_free(&checkpoint->manifest);
+    free(checkpoint);
+}
+
+int sherd_checkpoint_stat(const sherd_checkpoint *checkpoint, const char *name, double *value)
+{
+    SHERD_TRY(sherd_check_pointer(checkpoint, "checkpoint"));
+    SHERD_TRY(sherd_check_pointer(name, "name"));
+    SHERD_TRY(sherd_check_pointer(value, "value"));
+    const struct sherd_manifest *manifest = &checkpoint->manifest;
+    double parameters = 0, bytes = 0;
+    for (int i = 0; i < manifest->tensor_count; i++)
+        parameters += (double)manifest->tensors[i].count;
+    for (int i = 0; i < manifest->shard_count; i++)
+        bytes += (double)manifest->shards[i].bytes;
+    const struct {
+        const char *name;
+        double value;
+    } numbers[] = {
+        {"version", (double)manifest->version},
+        {"step", (double)manifest->counters.steps},
+        {"updates", (double)manifest->counters.updates},
+        {"skipped", (double)manifest->counters.skipped},
+        {"working_type", manifest->working_type},
+        {"tensors", manifest->tensor_count},
+        {"parameters", parameters},
+        {"shards", manifest->shard_count},
+        {"bytes", bytes},
+    };
+    for (int i = 0; i < SHERD_COUNT_OF(numbers); i++) {
+        if (strcmp(numbers[i].name, name) == 0) {
+            *value = numbers[i].value;
+            return 0;
+        }
+    }
+    return SHERD_FAIL(SHERD_ERR_ARGUMENT, "a checkpoint has no statistic \"%s\"", sherd_excerpt(name).text);
+}
+
+int sherd_checkpoint_describe(const sherd_checkpoint *checkpoint, const char *name, const char **text)
+{
+    SHERD_TRY(sherd_check_pointer(checkpoint, "checkpoint"));
+    SHERD_TRY(sherd_check_pointer(name, "name"));
+    SHERD_TRY(sherd_check_pointer(text, "text"));
+    const struct sherd_manifest *manifest = &checkpoint->manifest;
+    const char *const facts[][2] = {{"path", checkpoint->folder},
+                                    {"writer", manifest->writer},
+                                    {"time", manifest->time},
+                                    {"precision", sherd_type_name(manifest->working_type)},
+                                    {"optimizer", manifest->optimizer}};
+    for (int i = 0; i < SHERD_COUNT_OF(facts); i++) {
+        if (strcmp(facts[i][0], name) == 0) {
+            *text = facts[i][1];
+            return 0;
+        }
+    }
+    return SHERD_FAIL(SHERD_ERR_ARGUMENT, "a checkpoint has no fact \"%s\"", sherd_excerpt(name).text);
+}
+
+int sherd_checkpoint_user_data(const sherd_checkpoint *checkpoint, const char *name, void *bytes,
+                               int64_t capacity, int64_t *size)
+{
+    SHERD_TRY(sherd_check_pointer(checkpoint, "checkpoint"));
+    return sherd_copy_user_data(checkpoint->manifest.user_data, name, bytes, capacity, size);
+}

@@ -1,0 +1,118 @@
+#include "lib/checkpoint/extent_reader.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+#include "lib/checkpoint/presence.h"
+
+int sherd_extent_reader_open(struct sherd_extent_reader *reader, const struct sherd_checkpoint *checkpoint,
+                             struct sherd_extents extents, sherd_engine *engine)
+{
+    *reader = (struct sherd_extent_reader){.checkpoint = checkpoint,
+                                           .group = engine ? engine->group : NULL,
+                                           .ledger = engine ? &engine->storage.ledger : &reader->own_ledger,
+                                           .next = extents.items,
+                                           .end = extents.items ? extents.items + extents.count : NULL};
+    struct sherd_stream_plan buffers = sherd_plan_file_stream(engine ? &engine->plan : NULL);
+    struct sherd_io_options io = {.depth = buffers.slots, .request_bytes = buffers.slot_bytes};
+    return sherd_stream_init(&reader->stream, buffers.slots, buffers.slot_bytes, false,
+                             engine ? &engine->storage.io : &io, reader->ledger);
+}
+
+void sherd_extent_reader_close(struct sherd_extent_reader *reader)
+{
+    sherd_stream_destroy(&reader->stream, reader->ledger);
+    for (int i = 0; i < SHERD_FILE_SLOTS; i++)
+        sherd_input_close(&reader->shards[i].input);
+    *reader = (struct sherd_extent_reader){0};
+}
+
+/* The stream has room, so no slot still uses the oldest file. */
+static int open_shard(struct sherd_extent_reader *reader, int number, const struct sherd_file **file)
+{
+    struct sherd_open_shard *shard = &reader->shards[reader->opened % SHERD_FILE_SLOTS];
+    if (reader->opened == 0 || shard->number != number) {
+        const struct sherd_manifest *manifest = &reader->checkpoint->manifest;
+        char path[PATH_MAX];
+        shard = &reader->shards[++reader->opened % SHERD_FILE_SLOTS];
+        sherd_input_close(&shard->input);
+        SHERD_TRY(
+            sherd_join_path(path, reader->checkpoint->folder, sherd_shard_name(manifest->id, number).text));
+        SHERD_TRY(sherd_input_open(&shard->input, path));
+        if (fcntl(shard->input.descriptor, F_SETFL, O_DIRECT) != 0)
+            fcntl(shard->input.descriptor, F_SETFL, 0); /* it was opened with O_NONBLOCK */
+        shard->number = number;
+        shard->file = (struct sherd_file){.fd = shard->input.descriptor,
+                                          .bytes = manifest->shards[number].bytes,
+                                          .kind = "the shard",
+                                          .path = shard->input.path};
+    }
+    *file = &shard->file;
+    return 0;
+}
+
+static int read_ahead(struct sherd_extent_reader *reader)
+{
+    struct sherd_stream *stream = &reader->stream;
+    while (reader->next != reader->end && sherd_stream_has_room(stream)) {
+        struct sherd_range rest = {reader->next->bytes.first + reader->requested, reader->next->bytes.end};
+        struct sherd_span spans[SHERD_STREAM_LANES] = {
+            {.offset = rest.first / SHERD_PAGE * SHERD_PAGE, .read = true}};
+        struct sherd_range part = {rest.first, sherd_min(rest.end, spans->offset + stream->slot_bytes)};
+        spans->bytes = sherd_round_up(part.end, SHERD_PAGE) - spans->offset;
+        SHERD_TRY(open_shard(reader, reader->next->shard, &spans->file));
+        reader->unread[stream->pushed % SHERD_FILE_SLOTS] = part;
+        sherd_stream_push(stream, spans);
+
+        reader->requested = part.end == rest.end ? 0 : part.end - reader->next->bytes.first;
+        reader->next += part.end == rest.end;
+    }
+    return sherd_stream_poll(stream);
+}
+
+static struct sherd_range *unread_in_front(struct sherd_extent_reader *reader)
+{
+    return &reader->unread[reader->stream.popped % SHERD_FILE_SLOTS];
+}
+
+/* Gives up the slot that has been delivered, if any, and waits for the next. */
+static int advance(struct sherd_extent_reader *reader)
+{
+    struct sherd_stream *stream = &reader->stream;
+    if (!sherd_stream_is_empty(stream))
+        sherd_stream_pop(stream);
+    SHERD_TRY(read_ahead(reader));
+    if (sherd_stream_is_empty(stream))
+        return SHERD_FAIL(SHERD_ERR_STATE, "more is read from %s than was located",
+                          reader->checkpoint->folder);
+    for (struct sherd_wait wait = {0}; !sherd_stream_front(stream);) {
+        sherd_io_queue_sleep(stream->queue);
+        SHERD_TRY(sherd_stream_poll(stream));
+        SHERD_TRY(reader->group ? sherd_group_wait(reader->group, &wait) : 0);
+    }
+    return sherd_stay_present(reader->group);
+}
+
+int sherd_extent_reader_lend(struct sherd_extent_reader *reader, const char **bytes, int64_t *size)
+{
+    if (sherd_range_size(*unread_in_front(reader)) == 0)
+        SHERD_TRY(advance(reader));
+    const struct sherd_span *span = sherd_stream_front(&reader->stream);
+    struct sherd_range *unread = unread_in_front(reader);
+    *bytes = span->data + (unread->first - span->offset);
+    *size = sherd_min(*size, sherd_range_size(*unread));
+    unread->first += *size;
+    return 0;
+}
+
+int sherd_extent_reader_copy(struct sherd_extent_reader *reader, void *bytes, int64_t size)
+{
+    for (int64_t done = 0; done < size;) {
+        const char *lent;
+        int64_t part = size - done;
+        SHERD_TRY(sherd_extent_reader_lend(reader, &lent, &part));
+        memcpy((char *)bytes + done, lent, (size_t)part);
+        done += part;
+    }
+    return 0;
+}

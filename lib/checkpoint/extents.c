@@ -1,0 +1,132 @@
+#include "lib/checkpoint/extents.h"
+
+#include "base/alloc.h"
+#include "lib/checkpoint/presence.h"
+#include "lib/checkpoint/shard.h"
+
+struct search {
+    const struct sherd_checkpoint *checkpoint;
+    const struct sherd_demand *demands;
+    struct sherd_group *group;
+    struct sherd_extents *extents;
+};
+
+/* The shards between two open ones; NULL stands for the start or the end of all. */
+struct gap {
+    const struct sherd_shard *below, *above;
+};
+
+/* Shards hold each tensor in order, so these elements are in the gap. */
+static struct sherd_range elements_in(const struct search *search, struct gap gap, int tensor)
+{
+    return (struct sherd_range){gap.below ? gap.below->ranges[tensor].end : 0,
+                                gap.above ? gap.above->ranges[tensor].first
+                                          : search->checkpoint->manifest.tensors[tensor].count};
+}
+
+/* A tensor of which the gap has something that is wanted, or -1. */
+static int wanted_in(const struct search *search, struct gap gap)
+{
+    for (int tensor = 0; tensor < search->checkpoint->manifest.tensor_count; tensor++)
+        if (sherd_range_size(
+                sherd_intersect(search->demands[tensor].elements, elements_in(search, gap, tensor))) > 0)
+            return tensor;
+    return -1;
+}
+
+static int add_extent(struct sherd_extents *extents, struct sherd_extent extent)
+{
+    struct sherd_extent *grown = sherd_grow(extents->items, extents->count, sizeof extent);
+    if (!grown)
+        return SHERD_OUT_OF_MEMORY();
+    extents->items = grown;
+    grown[extents->count++] = extent;
+    return 0;
+}
+
+static int add_tensor(const struct search *search, struct gap gap, const struct sherd_shard *shard,
+                      int tensor)
+{
+    const struct sherd_manifest *manifest = shard->manifest;
+    const struct sherd_demand *demand = &search->demands[tensor];
+    struct sherd_range held = shard->ranges[tensor], room = elements_in(search, gap, tensor);
+    if (held.first < room.first || held.end > room.end)
+        return SHERD_FAIL(SHERD_ERR_FORMAT,
+                          "%s is damaged: its range of tensor \"%s\" overlaps another shard's",
+                          shard->contents.file.path, manifest->tensors[tensor].name);
+
+    struct sherd_range part = sherd_intersect(held, demand->elements);
+    int64_t size = sherd_type_size(manifest->tensors[tensor].type);
+    for (int field = 0; field < manifest->field_count && sherd_range_size(part) > 0; field++) {
+        const struct sherd_stored_tensor *entry;
+        if (!demand->turns[field])
+            continue;
+        SHERD_TRY(sherd_shard_entry(shard, tensor, field, &entry));
+        struct sherd_range bytes = {entry->begin + (part.first - held.first) * size,
+                                    entry->begin + (part.end - held.first) * size};
+        SHERD_TRY(
+            add_extent(search->extents, (struct sherd_extent){demand->turns[field], shard->number, bytes}));
+    }
+    return 0;
+}
+
+static int search_gap(const struct search *search, struct gap gap)
+{
+    const struct sherd_checkpoint *checkpoint = search->checkpoint;
+    const struct sherd_manifest *manifest = &checkpoint->manifest;
+    int first = gap.below ? gap.below->number + 1 : 0,
+        end = gap.above ? gap.above->number : manifest->shard_count;
+    int wanted = wanted_in(search, gap);
+    if (wanted < 0)
+        return 0;
+    if (first == end)
+        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s is damaged: no shard has element %lld of tensor \"%s\"",
+                          checkpoint->folder, (long long)elements_in(search, gap, wanted).first,
+                          manifest->tensors[wanted].name);
+    SHERD_TRY(sherd_stay_present(search->group));
+
+    struct sherd_shard middle;
+    int status = sherd_shard_open(&middle, checkpoint->folder, manifest, first + (end - first) / 2);
+    for (int tensor = 0; !status && tensor < manifest->tensor_count; tensor++)
+        status = add_tensor(search, gap, &middle, tensor);
+    sherd_safetensors_close(&middle.contents); /* only its ranges are needed from here on */
+    if (!status)
+        status = search_gap(search, (struct gap){gap.below, &middle});
+    if (!status)
+        status = search_gap(search, (struct gap){&middle, gap.above});
+    sherd_shard_close(&middle);
+    return status;
+}
+
+static int compare_turns(const void *left, const void *right)
+{
+    const struct sherd_extent *a = left, *b = right;
+    if (a->turn != b->turn)
+        return a->turn < b->turn ? -1 : 1;
+    return (a->shard > b->shard) - (a->shard < b->shard);
+}
+
+/* So that many small tensors are read in few requests. */
+static void join_neighbours(struct sherd_extents *extents)
+{
+    struct sherd_extent *last = extents->items;
+    for (const struct sherd_extent *next = last + 1; next < extents->items + extents->count; next++) {
+        if (next->shard == last->shard && next->bytes.first == last->bytes.end)
+            last->bytes.end = next->bytes.end;
+        else
+            *++last = *next;
+    }
+    extents->count = (int)(last - extents->items) + 1;
+}
+
+int sherd_find_extents(const struct sherd_checkpoint *checkpoint, const struct sherd_demand *demands,
+                       struct sherd_group *group, struct sherd_extents *extents)
+{
+    *extents = (struct sherd_extents){0};
+    SHERD_TRY(search_gap(&(struct search){checkpoint, demands, group, extents}, (struct gap){0}));
+    if (extents->count > 0) {
+        qsort(extents->items, (size_t)extents->count, sizeof *extents->items, compare_turns);
+        join_neighbours(extents);
+    }
+    return 0;
+}

@@ -1,0 +1,30 @@
+/* Where in a checkpoint's shards some ranges of its tensors lie. */
+#ifndef SHERD_LIB_CHECKPOINT_EXTENTS_H
+#define SHERD_LIB_CHECKPOINT_EXTENTS_H
+
+#include "lib/checkpoint/checkpoint.h"
+
+/* What a reader wants of one of the manifest's tensors. All zero is nothing. */
+struct sherd_demand {
+    struct sherd_range elements;
+    int64_t turns[1 + SHERD_MAX_STATES]; /* by field: its place, from 1, in the order of reading; or 0 */
+};
+
+struct sherd_extent {
+    int64_t turn;
+    int shard;
+    struct sherd_range bytes; /* of the file; never empty */
+};
+
+struct sherd_extents {
+    struct sherd_extent *items;
+    int count;
+};
+
+/* Lists the extents in the order of reading, having checked that they hold each element exactly once. It
+   opens only the shards that it needs, and those of a binary search for them. The caller frees the items in
+   any case. */
+int sherd_find_extents(const struct sherd_checkpoint *checkpoint, const struct sherd_demand *demands,
+                       struct sherd_group *group, struct sherd_extents *extents);
+
+#endif

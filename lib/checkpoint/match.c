@@ -1,0 +1,113 @@
+#include "lib/checkpoint/match.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "lib/checkpoint/safetensors.h"
+
+#define ADVICE "; its weights alone can be loaded with SHERD_LOAD_WEIGHTS_ONLY, or exported"
+
+enum { SHAPE_TEXT_SIZE = 24 * SHERD_MAX_DIMS };
+
+static const char *format_shape(char text[SHAPE_TEXT_SIZE], int ndim, const int64_t *shape)
+{
+    char *end = text;
+    for (int axis = 0; axis < ndim && axis < SHERD_MAX_DIMS; axis++)
+        end += sprintf(end, "%s%" PRId64, axis ? ", " : "", shape[axis]);
+    sprintf(end, "%s", ndim > SHERD_MAX_DIMS ? ", ..." : "");
+    return text;
+}
+
+int sherd_check_fit(const struct sherd_tensor *tensor, const char *path, const char *name, const char *dtype,
+                    int ndim, const int64_t *shape)
+{
+    if (ndim != tensor->ndim || memcmp(shape, tensor->shape, (size_t)ndim * sizeof *shape) != 0) {
+        char found[SHAPE_TEXT_SIZE], wanted[SHAPE_TEXT_SIZE];
+        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s: tensor \"%s\" has shape [%s], but the model's is [%s]", path,
+                          name, format_shape(found, ndim, shape),
+                          format_shape(wanted, tensor->ndim, tensor->shape));
+    }
+    int type = sherd_dtype_type(dtype);
+    bool both_float =
+        type != SHERD_ABSENT && !sherd_type_is_integer(type) && !sherd_type_is_integer(tensor->type);
+    if (type != tensor->type && !both_float)
+        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s: tensor \"%s\" has dtype %s, which does not convert to %s",
+                          path, name, dtype, sherd_type_name(tensor->type));
+    return 0;
+}
+
+static int match_tensor(const struct sherd_tensor *tensor, const struct sherd_checkpoint *checkpoint,
+                        int *number)
+{
+    char *name = sherd_escape_name(tensor->name);
+    if (!name)
+        return SHERD_OUT_OF_MEMORY();
+    *number = sherd_manifest_find(&checkpoint->manifest, name);
+    free(name);
+    if (*number < 0)
+        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s has no tensor \"%s\"", checkpoint->folder, tensor->name);
+    const struct sherd_saved_tensor *saved = &checkpoint->manifest.tensors[*number];
+    return sherd_check_fit(tensor, checkpoint->folder, tensor->name, sherd_dtype_name(saved->type),
+                           saved->ndim, saved->shape);
+}
+
+static int refuse_spare_tensors(const struct sherd_match *match, int tensor_count,
+                                const struct sherd_checkpoint *checkpoint)
+{
+    const struct sherd_manifest *manifest = &checkpoint->manifest;
+    bool *taken;
+    SHERD_TRY(SHERD_ALLOCATE(taken, manifest->tensor_count));
+    for (int i = 0; i < tensor_count; i++)
+        taken[match->tensors[i]] = true;
+    int spare = 0;
+    while (spare < manifest->tensor_count && taken[spare])
+        spare++;
+    free(taken);
+    if (spare == manifest->tensor_count)
+        return 0;
+    return SHERD_FAIL(SHERD_ERR_FORMAT, "%s has a tensor \"%s\", which the model lacks" ADVICE,
+                      checkpoint->folder, manifest->tensors[spare].name);
+}
+
+static int match_state(const char *state, const struct sherd_checkpoint *checkpoint, int *field)
+{
+    const struct sherd_manifest *manifest = &checkpoint->manifest;
+    char *name = sherd_escape_name(state);
+    if (!name)
+        return SHERD_OUT_OF_MEMORY();
+    *field = 1;
+    while (*field < manifest->field_count && strcmp(manifest->fields[*field], name) != 0)
+        ++*field;
+    free(name);
+    if (*field < manifest->field_count)
+        return 0;
+    return SHERD_FAIL(SHERD_ERR_CONFIG, "%s has no optimizer state \"%s\"" ADVICE, checkpoint->folder, state);
+}
+
+static int match_optimizer(struct sherd_match *match, const sherd_engine *engine,
+                           const struct sherd_checkpoint *checkpoint)
+{
+    const char *saved = checkpoint->manifest.optimizer, *configured = sherd_manifest_optimizer(engine);
+    if (strcmp(saved, configured) != 0)
+        return SHERD_FAIL(SHERD_ERR_CONFIG, "%s was trained with the optimizer \"%s\", not \"%s\"" ADVICE,
+                          checkpoint->folder, saved, configured);
+    for (int state = 0; state < engine->plan.array_count - SHERD_ARRAY_STATE; state++)
+        SHERD_TRY(match_state(engine->state_names[state], checkpoint, &match->fields[match->field_count++]));
+    return 0;
+}
+
+int sherd_match_checkpoint(struct sherd_match *match, const sherd_engine *engine,
+                           const struct sherd_checkpoint *checkpoint, bool weights_only)
+{
+    const struct sherd_model *model = &engine->model;
+    *match = (struct sherd_match){.field_count = 1};
+    SHERD_TRY(SHERD_ALLOCATE(match->tensors, model->tensor_count));
+    for (int i = 0; i < model->tensor_count; i++)
+        SHERD_TRY(match_tensor(&model->tensors[i], checkpoint, &match->tensors[i]));
+    if (weights_only)
+        return 0;
+    SHERD_TRY(refuse_spare_tensors(match, model->tensor_count, checkpoint));
+    return match_optimizer(match, engine, checkpoint);
+}

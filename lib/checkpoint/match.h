@@ -1,0 +1,21 @@
+/* Whether what a file holds fits the model. */
+#ifndef SHERD_LIB_CHECKPOINT_MATCH_H
+#define SHERD_LIB_CHECKPOINT_MATCH_H
+
+#include "lib/checkpoint/checkpoint.h"
+
+/* Fails unless the tensor that `path` holds as `name` has the model's shape, and a type that converts. */
+int sherd_check_fit(const struct sherd_tensor *tensor, const char *path, const char *name, const char *dtype,
+                    int ndim, const int64_t *shape);
+
+/* The manifest's numbers for the engine's tensors and fields. */
+struct sherd_match {
+    int *tensors;
+    int fields[1 + SHERD_MAX_STATES], field_count;
+};
+
+/* The caller frees match->tensors in any case. */
+int sherd_match_checkpoint(struct sherd_match *match, const sherd_engine *engine,
+                           const struct sherd_checkpoint *checkpoint, bool weights_only);
+
+#endif

@@ -1,0 +1,23 @@
+/* Replaces all that this rank holds of the weights and the optimizer state, in whichever tier. Every tile is
+   written once, and none is read. */
+#ifndef SHERD_LIB_CHECKPOINT_SLICE_WRITER_H
+#define SHERD_LIB_CHECKPOINT_SLICE_WRITER_H
+
+#include "lib/engine.h"
+
+/* Supplies the next values of a field, at most a block of them. Field 0 is the weights at full precision, and
+   the optimizer's states follow. */
+typedef int (*sherd_slice_source)(void *context, int tensor, int field, int type, void *values,
+                                  int64_t count);
+
+/* Fields are asked for in rising order of this number, which is positive. */
+static inline int64_t sherd_slice_turn(const sherd_engine *engine, int tensor, int field)
+{
+    int64_t pass = (int64_t)engine->model.tensors[tensor].unit * (1 + SHERD_MAX_STATES) + field;
+    return pass * engine->model.tensor_count + tensor + 1;
+}
+
+/* (C) Replaces the first `field_count` fields. No unit may be held, and no save under way. */
+int sherd_overwrite_slices(sherd_engine *engine, int field_count, sherd_slice_source source, void *context);
+
+#endif

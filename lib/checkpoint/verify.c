@@ -1,0 +1,76 @@
+#include "lib/checkpoint/verify.h"
+
+#include <xxhash.h>
+
+#include "base/alloc.h"
+#include "lib/call.h"
+#include "lib/checkpoint/extent_reader.h"
+#include "lib/checkpoint/shard.h"
+
+static int hash_file(struct sherd_extent_reader *reader, int64_t size, XXH3_state_t *hash)
+{
+    XXH3_64bits_reset(hash);
+    while (size > 0) {
+        const char *bytes;
+        int64_t part = size;
+        SHERD_TRY(sherd_extent_reader_lend(reader, &bytes, &part));
+        XXH3_64bits_update(hash, bytes, (size_t)part);
+        size -= part;
+    }
+    return 0;
+}
+
+static int verify_shard(const struct sherd_checkpoint *checkpoint, int number, sherd_engine *engine,
+                        XXH3_state_t *hash)
+{
+    const struct sherd_shard_record *record = &checkpoint->manifest.shards[number];
+    struct sherd_extent whole = {.shard = number, .bytes = {0, record->bytes}};
+    struct sherd_extent_reader reader = {0};
+    struct sherd_shard shard;
+    int status = sherd_shard_open(&shard, checkpoint->folder, &checkpoint->manifest, number);
+    if (!status)
+        status = sherd_extent_reader_open(&reader, checkpoint, (struct sherd_extents){&whole, 1}, engine);
+    if (!status)
+        status = hash_file(&reader, record->bytes, hash);
+    if (!status && XXH3_64bits_digest(hash) != record->checksum)
+        status = SHERD_FAIL(SHERD_ERR_FORMAT, "the shard %s is damaged: it does not match its checksum",
+                            shard.contents.file.path);
+    sherd_extent_reader_close(&reader);
+    sherd_shard_close(&shard);
+    return status;
+}
+
+int sherd_verify_shards(const struct sherd_checkpoint *checkpoint, sherd_engine *engine)
+{
+    XXH3_state_t *hash = XXH3_createState();
+    int status = hash ? 0 : SHERD_OUT_OF_MEMORY();
+    for (int64_t number = engine ? engine->plan.rank : 0;
+         !status && number < checkpoint->manifest.shard_count; number += engine ? engine->plan.ranks : 1)
+        status = verify_shard(checkpoint, (int)number, engine, hash);
+    XXH3_freeState(hash);
+    return status;
+}
+
+static int check_completeness(const struct sherd_checkpoint *checkpoint)
+{
+    const struct sherd_manifest *manifest = &checkpoint->manifest;
+    struct sherd_demand *demands;
+    SHERD_TRY(SHERD_ALLOCATE(demands, manifest->tensor_count));
+    for (int i = 0; i < manifest->tensor_count; i++) {
+        demands[i].elements.end = manifest->tensors[i].count;
+        for (int field = 0; field < (manifest->tensors[i].frozen ? 1 : manifest->field_count); field++)
+            demands[i].turns[field] = 1;
+    }
+    struct sherd_extents extents;
+    int status = sherd_find_extents(checkpoint, demands, NULL, &extents);
+    free(extents.items);
+    free(demands);
+    return status;
+}
+
+int sherd_checkpoint_verify(const sherd_checkpoint *checkpoint)
+{
+    SHERD_TRY(sherd_check_pointer(checkpoint, "checkpoint"));
+    SHERD_TRY(check_completeness(checkpoint));
+    return sherd_verify_shards(checkpoint, NULL);
+}

@@ -1,0 +1,10 @@
+/* Checks shards against their checksums. */
+#ifndef SHERD_LIB_CHECKPOINT_VERIFY_H
+#define SHERD_LIB_CHECKPOINT_VERIFY_H
+
+#include "lib/checkpoint/checkpoint.h"
+
+/* Takes this rank's share of the shards, or without an engine all of them. */
+int sherd_verify_shards(const struct sherd_checkpoint *checkpoint, sherd_engine *engine);
+
+#endif
