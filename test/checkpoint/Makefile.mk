@@ -1,0 +1,42 @@
+EXTRA_DIST += test/checkpoint/version-1
+
+check_LTLIBRARIES += test/checkpoint/libsubject.la
+test_checkpoint_libsubject_la_SOURCES = \
+	test/checkpoint/folders.c test/checkpoint/folders.h \
+	test/checkpoint/subject.c test/checkpoint/subject.h
+checkpoint_test_libs = test/checkpoint/libsubject.la test/engine/librig.la $(MODEL_TEST_LIBS)
+
+checkpoint_tests = \
+	test/checkpoint/restart \
+	test/checkpoint/load \
+	test/checkpoint/damage \
+	test/checkpoint/crash \
+	test/checkpoint/background \
+	test/checkpoint/background_unthreaded \
+	test/checkpoint/resources \
+	test/checkpoint/export \
+	test/checkpoint/format
+if HAVE_BLAS
+checkpoint_tests += test/checkpoint/command
+endif
+check_PROGRAMS += $(checkpoint_tests)
+TESTS += $(checkpoint_tests)
+
+test_checkpoint_restart_LDADD = $(checkpoint_test_libs)
+test_checkpoint_load_LDADD = $(checkpoint_test_libs)
+test_checkpoint_damage_LDADD = $(checkpoint_test_libs)
+test_checkpoint_background_LDADD = $(checkpoint_test_libs)
+test_checkpoint_resources_LDADD = $(checkpoint_test_libs)
+test_checkpoint_export_LDADD = $(checkpoint_test_libs)
+test_checkpoint_format_LDADD = $(checkpoint_test_libs)
+test_checkpoint_command_LDADD = $(checkpoint_test_libs)
+
+test_checkpoint_background_unthreaded_SOURCES = test/checkpoint/background.c
+test_checkpoint_background_unthreaded_CPPFLAGS = $(AM_CPPFLAGS) -DPLAIN_MPI_INIT=true
+test_checkpoint_background_unthreaded_LDADD = $(checkpoint_test_libs)
+
+# The linker sends the library's calls of these through watch.c.
+test_checkpoint_crash_SOURCES = test/checkpoint/crash.c test/checkpoint/watch.c test/checkpoint/watch.h
+test_checkpoint_crash_LDADD = $(checkpoint_test_libs)
+test_checkpoint_crash_LDFLAGS = -Wl,--wrap=pwrite,--wrap=fallocate,--wrap=ftruncate,--wrap=fsync,--wrap=rename \
+	-Wl,--wrap=unlink,--wrap=rmdir,--wrap=fcntl,--wrap=sherd_io_queue_add
