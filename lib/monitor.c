@@ -6,9 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/directory.h"
 #include "lib/config/text.h"
 
 enum series { LR, LOSS_SCALE, FORWARD, BACKWARD, REDUCE, STEP, SERIES_COUNT };
@@ -46,20 +46,6 @@ static int write_text(int file, const char *text)
     return 0;
 }
 
-static int make_folders(char *path)
-{
-    for (char *end = path + 1; end[-1]; end++) {
-        char separator = *end;
-        if (separator && separator != '/')
-            continue;
-        *end = '\0';
-        if (mkdir(path, 0777) != 0 && errno != EEXIST)
-            return SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno, "csv_monitor: cannot create the folder %s", path);
-        *end = separator;
-    }
-    return 0;
-}
-
 /* Appends, so that a resumed run continues its files. */
 static int open_series(struct sherd_monitor *monitor, int series)
 {
@@ -79,7 +65,10 @@ static int open_files(struct sherd_monitor *monitor, const struct sherd_monitor_
 {
     snprintf(monitor->folder, sizeof monitor->folder, "%s/%s", settings->csv_output_path,
              settings->csv_job_name);
-    SHERD_TRY(make_folders(monitor->folder));
+    int error = sherd_make_directories(monitor->folder);
+    if (error)
+        return SHERD_FAIL_ERRNO(SHERD_ERR_IO, error, "csv_monitor: cannot create the folder %s",
+                                monitor->folder);
     for (int series = 0; series < SERIES_COUNT; series++)
         if (series == LR || (series == LOSS_SCALE ? monitor->scaled : monitor->timed))
             SHERD_TRY(open_series(monitor, series));

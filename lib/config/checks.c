@@ -1,5 +1,6 @@
 /* Whether the effective values fit together, and what Sherd will not do of what they ask. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/arith.h"
 #include "base/types.h"
@@ -92,8 +93,36 @@ static void check_schedule(const struct sherd_resolution *resolution)
 
 static void check_nvme_path(struct sherd_resolution *resolution, int device, int path)
 {
-    if (resolution->values[device].integer == SHERD_OFFLOAD_NVME && !resolution->values[path].text)
+    const struct sherd_value *folder = &resolution->values[path];
+    if (resolution->values[device].integer != SHERD_OFFLOAD_NVME)
+        return;
+    if (!folder->text)
         object_to(resolution, SHERD_ERR_CONFIG, device, "which needs a folder in nvme_path");
+    else if (sherd_is_chosen(folder) && folder->origin != SHERD_FROM_OTHER_KEYS &&
+             strspn(folder->text, "~$") > 0)
+        sherd_logf(resolution->logger, SHERD_LOG_WARNING,
+                   "%s: %s starts with \"%c\", which is taken literally: no shell expands it",
+                   sherd_value_place(folder).text, sherd_keys[path].name, *folder->text);
+}
+
+static void check_overridden_rate(const struct sherd_resolution *resolution)
+{
+    const struct sherd_value *lr = &resolution->values[SHERD_KEY_LR];
+    if (lr->origin == SHERD_FROM_SET && !sherd_has_effect(resolution, SHERD_KEY_LR))
+        sherd_logf(resolution->logger, SHERD_LOG_WARNING,
+                   "setting optimizer.params.lr has no effect, because the scheduler has rates of its own in "
+                   "scheduler.params");
+}
+
+static void log_auto_values(const struct sherd_resolution *resolution)
+{
+    char list[SHERD_MESSAGE_SIZE] = "";
+    for (int id = 0; id < SHERD_KEY_COUNT; id++)
+        if (resolution->values[id].source == sherd_auto_source && sherd_has_effect(resolution, id))
+            sherd_append(list, sizeof list, "%s%s = %s", *list ? ", " : "", sherd_keys[id].name,
+                         sherd_value_text(&sherd_keys[id], &resolution->values[id]).text);
+    if (*list)
+        sherd_logf(resolution->logger, SHERD_LOG_NOTICE, "\"auto\" stands for the default here: %s", list);
 }
 
 /* One notice for all keys with this effect that ask for something. */
@@ -123,6 +152,8 @@ void sherd_check_resolution(struct sherd_resolution *resolution, const struct sh
     if (resolution->problems.count > 0)
         return;
     check_schedule(resolution);
+    check_overridden_rate(resolution);
+    log_auto_values(resolution);
     log_unheeded(resolution, defaults, SHERD_IGNORED, "these settings have no effect in Sherd");
     log_unheeded(resolution, defaults, SHERD_EXACT, "Sherd keeps full precision where these ask for less");
 }

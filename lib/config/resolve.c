@@ -6,6 +6,8 @@
 #include "base/arith.h"
 #include "lib/config/handle.h"
 
+const char sherd_auto_source[] = "default, for \"auto\"";
+
 static int read_defaults(struct sherd_value *defaults, struct sherd_arena *arena)
 {
     for (int id = 0; id < SHERD_KEY_COUNT; id++) {
@@ -95,7 +97,7 @@ static void fill_gap(struct sherd_resolution *resolution, int id, const struct s
     }
     *value = *fallback;
     if (is_auto && value->state == SHERD_VALUE_GIVEN)
-        value->source = "default, for \"auto\"";
+        value->source = sherd_auto_source;
 }
 
 /* ---- Values that follow from others ---- */
@@ -175,7 +177,9 @@ static void derive_optimizer(struct sherd_value *values)
     }
     if (type == SHERD_ADAMW && !values[SHERD_KEY_DECOUPLED].integer)
         values[SHERD_KEY_DECOUPLED] = derived_integer(true, "always, for AdamW");
-    if (values[SHERD_KEY_TORCH_ADAM].integer && values[SHERD_KEY_DECOUPLED].integer)
+    /* Hugging Face fills an "auto" decay with 0, whichever Adam it is. */
+    if (values[SHERD_KEY_TORCH_ADAM].integer && values[SHERD_KEY_DECOUPLED].integer &&
+        values[SHERD_KEY_WEIGHT_DECAY].source != sherd_auto_source)
         default_to_real(&values[SHERD_KEY_WEIGHT_DECAY], 1e-2, "default for torch_adam");
 }
 
@@ -228,6 +232,15 @@ static void derive_sharding(struct sherd_resolution *resolution, struct sherd_va
     default_to_key(values, SHERD_KEY_STATE_PATH, SHERD_KEY_PARAM_PATH);
     if (stage == 3)
         default_to_key(values, SHERD_KEY_PARAM_PATH, SHERD_KEY_STATE_PATH);
+
+    struct sherd_value *state_device = &values[SHERD_KEY_STATE_DEVICE];
+    if (stage < 3 && state_device->integer == SHERD_OFFLOAD_NVME && !values[SHERD_KEY_STATE_PATH].text) {
+        sherd_logf(resolution->logger, SHERD_LOG_NOTICE,
+                   "%s: without an nvme_path, optimizer state goes to the cpu, as in DeepSpeed below stage 3",
+                   sherd_value_place(state_device).text);
+        *state_device = derived((struct sherd_value){.integer = SHERD_OFFLOAD_CPU, .text = "cpu"},
+                                "there is no nvme_path");
+    }
 }
 
 int sherd_resolve(struct sherd_resolution *resolution, const sherd_config *config, int ranks,

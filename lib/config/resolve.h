@@ -6,6 +6,9 @@
 #include "lib/config/value.h"
 
 /* A value is given, or left to the caller (SHERD_FROM_NOWHERE), or all zero. Values point into the config. */
+/* The source of a value that is its default because the config says "auto". */
+extern const char sherd_auto_source[];
+
 struct sherd_resolution {
     struct sherd_value values[SHERD_KEY_COUNT];
     int ranks;

@@ -213,7 +213,7 @@ static void auto_is_resolved_or_listed_in_one_error(void)
     CHECK_OK(sherd_config_expect(config, "scheduler.params.cycle_max_lr", "1"));
     struct transcript messages;
     CHECK_OK(try_resolve(config, 2, &messages, NULL));
-    CHECK_TEXT(messages.text, "");
+    CHECK_HOLDS(messages.text, "default here: gradient_accumulation_steps = 1, gradient_clipping = 1, ");
     CHECK_TEXT(value_in(config, 2, "scheduler.params.warmup_max_lr"), "5e-05");
     CHECK_TEXT(value_in(config, 2, "train_batch_size"), "8");
     sherd_config_free(config);
@@ -273,10 +273,25 @@ static void doubtful_keys_are_named(void)
         {"scheduler: {type: 'WarmupCosineLR', params: {total_num_steps: 5}}", "ends inside the warm-up"},
         {"csv_monitor: {job_name: run,\n}", "is \"run,\""},
         {"zero_optimization: {stage: 2, offload_param: {device: 'nvme'}}", "N <string>:1: ignoring zero_opt"},
+        {"zero_optimization: {stage: 2, offload_optimizer: {device: 'nvme'}}", "state goes to the cpu"},
+        {"zero_optimization: {offload_optimizer: {device: 'nvme', nvme_path: '~/swap'}}", "taken literally"},
+        {"scheduler: {type: 'WarmupLR', params: {warmup_num_steps: 'auto'}}",
+         "default here: scheduler.params.warmup_num_steps = 1000\n"},
+        {"optimizer: {params: {torch_adam: true, weight_decay: 'auto'}}", "weight_decay = 0\n"},
         {"zero_optimization: {zero_quantized_weights: true}", "N Sherd keeps full precision"},
     };
     for (int i = 0; i < SHERD_COUNT_OF(cases); i++)
         CHECK_HOLDS(messages_of(cases[i][0]), cases[i][1]);
+}
+
+static void a_rate_that_the_scheduler_replaces_is_not_set_in_silence(void)
+{
+    static struct transcript messages;
+    sherd_config *config = config_from("scheduler: {type: 'WarmupLR', params: {warmup_max_lr: 1e-5}}");
+    CHECK_OK(sherd_config_set(config, "optimizer.params.lr", "0.1"));
+    CHECK_OK(try_resolve(config, 1, &messages, NULL));
+    CHECK_HOLDS(messages.text, "optimizer.params.lr has no effect");
+    sherd_config_free(config);
 }
 
 static void ignored_settings_share_one_notice(void)
@@ -318,7 +333,8 @@ static void contradictions_are_errors(void)
         {"data_types: {param_dtype: 'fp16'}", "enabled is fp32"},
         {"optimizer: {type: 'SGD', params: {nesterov: true}}", "needs a momentum"},
         {"optimizer: {type: 'Lamb', params: {max_coeff: 0.001}}", "max_coeff is 0.001"},
-        {"zero_optimization: {offload_optimizer: {device: 'nvme', nvme_path: ''}}", "needs a folder"},
+        {"zero_optimization: {stage: 3, offload_optimizer: {device: 'nvme', nvme_path: ''}}",
+         "needs a folder"},
         {"scheduler: {type: 'OneCycle'}", "scheduler.params.cycle_max_lr"},
         {"scheduler: {type: 'WarmupCosineLR', params: {total_num_steps: -1}}", "total_num_steps (\"auto\")"},
         {"scheduler: {type: 'WarmupLR', params: {warmup_max_lr: 'auto'}}", "optimizer.params.lr ("},
@@ -366,6 +382,7 @@ int main(int argc, char **argv)
         TEST_CASE(all_conflicts_come_in_one_message),
         TEST_CASE(the_rate_that_counts_is_shown),
         TEST_CASE(doubtful_keys_are_named),
+        TEST_CASE(a_rate_that_the_scheduler_replaces_is_not_set_in_silence),
         TEST_CASE(ignored_settings_share_one_notice),
         TEST_CASE(what_sherd_lacks_is_refused_by_name),
         TEST_CASE(contradictions_are_errors),
