@@ -33,6 +33,7 @@ include offload/Makefile.mk
 include lib/Makefile.mk
 include lib/config/Makefile.mk
 include lib/checkpoint/Makefile.mk
+include lib/gpu/Makefile.mk
 include models/Makefile.mk
 include tools/Makefile.mk
 include examples/Makefile.mk

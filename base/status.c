@@ -60,6 +60,7 @@ const char *sherd_status_name(int status)
         NAME(SHERD_ERR_NONFINITE),
         NAME(SHERD_ERR_CALLBACK),
         NAME(SHERD_ERR_NO_CHECKPOINT),
+        NAME(SHERD_ERR_DEVICE),
     };
 #undef NAME
     return status >= 0 && (size_t)status < sizeof names / sizeof *names ? names[status] : "unknown status";

@@ -70,7 +70,7 @@ SHERD_API int sherd_expect_order(sherd_engine *engine, const int *units, int cou
 SHERD_API int sherd_reserve_memory(sherd_engine *engine, int64_t bytes);
 
 /* (C) Checks that all ranks described the same model, plans where everything lives, and allocates it. A plan
-   that exceeds sherd.host_memory, the cgroup, the node or the drive is refused first. All weights are 0.
+   that exceeds a budget, the cgroup, the node, the GPU or the drive is refused first. All weights are 0.
    Nothing can be added afterwards. */
 SHERD_API int sherd_commit(sherd_engine *engine);
 
@@ -141,11 +141,25 @@ SHERD_API int sherd_progress(sherd_engine *engine);
 SHERD_API int sherd_prefetch(sherd_engine *engine, int unit);
 
 /* (C) Gives the engine's memory back to the system: its buffers and, if the config has an nvme_path, all its
-   arrays, which wait there. No unit may be held; an accumulation may be under way. If the drive has no room,
-   nothing changes and the engine stays usable. Until sherd_resume, calls that train or touch tensors are
-   refused. */
+   arrays, which wait there. Otherwise a GPU's arrays wait on the host. No unit may be held; an accumulation
+   may be under way. If there is no room, for either call, nothing changes and the engine stays usable. Until
+   sherd_resume, calls that train or touch tensors are refused. */
 SHERD_API int sherd_suspend(sherd_engine *engine);
 SHERD_API int sherd_resume(sherd_engine *engine);
+
+/* ---- On a GPU ---- */
+
+/* With sherd.device set to cuda, sherd_weights, sherd_gradient and sherd_edit_weights give addresses on the
+   GPU. They are valid for the work that the caller queues in its stream between the acquire and the release;
+   it need not wait for that work. Every other array in this interface is in host memory, except that
+   sherd_add_gradient also takes one on the GPU, which it reads in the stream's order. */
+
+/* Before commit, optional: uses this CUDA device in place of the nearest, which is the statistic "gpu". */
+SHERD_API int sherd_set_gpu(sherd_engine *engine, int gpu);
+
+/* Names the caller's cudaStream_t; at first it is NULL, the default stream. It must be on the engine's GPU,
+   and last until it is replaced or the engine is freed. No unit may be held. */
+SHERD_API int sherd_set_stream(sherd_engine *engine, void *stream);
 
 /* ---- Steering the accumulation ---- */
 
@@ -273,7 +287,8 @@ SHERD_API int sherd_log(sherd_engine *engine, int level, const char *message);
    Settings     rank, ranks, stage, working_type, accumulation_steps, micro_batch_size (0 if not set),
                 reproducible, dry_run, parameters, trainable_parameters
    Placement    threads, bound_cores (that it may run on), node_ranks, node_cores,
-                node_bound_cores (that the node's ranks may run on between them)
+                node_bound_cores (that the node's ranks may run on between them),
+                on_gpu, gpu (its CUDA device number, or -1), cuda_aware_mpi (1 if MPI is given its addresses)
    Progress     step (boundaries), updates (those applied), skipped, micro_step (since the latest boundary),
                 at_boundary (1 if the next sherd_step is one), loss_scale, needs_loss_scale,
                 saving (1 until a background save is committed or has failed)
@@ -282,8 +297,9 @@ SHERD_API int sherd_log(sherd_engine *engine, int level, const char *message);
    The plan, after commit
                 weight_bytes, gradient_bytes, optimizer_bytes (what this rank keeps, in any tier)
                 planned_host_bytes, and its parts planned_pinned_bytes and planned_buffer_bytes
-                planned_nvme_bytes; for one step, planned_bytes_sent, planned_bytes_read, planned_bytes_written
-   Memory       host_bytes, its part pinned_bytes, nvme_bytes, and each of these with "_peak" appended
+                planned_device_bytes, planned_nvme_bytes
+                for one step, planned_bytes_sent, planned_bytes_read, planned_bytes_written
+   Memory       host_bytes, its part pinned_bytes, device_bytes, nvme_bytes, and each of these with "_peak" appended
                 buffer_bytes (lent out now)
    Traffic      gathers, bytes_gathered, bytes_sent, bytes_read, bytes_written
    Time         engine_seconds (inside collective calls), wait_seconds (the part with nothing to do) */

@@ -23,19 +23,20 @@ typedef struct sherd_engine sherd_engine;
 
 /* Every call that returns int returns 0 or one of these, and leaves a message for sherd_last_error. */
 enum {
-    SHERD_ERR_ARGUMENT = 1,      /* NULL, an unknown id or name, a value out of range */
-    SHERD_ERR_STATE = 2,         /* the call is not allowed at this point */
-    SHERD_ERR_CONFIG = 3,        /* the config is malformed, incomplete or contradictory */
-    SHERD_ERR_UNSUPPORTED = 4,   /* a valid request that this build or machine cannot serve */
-    SHERD_ERR_MEMORY = 5,        /* an allocation failed, or would exceed the budget */
-    SHERD_ERR_IO = 6,            /* a file could not be opened, read or written */
-    SHERD_ERR_FORMAT = 7,        /* a file is damaged, or does not hold what was asked for */
-    SHERD_ERR_MPI = 8,           /* MPI reported an error */
-    SHERD_ERR_MISMATCH = 9,      /* the ranks made different calls, or gave different arguments */
-    SHERD_ERR_TIMEOUT = 10,      /* a rank did not make its call within sherd.timeout */
-    SHERD_ERR_NONFINITE = 11,    /* gradients stay Inf or NaN, and no lower loss scale can cure it */
-    SHERD_ERR_CALLBACK = 12,     /* a function supplied by the caller reported failure */
-    SHERD_ERR_NO_CHECKPOINT = 13 /* the folder is missing, or nothing has been saved in it yet */
+    SHERD_ERR_ARGUMENT = 1,       /* NULL, an unknown id or name, a value out of range */
+    SHERD_ERR_STATE = 2,          /* the call is not allowed at this point */
+    SHERD_ERR_CONFIG = 3,         /* the config is malformed, incomplete or contradictory */
+    SHERD_ERR_UNSUPPORTED = 4,    /* a valid request that this build or machine cannot serve */
+    SHERD_ERR_MEMORY = 5,         /* an allocation failed, or would exceed the budget */
+    SHERD_ERR_IO = 6,             /* a file could not be opened, read or written */
+    SHERD_ERR_FORMAT = 7,         /* a file is damaged, or does not hold what was asked for */
+    SHERD_ERR_MPI = 8,            /* MPI reported an error */
+    SHERD_ERR_MISMATCH = 9,       /* the ranks made different calls, or gave different arguments */
+    SHERD_ERR_TIMEOUT = 10,       /* a rank did not make its call within sherd.timeout */
+    SHERD_ERR_NONFINITE = 11,     /* gradients stay Inf or NaN, and no lower loss scale can cure it */
+    SHERD_ERR_CALLBACK = 12,      /* a function supplied by the caller reported failure */
+    SHERD_ERR_NO_CHECKPOINT = 13, /* the folder is missing, or nothing has been saved in it yet */
+    SHERD_ERR_DEVICE = 14 /* the GPU reported an error, which the caller's own kernels may have caused */
 };
 
 /* Element types. SHERD_WORKING stands for the config's precision wherever an engine is at hand. */

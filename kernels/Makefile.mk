@@ -1,4 +1,4 @@
-libengine_la_SOURCES += kernels/kernels.h kernels/mixed.c kernels/select.c
+libengine_la_SOURCES += kernels/kernels.h kernels/launch.h kernels/mixed.c kernels/rules.h kernels/select.c
 
 # Compiled once per instruction set. No other file gets these flags, so the library starts on any CPU.
 isa_sources = \

@@ -5,12 +5,9 @@
 #include "kernels/formulas.h"
 #include "kernels/isa.h"
 
-/* Element i of a block adds its square, in fp64, to lane i % LANES, whatever the vector width. */
-enum { LANES = 32 };
-
 static double fold_lanes(double *lanes)
 {
-    for (int width = LANES / 2; width > 0; width /= 2)
+    for (int width = SHERD_LANES / 2; width > 0; width /= 2)
         for (int i = 0; i < width; i++)
             lanes[i] += lanes[i + width];
     return lanes[0];
@@ -29,10 +26,11 @@ static inline void add_row(real *sum, const real *old, const real *term, real we
 
 static double add(void *sum, const void *old, const void *term, double weight, int64_t count)
 {
-    _Alignas(64) double lanes[LANES] = {0};
+    _Alignas(64) double lanes[SHERD_LANES] = {0};
     int64_t i = 0;
-    for (; i + LANES <= count; i += LANES)
-        add_row((real *)sum + i, (const real *)old + i, (const real *)term + i, (real)weight, lanes, LANES);
+    for (; i + SHERD_LANES <= count; i += SHERD_LANES)
+        add_row((real *)sum + i, (const real *)old + i, (const real *)term + i, (real)weight, lanes,
+                SHERD_LANES);
     add_row((real *)sum + i, (const real *)old + i, (const real *)term + i, (real)weight, lanes, count - i);
     return fold_lanes(lanes);
 }
@@ -46,10 +44,10 @@ static inline void square_row(const real *values, double *lanes, int64_t count)
 
 static double squares(const void *values, int64_t count)
 {
-    _Alignas(64) double lanes[LANES] = {0};
+    _Alignas(64) double lanes[SHERD_LANES] = {0};
     int64_t i = 0;
-    for (; i + LANES <= count; i += LANES)
-        square_row((const real *)values + i, lanes, LANES);
+    for (; i + SHERD_LANES <= count; i += SHERD_LANES)
+        square_row((const real *)values + i, lanes, SHERD_LANES);
     square_row((const real *)values + i, lanes, count - i);
     return fold_lanes(lanes);
 }

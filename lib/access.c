@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/parallel.h"
+#include "lib/gpu/passes.h"
 #include "mpi/collective.h"
 
 struct walk {
@@ -69,7 +70,7 @@ static int end_walk(const struct walk *walk)
     SHERD_WAIT_UNTIL(engine->group, sherd_stream_is_empty(stream_of(walk)));
     if (walk->writing && walk->access->array == SHERD_ARRAY_WEIGHTS && sherd_range_size(walk->hull) > 0)
         sherd_fetch_invalidate(engine, engine->model.tensors[walk->access->tensor].unit);
-    return 0;
+    return walk->writing && walk->array == SHERD_ARRAY_SUM ? sherd_gpu_push_squares(engine) : 0;
 }
 
 static void *stored_at(const struct walk *walk, int64_t element)
@@ -276,7 +277,7 @@ static int prepare_gradient(struct walk *walk)
     SHERD_TRY(sherd_gradient_divisor(engine, &walk->divisor));
     if (walk->divisor == 0)
         walk->divisor = 1; /* no sample counts, so the sum is 0 */
-    return 0;
+    return walk->writing ? sherd_gpu_pull_squares(engine) : 0;
 }
 
 static int walk_tensor(struct walk *walk)

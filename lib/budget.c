@@ -12,49 +12,75 @@
 
 #define MIB (1024. * 1024)
 
+enum { MOST_SAMPLED_RANKS = 64 };
+
 /* ---- Searching ---- */
 
-static int64_t host_bytes(struct sherd_plan_request request)
+/* Each memory has a budget, and spills what does not fit to the next tier. */
+enum memory { HOST, DEVICE };
+
+static int *spills_from(struct sherd_plan_request *request, enum memory memory)
+{
+    return memory == HOST ? &request->spills : &request->evictions;
+}
+
+static int most_spills(const struct sherd_plan_request *request, enum memory memory)
+{
+    const struct sherd_settings *settings = request->settings;
+    return request->model->unit_count * (memory == HOST
+                                             ? settings->offload_is_open * SHERD_SPILLS_PER_UNIT
+                                             : settings->eviction_is_open * SHERD_EVICTIONS_PER_UNIT);
+}
+
+static int64_t needed_bytes(struct sherd_plan_request request, enum memory memory, int spills)
 {
     struct sherd_plan plan;
-    int64_t bytes = sherd_plan_make(&plan, &request) == 0 ? sherd_plan_host_bytes(&plan) : INT64_MAX;
+    int64_t bytes = INT64_MAX;
+    *spills_from(&request, memory) = spills;
+    if (sherd_plan_make(&plan, &request) == 0)
+        bytes = memory == HOST ? sherd_plan_host_bytes(&plan) : sherd_plan_device_bytes(&plan);
     sherd_plan_destroy(&plan);
     return bytes;
 }
 
-static int most_spills(const struct sherd_plan_request *request)
-{
-    return request->settings->offload_is_open ? SHERD_SPILLS_PER_UNIT * request->model->unit_count : 0;
-}
-
 /* Staging comes with the first spill, so a small model may be leanest with none. */
-static int64_t least_bytes(struct sherd_plan_request request, int thrift)
+static int64_t least_bytes(struct sherd_plan_request request, enum memory memory, int thrift)
 {
     request.thrift = thrift;
-    request.spills = 0;
-    int64_t unspilled = host_bytes(request);
-    request.spills = most_spills(&request);
-    return request.spills ? sherd_min(unspilled, host_bytes(request)) : unspilled;
+    int64_t unspilled = needed_bytes(request, memory, 0);
+    int most = most_spills(&request, memory);
+    return most ? sherd_min(unspilled, needed_bytes(request, memory, most)) : unspilled;
 }
 
-static int least_thrift(const struct sherd_plan_request *request, int64_t share)
+/* Small shards are uneven, so advice must suit the fullest rank: of a sample, if there are many. */
+static int64_t least_bytes_for_all(struct sherd_plan_request request, int thrift)
 {
-    int thrift = SHERD_AMPLE;
-    while (thrift < SHERD_SMALL_STAGING && least_bytes(*request, thrift) > share)
-        thrift++;
-    return thrift;
+    int64_t most = 0, sampled = sherd_min(request.ranks, MOST_SAMPLED_RANKS);
+    for (int64_t i = 0; i < sampled; i++) {
+        request.rank = (int)(i * request.ranks / sampled);
+        most = sherd_max(most, least_bytes(request, HOST, thrift));
+    }
+    return most;
 }
 
-static int fewest_spills(struct sherd_plan_request request, int64_t share)
+static int fewest_spills(const struct sherd_plan_request *request, enum memory memory, int64_t share)
 {
-    int too_few = 0, enough = most_spills(&request);
-    if (enough == 0 || host_bytes(request) <= share)
+    int too_few = 0, enough = most_spills(request, memory);
+    if (enough == 0 || needed_bytes(*request, memory, 0) <= share)
         return 0;
     while (enough - too_few > 1) {
-        request.spills = too_few + (enough - too_few) / 2;
-        *(host_bytes(request) <= share ? &enough : &too_few) = request.spills;
+        int spills = too_few + (enough - too_few) / 2;
+        *(needed_bytes(*request, memory, spills) <= share ? &enough : &too_few) = spills;
     }
     return enough;
+}
+
+/* Raises the thrift until spilling can meet the budget, and spills no more than that takes. */
+static void economise(struct sherd_plan_request *request, enum memory memory, int64_t share)
+{
+    while (request->thrift < SHERD_SMALL_STAGING && least_bytes(*request, memory, request->thrift) > share)
+        request->thrift++;
+    *spills_from(request, memory) = fewest_spills(request, memory, share);
 }
 
 /* ---- Refusing ---- */
@@ -75,7 +101,8 @@ static bool suggest(struct sherd_plan_request request, int64_t share, int thrift
                 files >= 1 ? SHERD_OFFLOAD_NVME : given->offload_optimizer.device;
             other->offload_param.device = files == 2 ? SHERD_OFFLOAD_NVME : given->offload_param.device;
             request.settings = other;
-            found = least_bytes(request, thrift) <= share;
+            found =
+                least_bytes(request, HOST, thrift) <= share && least_bytes_for_all(request, thrift) <= share;
             snprintf(text, size, "zero_optimization.stage=%d%s%s", stage,
                      files >= 1 ? ", offload_optimizer.device=nvme" : "",
                      files == 2 ? ", offload_param.device=nvme" : "");
@@ -99,11 +126,26 @@ static int check_memory(const sherd_engine *engine, const struct sherd_plan_requ
                         found ? settings
                               : "no stage or offload fits: it takes smaller units or fewer ranks on a node");
     if (is_budget)
-        snprintf(remedy + used, sizeof remedy - (size_t)used, ", or sherd.host_memory=%lldMiB",
-                 (long long)((double)needed * sharers * 1.01 / MIB) + 1);
+        snprintf(
+            remedy + used, sizeof remedy - (size_t)used, ", or sherd.host_memory=%lldMiB",
+            (long long)((double)least_bytes_for_all(*request, SHERD_SMALL_STAGING) * sharers * 1.01 / MIB) +
+                1);
     return SHERD_FAIL(
         SHERD_ERR_MEMORY, "the plan needs %.1f MiB of host memory for %d rank%s, but %s %.1f MiB; %s",
         (double)needed * sharers / MIB, sharers, sharers > 1 ? "s" : "", whose, (double)limit / MIB, remedy);
+}
+
+static int check_gpu(const sherd_engine *engine, int64_t limit, const char *whose)
+{
+    int sharers = (int)sherd_max(engine->gpu.sharers, 1);
+    int64_t needed = sherd_plan_device_bytes(&engine->plan);
+    if (needed <= limit / sharers)
+        return 0;
+    return SHERD_FAIL(
+        SHERD_ERR_MEMORY,
+        "the plan needs %.1f MiB of GPU memory for %d rank%s, but %s %.1f MiB; it takes less with a "
+        "higher stage, offload_optimizer, offload_param or smaller units",
+        (double)needed * sharers / MIB, sharers, sharers > 1 ? "s" : "", whose, (double)limit / MIB);
 }
 
 static int check_kernel_limits(sherd_engine *engine, const struct sherd_plan_request *request, int *verdict)
@@ -116,6 +158,8 @@ static int check_kernel_limits(sherd_engine *engine, const struct sherd_plan_req
     if (!*verdict)
         *verdict = check_memory(engine, request, sherd_node_memory(), engine->group->node_ranks,
                                 "the node has", false);
+    if (!*verdict)
+        *verdict = check_gpu(engine, engine->gpu.free_bytes, "what is free there is");
     return 0;
 }
 
@@ -148,6 +192,22 @@ static int64_t share_of_budget(const sherd_engine *engine)
     return engine->settings.host_memory / engine->site.node_ranks;
 }
 
+int64_t sherd_budget_device_limit(const sherd_engine *engine)
+{
+    return engine->settings.device_memory > 0
+               ? sherd_max(engine->settings.device_memory / sherd_max(engine->gpu.sharers, 1), 1)
+               : 0;
+}
+
+/* The GPU comes first, since what it spills is the host's to place. */
+static void meet_budgets(const sherd_engine *engine, struct sherd_plan_request *request)
+{
+    if (engine->settings.device_memory > 0)
+        economise(request, DEVICE, sherd_budget_device_limit(engine));
+    if (engine->settings.host_memory > 0)
+        economise(request, HOST, share_of_budget(engine));
+}
+
 static void keep_larger(void *into, const void *item)
 {
     *(int *)into = (int)sherd_max(*(int *)into, *(const int *)item);
@@ -159,19 +219,22 @@ int sherd_budget_plan(sherd_engine *engine, int states, int *verdict)
                                          .settings = &engine->settings,
                                          .states = states,
                                          .rank = engine->site.rank,
-                                         .ranks = engine->site.ranks};
+                                         .ranks = engine->site.ranks,
+                                         .direct_messages = engine->gpu.direct_messages};
     int64_t budget = engine->settings.host_memory;
-    if (budget > 0) {
+    if (budget > 0 || engine->settings.device_memory > 0) {
         /* Thrift decides what is gathered when, so the ranks must agree on it. Tiers are each rank's own
          * affair. */
-        request.thrift = least_thrift(&request, share_of_budget(engine));
+        meet_budgets(engine, &request);
         SHERD_TRY(sherd_group_combine(engine->group, &request.thrift, 1, sizeof request.thrift, keep_larger));
-        request.spills = fewest_spills(request, share_of_budget(engine));
+        meet_budgets(engine, &request);
     }
     *verdict = sherd_plan_make(&engine->plan, &request);
     if (!*verdict && budget > 0)
         *verdict =
             check_memory(engine, &request, budget, engine->site.node_ranks, "sherd.host_memory is", true);
+    if (!*verdict && engine->settings.device_memory > 0)
+        *verdict = check_gpu(engine, engine->settings.device_memory, "sherd.device_memory is");
     if (engine->site.is_imagined)
         return 0;
     SHERD_TRY(check_kernel_limits(engine, &request, verdict));

@@ -1,5 +1,5 @@
-/* Chooses the fastest plan that fits sherd.host_memory, and refuses one that fits neither that nor the
-   machine, before anything is allocated. */
+/* Chooses the fastest plan that fits sherd.host_memory and sherd.device_memory, and refuses one that does not
+   fit those or the machine, before anything is allocated. */
 #ifndef SHERD_LIB_BUDGET_H
 #define SHERD_LIB_BUDGET_H
 
@@ -10,5 +10,6 @@ int sherd_budget_plan(sherd_engine *engine, int states, int *verdict);
 
 /* What this rank's arrays and buffers may take; 0 without a budget. */
 int64_t sherd_budget_array_limit(const sherd_engine *engine);
+int64_t sherd_budget_device_limit(const sherd_engine *engine);
 
 #endif

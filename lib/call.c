@@ -63,6 +63,7 @@ int sherd_call_progress(void *context)
     sherd_engine *engine = context;
     if (!engine->committed)
         return 0;
+    SHERD_TRY(sherd_device_status(engine->gpu.device));
     sherd_save_advance(engine);
     SHERD_TRY(sherd_update_advance(engine));
     SHERD_TRY(sherd_fetch_advance(engine));
@@ -79,6 +80,7 @@ int sherd_call_progress(void *context)
 static void enter(sherd_engine *engine)
 {
     sherd_fp_enter(&engine->callers_fp_env);
+    sherd_gpu_enter(&engine->gpu);
     engine->call_started = sherd_now();
 }
 
@@ -86,6 +88,7 @@ static int leave(sherd_engine *engine, int status)
 {
     engine->failure_returned |= status && engine->group->status;
     engine->timers.engine_seconds += sherd_now() - engine->call_started;
+    sherd_gpu_leave(&engine->gpu);
     sherd_fp_leave(&engine->callers_fp_env);
     return status;
 }

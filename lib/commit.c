@@ -58,7 +58,9 @@ static int allocate(sherd_engine *engine)
 {
     SHERD_TRY(allocate_state(engine));
     engine->storage.ledger = (struct sherd_ledger){.host_limit = sherd_budget_array_limit(engine),
-                                                   .topology = &engine->site.topology};
+                                                   .device_limit = sherd_budget_device_limit(engine),
+                                                   .topology = &engine->site.topology,
+                                                   .device = engine->gpu.device};
     SHERD_TRY(
         sherd_storage_open(&engine->storage, &engine->plan, &engine->settings, engine->site.threads_allowed));
     SHERD_TRY(sherd_prefetch_init(engine));
@@ -82,11 +84,14 @@ static int share_notice(sherd_engine *engine, char text[SHERD_MESSAGE_SIZE])
 static const char *tier_name(const struct sherd_plan *plan, int array)
 {
     unsigned stores = 0;
+    enum sherd_store usual = plan->gpu.used ? SHERD_STORE_DEVICE : SHERD_STORE_HOST;
     for (const struct sherd_unit_plan *unit = plan->units; unit < plan->units + plan->unit_count; unit++)
-        if (!unit->homes[array].whole || unit->homes[array].store != SHERD_STORE_HOST)
+        if (!unit->homes[array].whole || unit->homes[array].store != usual)
             stores |= SHERD_BIT(unit->homes[array].store);
     if (stores >= SHERD_BIT(SHERD_STORE_OPTIMIZER_FILE))
-        return stores & SHERD_BIT(SHERD_STORE_HOST) ? "partly on NVMe" : "on NVMe";
+        return stores % SHERD_BIT(SHERD_STORE_OPTIMIZER_FILE) ? "partly on NVMe" : "on NVMe";
+    if (plan->gpu.used && (!stores || stores & SHERD_BIT(SHERD_STORE_DEVICE)))
+        return stores % SHERD_BIT(SHERD_STORE_DEVICE) ? "partly on the GPU" : "on the GPU";
     return stores & SHERD_BIT(SHERD_STORE_PINNED) ? "pinned" : "in memory";
 }
 
@@ -117,6 +122,7 @@ static int commit(sherd_engine *engine)
     char *description = NULL;
     int status = sherd_model_describe(&engine->model, &description);
     SHERD_TRY(sherd_compare_texts(engine, status, "the model", description));
+    SHERD_TRY(sherd_gpu_open(engine));
     SHERD_TRY(make_plan(engine));
     engine->planned = true;
     if (engine->site.is_imagined)

@@ -29,7 +29,10 @@ static void destroy(sherd_engine *engine)
     sherd_saver_destroy(&engine->saver);
     sherd_update_destroy(&engine->updater);
     sherd_monitor_close(engine->monitor);
+    if (engine->open_acquires > 0 || engine->in_gather_scope)
+        sherd_device_mark(engine->gpu.device, SHERD_QUEUE_CALLER);
     sherd_storage_close(&engine->storage, !quiet);
+    sherd_gpu_close(engine);
     sherd_swap_close(&engine->parked, &engine->storage.ledger);
     sherd_topology_destroy(&engine->site.topology);
     if (!quiet)
@@ -73,6 +76,7 @@ static int set_up(sherd_engine *engine, const sherd_config *config, int checked)
         status = sherd_site_survey(engine);
     SHERD_TRY(sherd_compare_texts(engine, status, "the config", shared_text));
     engine->group->timeout = engine->settings.timeout;
+    SHERD_TRY(sherd_gpu_choose(engine));
     return sherd_site_settle(engine);
 }
 
@@ -125,6 +129,7 @@ static int imagine(sherd_engine *engine, const sherd_config *config, int rank, i
     char *shared_text = NULL;
     int status = configure(engine, config, &shared_text);
     free(shared_text);
+    engine->gpu.direct_messages = engine->settings.on_gpu && engine->settings.cuda_aware_mpi == SHERD_YES;
     return status;
 }
 
@@ -162,6 +167,7 @@ int sherd_free(sherd_engine *engine)
         return 0;
     fenv_t callers;
     sherd_fp_enter(&callers);
+    sherd_gpu_enter(&engine->gpu);
     /* Until all have arrived, another rank may still need this one's messages. */
     int status = engine->failure_returned ? 0 : sherd_calls_publish(engine->group, SHERD_OP_FREE, 0, 0, 0);
     if (!status && !engine->failure_returned)

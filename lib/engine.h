@@ -6,6 +6,7 @@
 
 #include "lib/checkpoint/saver.h"
 #include "lib/fetch.h"
+#include "lib/gpu/gpu.h"
 #include "lib/loss_scaler.h"
 #include "lib/monitor.h"
 #include "lib/prefetch.h"
@@ -16,8 +17,8 @@
 #include "lib/traffic.h"
 #include "lib/update.h"
 
-/* Apart from pointers, the update's ticket and being_saved, this follows from the calls made and is the same
- * on every rank. */
+/* Apart from pointers, marks, the update's ticket and being_saved, this follows from the calls made and is
+ * the same on every rank. */
 struct sherd_unit_state {
     int holds;
     int backward_hold; /* the value of `holds` in the outermost backward acquire, or 0 */
@@ -37,6 +38,8 @@ struct sherd_unit_state {
 
     unsigned update_reads;
     int64_t update_ticket; /* the update has passed once this many tiles have retired */
+
+    struct sherd_mark loaded, summed, updated; /* on a GPU: where this rank's latest such work ends */
 
     atomic_bool being_saved; /* a save has yet to read its weights and state, so they must not change */
 };
@@ -86,6 +89,7 @@ struct sherd_engine {
     const struct sherd_kernels *kernels;
     int threads;
     struct sherd_site site;
+    struct sherd_gpu gpu;
 
     struct sherd_model model;
     bool planned, committed, suspended; /* a dry run is only ever planned */

@@ -5,25 +5,43 @@
 #include "base/alloc.h"
 #include "lib/engine.h"
 
+void sherd_fetch_locate(sherd_engine *engine)
+{
+    for (int i = 0; i < engine->plan.unit_count; i++) {
+        const struct sherd_unit_plan *unit = &engine->plan.units[i];
+        if (unit->homes[SHERD_ARRAY_WEIGHTS].whole)
+            engine->units[i].weights = sherd_storage_view(&engine->storage, unit, SHERD_ARRAY_WEIGHTS).data;
+    }
+}
+
 int sherd_fetch_init(sherd_engine *engine)
 {
     struct sherd_fetcher *fetcher = &engine->fetcher;
     fetcher->capacity = 2 * engine->plan.unit_count + 1;
     SHERD_TRY(SHERD_ALLOCATE(fetcher->jobs, fetcher->capacity));
-    for (int i = 0; i < engine->plan.unit_count; i++) {
-        const struct sherd_unit_plan *unit = &engine->plan.units[i];
-        if (unit->homes[SHERD_ARRAY_WEIGHTS].whole) {
-            engine->units[i].weights = sherd_storage_view(&engine->storage, unit, SHERD_ARRAY_WEIGHTS).data;
-            engine->units[i].current = true;
-        }
-    }
-    return sherd_gather_init(&fetcher->gather, engine->group, engine->plan.gather_piece_bytes);
+    sherd_fetch_locate(engine);
+    for (int i = 0; i < engine->plan.unit_count; i++)
+        engine->units[i].current = engine->plan.units[i].homes[SHERD_ARRAY_WEIGHTS].whole;
+    SHERD_TRY(sherd_gather_init(&fetcher->gather, engine->group, engine->plan.gather_piece_bytes));
+    return sherd_gather_relay_init(&fetcher->relay, &fetcher->gather, &engine->storage);
 }
 
 void sherd_fetch_destroy(struct sherd_fetcher *fetcher)
 {
     sherd_gather_destroy(&fetcher->gather);
+    sherd_gather_relay_destroy(&fetcher->relay);
     free(fetcher->jobs);
+}
+
+static void copy_and_pop(struct sherd_stream *stream, char *to, const char *from, int64_t bytes)
+{
+    if (stream->device) {
+        sherd_device_copy(stream->device, SHERD_QUEUE_FETCH, to, from, bytes);
+        sherd_stream_pop_after(stream, sherd_device_mark(stream->device, SHERD_QUEUE_FETCH));
+    } else {
+        memcpy(to, from, (size_t)bytes);
+        sherd_stream_pop(stream);
+    }
 }
 
 /* Copies the shard's tiles from their file into the gathered weights. */
@@ -44,9 +62,8 @@ static int load_shard(sherd_engine *engine, int id, bool *loaded)
             break;
         struct sherd_range tile = sherd_plan_tile(&engine->plan, unit, fetcher->next_loaded);
         struct sherd_range bytes = sherd_layout_bytes(&unit->layout, SHERD_LAYOUT_WEIGHTS, tile);
-        memcpy(engine->units[id].weights + bytes.first, spans[SHERD_ARRAY_WEIGHTS].data,
-               (size_t)sherd_range_size(bytes));
-        sherd_stream_pop(stream);
+        copy_and_pop(stream, engine->units[id].weights + bytes.first, spans[SHERD_ARRAY_WEIGHTS].data,
+                     sherd_range_size(bytes));
         fetcher->next_loaded = tile.end;
     }
     *loaded = fetcher->next_loaded >= unit->shard.end;
@@ -68,8 +85,9 @@ static void start_exchange(sherd_engine *engine, struct sherd_fetch_job job)
     char *whole = weights ? engine->units[job.unit].weights
                           : sherd_storage_view(&engine->storage, unit, job.array).data;
     char *own_place = whole + gather->cuts[plan->rank];
-    if (home->whole || sherd_home_is_file(home)) {
-        sherd_gather_start(gather, own_place, whole, tag);
+    if (home->whole || sherd_home_is_file(home) || plan->gpu.used) {
+        sherd_gather_relay_start(&engine->fetcher.relay, own_place, whole, tag,
+                                 engine->units[job.unit].loaded);
         return;
     }
     /* The others take the shard from its home, and need not wait for this rank's own copy. */
@@ -87,14 +105,17 @@ static int advance_loads(sherd_engine *engine)
         const struct sherd_unit_plan *unit = &engine->plan.units[job.unit];
         if (!fetcher->loading && !sherd_update_has_passed(engine, job.unit))
             return 0;
-        if (!fetcher->loading)
+        if (!fetcher->loading) {
             fetcher->next_pushed = fetcher->next_loaded = unit->shard.first;
+            sherd_gpu_load(engine, job.unit, job.released);
+        }
         fetcher->loading = true;
         bool loaded = true;
         if (sherd_home_is_file(&unit->homes[job.array]))
             SHERD_TRY(load_shard(engine, job.unit, &loaded));
         if (!loaded)
             return 0;
+        engine->units[job.unit].loaded = sherd_device_mark(engine->gpu.device, SHERD_QUEUE_FETCH);
     }
     return 0;
 }
@@ -107,16 +128,18 @@ int sherd_fetch_advance(sherd_engine *engine)
         if (!fetcher->exchanging)
             start_exchange(engine, fetcher->jobs[fetcher->completed % fetcher->capacity]);
         fetcher->exchanging = true;
-        if (!sherd_gather_advance(&fetcher->gather))
+        if (!sherd_gather_relay_advance(&fetcher->relay))
             return 0;
         engine->group->activity++;
     }
     return 0;
 }
 
-static int64_t enqueue(struct sherd_fetcher *fetcher, int unit, int array)
+static int64_t enqueue(sherd_engine *engine, int unit, int array)
 {
-    fetcher->jobs[fetcher->queued % fetcher->capacity] = (struct sherd_fetch_job){unit, array};
+    struct sherd_fetcher *fetcher = &engine->fetcher;
+    fetcher->jobs[fetcher->queued % fetcher->capacity] = (struct sherd_fetch_job){
+        unit, array, sherd_device_latest_mark(engine->gpu.device, SHERD_QUEUE_CALLER)};
     return ++fetcher->queued;
 }
 
@@ -132,7 +155,7 @@ bool sherd_fetch_try(sherd_engine *engine, int unit)
         state->weights = sherd_pool_try(&engine->storage.weights_pool, weight_bytes(engine, unit));
     if (state->weights && !state->current) {
         state->current = true;
-        state->fetch_ticket = enqueue(&engine->fetcher, unit, SHERD_ARRAY_WEIGHTS);
+        state->fetch_ticket = enqueue(engine, unit, SHERD_ARRAY_WEIGHTS);
         engine->fetcher.gathers++;
         engine->fetcher.bytes_gathered += weight_bytes(engine, unit);
     }
@@ -179,7 +202,7 @@ int sherd_fetch_sums(sherd_engine *engine)
         return 0;
     for (int unit = 0; unit < engine->plan.unit_count; unit++) {
         if (engine->units[unit].sum_is_scattered)
-            enqueue(fetcher, unit, SHERD_ARRAY_SUM);
+            enqueue(engine, unit, SHERD_ARRAY_SUM);
         engine->units[unit].sum_is_scattered = false;
     }
     SHERD_WAIT_UNTIL(engine->group, fetcher->completed == fetcher->queued);

@@ -3,15 +3,16 @@
 #ifndef SHERD_LIB_FETCH_H
 #define SHERD_LIB_FETCH_H
 
-#include "mpi/gather.h"
-#include "sherd.h"
+#include "lib/gpu/relay.h"
 
 struct sherd_fetch_job {
     int unit, array;
+    struct sherd_mark released; /* the caller's latest, when the job was queued */
 };
 
 struct sherd_fetcher {
     struct sherd_gather gather;
+    struct sherd_gather_relay relay;
     struct sherd_fetch_job *jobs; /* circular */
     int capacity;
     int64_t queued, loaded, completed; /* loading runs ahead of exchanging */
@@ -24,6 +25,9 @@ struct sherd_fetcher {
 int sherd_fetch_init(sherd_engine *engine);
 void sherd_fetch_destroy(struct sherd_fetcher *fetcher);
 int sherd_fetch_advance(sherd_engine *engine);
+
+/* Points at the units that are always whole, wherever their store is now. */
+void sherd_fetch_locate(sherd_engine *engine);
 
 /* Starts making the unit's weights whole and current, unless that has been done. */
 int sherd_fetch_request(sherd_engine *engine, int unit);

@@ -1,11 +1,13 @@
 /* Holding units: acquire and release, the pointers that last between them, and scopes that hold everything.
  */
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/fp_env.h"
 #include "base/parallel.h"
 #include "lib/access.h"
 #include "lib/call.h"
+#include "lib/gpu/passes.h"
 
 enum { ZEROING_GRAIN = 16384 };
 
@@ -63,8 +65,19 @@ static int open_gradient(sherd_engine *engine, int unit, bool zeroed)
     state->backward_hold = state->holds;
     struct zeroing zeroing = {state->gradient,
                               zeroed ? engine->plan.units[unit].layout.bytes[SHERD_LAYOUT_GRADIENT] : 0};
-    sherd_parallel_for(engine->threads, (struct sherd_range){0, sherd_ceil_div(zeroing.bytes, ZEROING_GRAIN)},
-                       zero_grains, &zeroing);
+    if (engine->plan.gpu.used)
+        sherd_device_zero(engine->gpu.device, SHERD_QUEUE_CALLER, zeroing.data, zeroing.bytes);
+    else
+        sherd_parallel_for(engine->threads,
+                           (struct sherd_range){0, sherd_ceil_div(zeroing.bytes, ZEROING_GRAIN)}, zero_grains,
+                           &zeroing);
+    return 0;
+}
+
+static int await_weights(sherd_engine *engine, int unit)
+{
+    SHERD_TRY(sherd_fetch_await(engine, unit));
+    sherd_gpu_hand_over(engine, unit);
     return 0;
 }
 
@@ -80,7 +93,7 @@ static int acquire(sherd_engine *engine, int unit, int use)
     engine->prefetcher.has_gone_backward |= is_backward(use);
     if (is_backward(use) && !state->backward_hold)
         SHERD_TRY(open_gradient(engine, unit, !(use & SHERD_OVERWRITE)));
-    return sherd_fetch_await(engine, unit);
+    return await_weights(engine, unit);
 }
 
 int sherd_acquire(sherd_engine *engine, int unit, int use)
@@ -111,6 +124,7 @@ static int release(sherd_engine *engine, int unit)
 {
     struct sherd_unit_state *state = &engine->units[unit];
     bool hands_in = state->holds == state->backward_hold;
+    sherd_device_mark(engine->gpu.device, SHERD_QUEUE_CALLER);
     engine->open_acquires--;
     if (--state->holds == 0)
         sherd_prefetch_release(engine, unit);
@@ -206,6 +220,8 @@ int sherd_add_gradient(sherd_engine *engine, int tensor, int type, const void *v
     SHERD_TRY(sherd_check_convertible(target, type));
     if (target->count > 0)
         SHERD_TRY(sherd_check_pointer(values, "values"));
+    if (engine->plan.gpu.used)
+        return sherd_gpu_add_values(engine, target, gradient, type, values);
 
     fenv_t callers;
     sherd_fp_enter(&callers);
@@ -235,7 +251,7 @@ static int begin_gather(sherd_engine *engine, int editor)
     for (int unit = 0; unit < engine->model.unit_count; unit++)
         SHERD_TRY(sherd_fetch_request(engine, unit));
     for (int unit = 0; unit < engine->model.unit_count; unit++)
-        SHERD_TRY(sherd_fetch_await(engine, unit));
+        SHERD_TRY(await_weights(engine, unit));
     return 0;
 }
 
@@ -267,6 +283,18 @@ static int check_end_gather(const sherd_engine *engine)
                : 0;
 }
 
+static int write_edit(sherd_engine *engine, const struct sherd_access *edit, const void *weights)
+{
+    if (!engine->plan.gpu.used)
+        return sherd_access_write(engine, edit, weights);
+    void *copy = NULL;
+    int status = sherd_gpu_download(engine, weights, edit->range.end * sherd_type_size(edit->type), &copy);
+    if (!status)
+        status = sherd_access_write(engine, edit, copy);
+    free(copy);
+    return status;
+}
+
 static int publish_edits(sherd_engine *engine)
 {
     for (int id = 0; id < engine->model.tensor_count; id++) {
@@ -278,7 +306,7 @@ static int publish_edits(sherd_engine *engine)
                                     .is_edit = true};
         void *weights;
         SHERD_TRY(find_weights(engine, id, tensor->type, &weights));
-        SHERD_TRY(sherd_access_write(engine, &edit, weights));
+        SHERD_TRY(write_edit(engine, &edit, weights));
         engine->tensors[id].edited = false;
     }
     return 0;
@@ -286,6 +314,7 @@ static int publish_edits(sherd_engine *engine)
 
 static int end_gather(sherd_engine *engine)
 {
+    sherd_device_mark(engine->gpu.device, SHERD_QUEUE_CALLER);
     if (engine->editor != SHERD_NO_EDITOR)
         SHERD_TRY(publish_edits(engine));
     engine->in_gather_scope = false;

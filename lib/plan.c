@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "base/exact_sum.h"
 #include "lib/checkpoint/buffers.h"
+#include "lib/gpu/placement.h"
 #include "lib/plan_buffers.h"
 
 enum {
@@ -115,7 +116,7 @@ static void reserve_space(struct sherd_plan *plan, struct sherd_unit_plan *unit,
     else if (unit->shard.first < unit->shard.end)
         *end = sherd_plan_extent(plan, unit, array, sherd_plan_tile(plan, unit, unit->shard.end - 1)).end;
     plan->array_bytes[array] += *end - home->offset;
-    if (!sherd_home_is_file(home) && *end - home->offset >= SMALLEST_STAGGERED)
+    if (!sherd_home_is_staged(home) && *end - home->offset >= SMALLEST_STAGGERED)
         *end += STAGGER_BYTES;
 }
 
@@ -136,6 +137,7 @@ static void place_units(struct sherd_plan *plan, const struct sherd_plan_request
                           persistent_elements + elements <= settings->model_persistence_threshold;
         persistent_elements += persistent ? elements : 0;
         choose_homes(request, i, persistent, unit->homes);
+        sherd_gpu_place_unit(plan, request, i, settings->stage < 3 || persistent);
         plan->gathers |= !unit->homes[SHERD_ARRAY_WEIGHTS].whole || (plan->ranks > 1 && !plan->replicated);
         for (int array = 0; array < plan->array_count; array++)
             reserve_space(plan, unit, array);
@@ -161,11 +163,16 @@ int sherd_plan_make(struct sherd_plan *plan, const struct sherd_plan_request *re
         .replicated = settings->stage == 0,
         .reduce_at_boundary = settings->stage < 2 && !settings->reproducible && request->ranks > 1,
         .update_passes = !model->rule && settings->optimizer.kind == SHERD_LAMB ? 2 : 1,
-        .array_count = SHERD_ARRAY_STATE + request->states};
+        .array_count = SHERD_ARRAY_STATE + request->states,
+        .gpu = {.used = settings->on_gpu, .direct_messages = request->direct_messages}};
     SHERD_TRY(lay_out_units(plan, model, settings));
     sherd_plan_granules(plan, request);
     place_units(plan, request);
     sherd_plan_buffers(plan, request);
+    sherd_gpu_plan_buffers(plan, request);
+    /* In memory there is nothing to wait for, and the caller's rule runs nowhere but inside sherd_step. */
+    plan->updates_behind =
+        (plan->updates_behind || plan->streams[SHERD_STREAM_UPDATE].has_files) && !model->rule;
 
     /* A file that the settings ask for is opened even if it stays empty, so that a bad path shows at once. */
     plan->uses_store[SHERD_STORE_OPTIMIZER_FILE] = settings->offload_optimizer.device == SHERD_OFFLOAD_NVME;
@@ -188,4 +195,9 @@ int64_t sherd_plan_host_bytes(const struct sherd_plan *plan)
 {
     return plan->store_bytes[SHERD_STORE_HOST] + plan->store_bytes[SHERD_STORE_PINNED] +
            sherd_plan_buffer_bytes(plan) + sherd_checkpoint_buffer_bytes(plan) + plan->other_bytes;
+}
+
+int64_t sherd_plan_device_bytes(const struct sherd_plan *plan)
+{
+    return plan->store_bytes[SHERD_STORE_DEVICE] + sherd_plan_device_buffer_bytes(plan);
 }

@@ -24,6 +24,7 @@ enum sherd_array {
 enum sherd_store {
     SHERD_STORE_HOST,
     SHERD_STORE_PINNED,
+    SHERD_STORE_DEVICE,
     SHERD_STORE_OPTIMIZER_FILE, /* this and the next are swap files */
     SHERD_STORE_PARAM_FILE,
     SHERD_STORES
@@ -44,16 +45,44 @@ struct sherd_unit_plan {
     struct sherd_range shard; /* those it stores and updates: the slice, or at stage 0 all */
     int64_t first_own_block;  /* counts this rank's shards of earlier units */
     struct sherd_home homes[SHERD_ARRAYS];
+    bool updated_on_gpu;
+    bool updated_at_once; /* nothing is staged for that, so the whole shard is one tile */
 };
 
 struct sherd_stream_plan {
     int slots;
     int64_t slot_bytes;
-    bool pinned;
+    bool pinned, has_files;
+    int64_t device_slot_bytes;
 };
 
-/* How many acquires the engine looks ahead, and how many reductions it queues. */
-enum { SHERD_HORIZON = 32, SHERD_REDUCE_JOBS = 4 };
+enum sherd_gpu_buffer {
+    SHERD_GPU_SCRATCH,
+    SHERD_GPU_LANDING,  /* a piece that has been received */
+    SHERD_GPU_GATHERED, /* this and the rest are in pinned memory */
+    SHERD_GPU_OUTGOING,
+    SHERD_GPU_REPORT, /* a table, on its way to the host */
+    SHERD_GPU_BUFFERS
+};
+
+/* Kept with the GPU's arrays. */
+enum sherd_gpu_table {
+    SHERD_GPU_SQUARES,
+    SHERD_GPU_LAMB_NORMS,
+    SHERD_GPU_CULPRITS,
+    SHERD_GPU_TALLY,
+    SHERD_GPU_TABLES
+};
+
+struct sherd_gpu_plan {
+    bool used, direct_messages;
+    int64_t placed_elements; /* trainable ones, while units are being placed */
+    int64_t buffer_bytes[SHERD_GPU_BUFFERS], table_offsets[SHERD_GPU_TABLES];
+};
+
+/* How many acquires the engine looks ahead, reductions it queues, and rounds of a GPU's messages it stages.
+ */
+enum { SHERD_HORIZON = 32, SHERD_REDUCE_JOBS = 4, SHERD_RELAY_ROUNDS = 2 };
 
 /* Limits on the units that are gathered without being held. */
 struct sherd_lookahead {
@@ -64,8 +93,8 @@ struct sherd_lookahead {
 /* What a plan gives up to save memory; each level includes those before it. */
 enum { SHERD_AMPLE, SHERD_NO_LOOKAHEAD, SHERD_SMALL_STAGING };
 
-/* A unit's optimizer state, gradient and weights. */
-enum { SHERD_SPILLS_PER_UNIT = 3 };
+/* A unit's optimizer state, gradient and weights; the first two leave a GPU together. */
+enum { SHERD_SPILLS_PER_UNIT = 3, SHERD_EVICTIONS_PER_UNIT = 2 };
 
 struct sherd_plan_request {
     const struct sherd_model *model;
@@ -73,7 +102,9 @@ struct sherd_plan_request {
     int states; /* the optimizer's number of arrays */
     int rank, ranks;
     int thrift;
-    int spills; /* where the settings leave offload open: how many things go to files, cheapest first */
+    int spills;    /* where the settings leave offload open: how many things go to files, cheapest first */
+    int evictions; /* and how many go from the GPU to the host */
+    bool direct_messages;
 };
 
 struct sherd_plan {
@@ -81,6 +112,7 @@ struct sherd_plan {
     bool replicated;         /* every rank updates everything */
     bool reduce_at_boundary; /* earlier micro-steps add up locally */
     bool gathers;            /* weights are ever out of date, or not whole */
+    bool updates_behind;     /* the update goes on after sherd_step has returned */
     int update_passes;
     int array_count;
 
@@ -101,6 +133,7 @@ struct sherd_plan {
     struct sherd_lookahead lookahead;
     struct sherd_stream_plan streams[SHERD_STREAMS];
     struct sherd_io_options io;
+    struct sherd_gpu_plan gpu;
 
     bool uses_store[SHERD_STORES];
     int64_t store_bytes[SHERD_STORES];
@@ -112,11 +145,14 @@ struct sherd_plan {
 int sherd_plan_make(struct sherd_plan *plan, const struct sherd_plan_request *request);
 void sherd_plan_destroy(struct sherd_plan *plan);
 
-/* The pools and all staging. */
+/* The pools and all staging: in host memory, the pinned part of that, and on the GPU. */
 int64_t sherd_plan_buffer_bytes(const struct sherd_plan *plan);
+int64_t sherd_plan_pinned_buffer_bytes(const struct sherd_plan *plan);
+int64_t sherd_plan_device_buffer_bytes(const struct sherd_plan *plan);
 
-/* All the host memory that the plan takes on this rank. */
+/* All the memory that the plan takes on this rank. */
 int64_t sherd_plan_host_bytes(const struct sherd_plan *plan);
+int64_t sherd_plan_device_bytes(const struct sherd_plan *plan);
 
 static inline enum sherd_layout sherd_array_layout(int array)
 {
@@ -127,6 +163,12 @@ static inline enum sherd_layout sherd_array_layout(int array)
 static inline bool sherd_home_is_file(const struct sherd_home *home)
 {
     return home->store >= SHERD_STORE_OPTIMIZER_FILE;
+}
+
+/* Whether the host sees the array only through a stream's staging. */
+static inline bool sherd_home_is_staged(const struct sherd_home *home)
+{
+    return home->store >= SHERD_STORE_DEVICE;
 }
 
 static inline const struct sherd_member *sherd_plan_member(const struct sherd_plan *plan, int tensor)

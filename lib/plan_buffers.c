@@ -4,6 +4,9 @@ enum {
     /* A chunk stays in the second-level cache from its arrival to its sum. */
     CHUNK_BLOCKS = 64,
     TILE_BLOCKS = 1024,
+    /* A GPU takes about as long to start on a piece as to work through a million elements. */
+    GPU_CHUNK_BLOCKS = 1024,
+    GPU_TILE_BLOCKS = 4096,
     GATHER_PIECE_BYTES = 4 << 20,
     MOST_RECEIVE_SLOTS = 16,
     MOST_UPDATE_SLOTS = 8,
@@ -40,10 +43,14 @@ void sherd_plan_granules(struct sherd_plan *plan, const struct sherd_plan_reques
     int64_t tile_elements = settings->sub_group_size;
     if (settings->stage == 3)
         tile_elements = sherd_min(tile_elements, settings->offload_param.buffer_size);
+    int64_t largest_tile = plan->gpu.used ? GPU_TILE_BLOCKS : TILE_BLOCKS;
+    int64_t largest_chunk = !plan->gpu.used   ? CHUNK_BLOCKS
+                            : plan->ranks > 1 ? GPU_CHUNK_BLOCKS
+                                              : GPU_TILE_BLOCKS;
     int64_t tile = sherd_clamp(tile_elements / SHERD_BLOCK, 1,
-                               request->thrift < SHERD_SMALL_STAGING ? TILE_BLOCKS : CHUNK_BLOCKS);
+                               request->thrift < SHERD_SMALL_STAGING ? largest_tile : CHUNK_BLOCKS);
     plan->chunk_blocks =
-        sherd_clamp(settings->reduce_bucket_size / SHERD_BLOCK, 1, sherd_min(CHUNK_BLOCKS, tile));
+        sherd_clamp(settings->reduce_bucket_size / SHERD_BLOCK, 1, sherd_min(largest_chunk, tile));
     plan->tile_blocks = tile / plan->chunk_blocks * plan->chunk_blocks;
     plan->scratch_bytes = plan->chunk_blocks * SHERD_BLOCK * WIDEST_TYPE;
 
@@ -63,9 +70,8 @@ static int64_t widest_element(const struct sherd_unit_layout *unit, enum sherd_l
     return widest;
 }
 
-/* An upper bound on the bytes of `count` consecutive blocks among `blocks`. */
-static int64_t most_bytes(const struct sherd_unit_layout *unit, enum sherd_layout layout,
-                          struct sherd_range blocks, int64_t count)
+int64_t sherd_most_bytes(const struct sherd_unit_layout *unit, enum sherd_layout layout,
+                         struct sherd_range blocks, int64_t count)
 {
     return sherd_min(sherd_range_size(sherd_layout_bytes(unit, layout, blocks)),
                      count * SHERD_BLOCK * widest_element(unit, layout));
@@ -79,15 +85,16 @@ static struct sherd_stream_plan plan_stream(const struct sherd_plan *plan, unsig
         int64_t bytes = 0;
         for (int array = 0; array < plan->array_count; array++)
             if (arrays & SHERD_BIT(array) && sherd_home_is_file(&unit->homes[array]))
-                bytes += sherd_round_up(
-                    most_bytes(&unit->layout, sherd_array_layout(array), unit->shard, plan->tile_blocks),
-                    SHERD_PAGE);
+                bytes += sherd_round_up(sherd_most_bytes(&unit->layout, sherd_array_layout(array),
+                                                         unit->shard, plan->tile_blocks),
+                                        SHERD_PAGE);
         slot_bytes = sherd_max(slot_bytes, bytes);
     }
     return (struct sherd_stream_plan){.slots =
                                           slot_bytes ? (int)sherd_min(offload->buffer_count, most_slots) : 1,
                                       .slot_bytes = slot_bytes,
-                                      .pinned = offload->pin_memory};
+                                      .pinned = offload->pin_memory,
+                                      .has_files = slot_bytes > 0};
 }
 
 static void plan_staging(struct sherd_plan *plan, const struct sherd_plan_request *request)
@@ -110,8 +117,8 @@ static void plan_staging(struct sherd_plan *plan, const struct sherd_plan_reques
          plan->ranks > 1 && unit < plan->units + plan->unit_count; unit++)
         for (int layout = SHERD_LAYOUT_SENT_GRADIENT; layout <= SHERD_LAYOUT_SENT_SUM; layout++)
             plan->receive_slot_bytes =
-                sherd_max(plan->receive_slot_bytes, most_bytes(&unit->layout, (enum sherd_layout)layout,
-                                                               unit->slice, plan->chunk_blocks));
+                sherd_max(plan->receive_slot_bytes, sherd_most_bytes(&unit->layout, (enum sherd_layout)layout,
+                                                                     unit->slice, plan->chunk_blocks));
 }
 
 /* ---- Pools. They have room for any two units to be held at once, such as a tied embedding and a layer. ----
@@ -134,7 +141,10 @@ static struct sherd_pool_shape shape_pool(struct loan_sizes sizes, int spare)
 {
     int large = sizes.largest > sizes.second;
     int small = (int)sherd_min(sherd_max(1 + spare, 2 - large), sizes.count - large);
-    return (struct sherd_pool_shape){small, large, sizes.second, sizes.largest};
+    return (struct sherd_pool_shape){.small_slots = small,
+                                     .large_slots = large,
+                                     .small_bytes = sizes.second,
+                                     .large_bytes = sizes.largest};
 }
 
 /* Even an empty loan takes room. */
@@ -175,7 +185,7 @@ static void plan_gradient_pool(struct sherd_plan *plan, const struct sherd_plan_
         note_loan(&sizes, loan_bytes(sherd_max(handed_in, sends_sums ? bytes[SHERD_LAYOUT_SENT_SUM] : 0)));
     }
     /* The spare slot is being reduced behind the caller. */
-    bool waits = plan->ranks > 1 || plan->streams[SHERD_STREAM_REDUCE].slot_bytes > 0;
+    bool waits = plan->ranks > 1 || plan->gpu.used || plan->streams[SHERD_STREAM_REDUCE].has_files;
     plan->gradient_pool = shape_pool(sizes, waits && request->thrift == SHERD_AMPLE);
 }
 
@@ -186,11 +196,49 @@ void sherd_plan_buffers(struct sherd_plan *plan, const struct sherd_plan_request
     plan_gradient_pool(plan, request);
 }
 
+/* ---- Totals ---- */
+
+static int64_t pool_bytes(const struct sherd_plan *plan)
+{
+    return sherd_pool_shape_bytes(plan->weights_pool) + sherd_pool_shape_bytes(plan->gradient_pool);
+}
+
+static int64_t received_bytes(const struct sherd_plan *plan)
+{
+    return plan->receive_slots * plan->receive_slot_bytes;
+}
+
+static int64_t staging_bytes(const struct sherd_plan *plan, bool pinned)
+{
+    int64_t bytes = 0;
+    for (const struct sherd_stream_plan *stream = plan->streams; stream < plan->streams + SHERD_STREAMS;
+         stream++)
+        bytes += stream->pinned == pinned ? stream->slots * stream->slot_bytes : 0;
+    return bytes;
+}
+
+int64_t sherd_plan_pinned_buffer_bytes(const struct sherd_plan *plan)
+{
+    int64_t bytes = staging_bytes(plan, true);
+    for (int i = SHERD_GPU_GATHERED; i < SHERD_GPU_BUFFERS; i++)
+        bytes += plan->gpu.buffer_bytes[i];
+    return bytes + (plan->gpu.used && !plan->gpu.direct_messages ? received_bytes(plan) : 0);
+}
+
 int64_t sherd_plan_buffer_bytes(const struct sherd_plan *plan)
 {
-    int64_t bytes = sherd_pool_shape_bytes(plan->weights_pool) + sherd_pool_shape_bytes(plan->gradient_pool) +
-                    plan->receive_slots * plan->receive_slot_bytes + plan->scratch_bytes;
+    return sherd_plan_pinned_buffer_bytes(plan) + staging_bytes(plan, false) + plan->scratch_bytes +
+           (plan->gpu.used ? 0 : pool_bytes(plan) + received_bytes(plan));
+}
+
+int64_t sherd_plan_device_buffer_bytes(const struct sherd_plan *plan)
+{
+    if (!plan->gpu.used)
+        return 0;
+    int64_t bytes = pool_bytes(plan) + (plan->gpu.direct_messages ? received_bytes(plan) : 0);
+    for (int i = 0; i < SHERD_GPU_GATHERED; i++)
+        bytes += plan->gpu.buffer_bytes[i];
     for (int i = 0; i < SHERD_STREAMS; i++)
-        bytes += plan->streams[i].slots * plan->streams[i].slot_bytes;
+        bytes += plan->streams[i].slots * plan->streams[i].device_slot_bytes;
     return bytes;
 }

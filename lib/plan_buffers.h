@@ -10,4 +10,8 @@ void sherd_plan_granules(struct sherd_plan *plan, const struct sherd_plan_reques
 /* After. */
 void sherd_plan_buffers(struct sherd_plan *plan, const struct sherd_plan_request *request);
 
+/* An upper bound on the bytes of `count` consecutive blocks among `blocks`. */
+int64_t sherd_most_bytes(const struct sherd_unit_layout *unit, enum sherd_layout layout,
+                         struct sherd_range blocks, int64_t count);
+
 #endif

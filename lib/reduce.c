@@ -5,7 +5,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/parallel.h"
-#include "lib/engine.h"
+#include "lib/gpu/passes.h"
 
 /* ---- Passes over blocks ---- */
 
@@ -18,18 +18,9 @@ void sherd_reduce_record(sherd_engine *engine, const struct sherd_unit_plan *uni
         tensor->nonfinite_rank = source;
 }
 
-struct addition {
-    sherd_engine *engine;
-    const struct sherd_unit_plan *unit;
-    struct sherd_view sum, term; /* a term without data is zero */
-    double weight;
-    bool fresh;
-    int source; /* the term's rank, if the sum is this rank's slice; else -1 */
-};
-
 static void add_blocks(void *context, struct sherd_range blocks)
 {
-    const struct addition *a = context;
+    const struct sherd_addition *a = context;
     sherd_engine *engine = a->engine;
     for (struct sherd_block block = sherd_blocks(&a->unit->layout, blocks); sherd_next_block(&block);) {
         const struct sherd_member *member = block.member;
@@ -62,12 +53,19 @@ static void convert_blocks(void *context, struct sherd_range blocks)
     }
 }
 
-static void over_others_slices(sherd_engine *engine, const struct sherd_unit_plan *unit, sherd_loop_body body,
-                               void *context)
+static void add(struct sherd_addition *addition, struct sherd_range blocks)
 {
-    sherd_parallel_for(engine->threads, (struct sherd_range){0, unit->slice.first}, body, context);
-    sherd_parallel_for(engine->threads, (struct sherd_range){unit->slice.end, unit->layout.blocks}, body,
-                       context);
+    if (addition->engine->plan.gpu.used)
+        sherd_gpu_add(addition, blocks);
+    else
+        sherd_parallel_for(addition->engine->threads, blocks, add_blocks, addition);
+}
+
+static void add_others_slices(struct sherd_addition *addition)
+{
+    const struct sherd_unit_plan *unit = addition->unit;
+    add(addition, (struct sherd_range){0, unit->slice.first});
+    add(addition, (struct sherd_range){unit->slice.end, unit->layout.blocks});
 }
 
 /* ---- The oldest job ---- */
@@ -97,20 +95,22 @@ static void start_job(sherd_engine *engine, const struct sherd_reduce_job *job)
     reducer->started = true;
     reducer->chunk_is_fresh = job->fresh;
     reducer->next_pushed = reducer->next_block = unit->slice.first;
+    sherd_device_follow(engine->gpu.device, SHERD_QUEUE_COMPUTE, job->filled);
+    sherd_device_follow(engine->gpu.device, SHERD_QUEUE_TO_DEVICE, engine->units[job->unit].summed);
     if (!job->exchanges)
         return;
     for (int rank = 0; rank < plan->ranks; rank++)
         reducer->exchange.pieces[rank] =
             sherd_grid_cells(plan->chunk_blocks, sherd_layout_slice(&unit->layout, rank, plan->ranks));
-    sherd_exchange_start(&reducer->exchange, job->buffer.data, job->weight,
-                         sherd_unit_tag(job->unit, SHERD_TRAFFIC_GRADIENTS));
+    sherd_exchange_relay_start(&reducer->relay, job->buffer.data, job->weight,
+                               sherd_unit_tag(job->unit, SHERD_TRAFFIC_GRADIENTS), job->filled);
 }
 
-static void add_term(sherd_engine *engine, struct addition *addition, struct sherd_range chunk)
+static void add_term(sherd_engine *engine, struct sherd_addition *addition, struct sherd_range chunk)
 {
     addition->fresh = engine->reducer.chunk_is_fresh;
     engine->reducer.chunk_is_fresh = false;
-    sherd_parallel_for(engine->threads, chunk, add_blocks, addition);
+    add(addition, chunk);
 }
 
 /* Adds the ranks' terms in order, as far as they have arrived, and returns whether that was all of them. */
@@ -119,13 +119,13 @@ static bool sum_chunk(sherd_engine *engine, const struct sherd_reduce_job *job, 
 {
     struct sherd_reducer *reducer = &engine->reducer;
     const struct sherd_unit_plan *unit = &engine->plan.units[job->unit];
-    struct addition addition = {.engine = engine, .unit = unit, .sum = sum, .term = job->buffer};
+    struct sherd_addition addition = {.engine = engine, .unit = unit, .sum = sum, .term = job->buffer};
     for (; reducer->next_rank < engine->plan.ranks; reducer->next_rank++) {
         bool own = reducer->next_rank == engine->plan.rank;
         if (!(own ? job->adds_own : job->exchanges))
             continue;
         addition.source = reducer->next_rank;
-        addition.term.data = own ? job->buffer.data : sherd_exchange_peek(&reducer->exchange);
+        addition.term.data = own ? job->buffer.data : sherd_exchange_relay_peek(&reducer->relay);
         if (!addition.term.data)
             return false;
         addition.term.start = own ? 0 : sherd_layout_bytes(&unit->layout, job->buffer.layout, chunk).first;
@@ -133,7 +133,7 @@ static bool sum_chunk(sherd_engine *engine, const struct sherd_reduce_job *job, 
         if (addition.weight != 0)
             add_term(engine, &addition, chunk);
         if (!own)
-            sherd_exchange_consume(&reducer->exchange);
+            sherd_exchange_relay_consume(&reducer->relay);
     }
     if (reducer->chunk_is_fresh) {
         addition.term.data = NULL;
@@ -154,7 +154,8 @@ static int sum_slice(sherd_engine *engine, const struct sherd_reduce_job *job, b
     while (reducer->next_block < unit->slice.end) {
         while (reducer->next_pushed < unit->slice.end && sherd_stream_has_room(stream)) {
             struct sherd_range ahead = sherd_plan_tile(plan, unit, reducer->next_pushed);
-            sherd_storage_push(&engine->storage, stream, unit, ahead, job->fresh ? 0 : sum, sum);
+            sherd_storage_push_to(&engine->storage, stream, unit, ahead, job->fresh ? 0 : sum, sum,
+                                  plan->gpu.used);
             reducer->next_pushed = ahead.end;
         }
         SHERD_TRY(sherd_stream_poll(stream));
@@ -168,7 +169,7 @@ static int sum_slice(sherd_engine *engine, const struct sherd_reduce_job *job, b
         if (chunk.end == tile.end || chunk.end == unit->slice.end)
             sherd_stream_pop(stream);
         if (job->exchanges)
-            sherd_exchange_advance(&reducer->exchange);
+            sherd_exchange_relay_advance(&reducer->relay);
     }
     SHERD_TRY(sherd_stream_poll(stream));
     *summed = sherd_stream_is_empty(stream);
@@ -179,13 +180,15 @@ static int advance_jobs(sherd_engine *engine)
 {
     struct sherd_reducer *reducer = &engine->reducer;
     while (reducer->completed < reducer->queued) {
-        const struct sherd_reduce_job *job = job_number(reducer, reducer->completed);
+        struct sherd_reduce_job *job = job_number(reducer, reducer->completed);
         if (!reducer->started)
             start_job(engine, job);
-        bool sent = !job->exchanges || sherd_exchange_advance(&reducer->exchange), summed = false;
+        bool sent = !job->exchanges || sherd_exchange_relay_advance(&reducer->relay), summed = false;
         SHERD_TRY(sum_slice(engine, job, &summed));
-        if (!summed || !(sent || sherd_exchange_advance(&reducer->exchange)))
+        if (!summed || !(sent || sherd_exchange_relay_advance(&reducer->relay)))
             return 0;
+        job->emptied = sherd_device_mark(engine->gpu.device, SHERD_QUEUE_COMPUTE);
+        engine->units[job->unit].summed = sherd_device_latest_mark(engine->gpu.device, SHERD_QUEUE_TO_HOST);
         reducer->started = false;
         reducer->completed++;
         engine->group->activity++;
@@ -208,14 +211,17 @@ int sherd_reduce_advance(sherd_engine *engine)
 int sherd_reduce_init(sherd_engine *engine)
 {
     const struct sherd_plan *plan = &engine->plan;
-    SHERD_TRY(SHERD_ALLOCATE(engine->reducer.squares, plan->own_blocks));
-    return sherd_exchange_init(&engine->reducer.exchange, engine->group, engine->storage.received.data,
-                               plan->receive_slots, plan->receive_slot_bytes, locate_chunk, engine);
+    struct sherd_reducer *reducer = &engine->reducer;
+    SHERD_TRY(SHERD_ALLOCATE(reducer->squares, plan->own_blocks));
+    SHERD_TRY(sherd_exchange_init(&reducer->exchange, engine->group, engine->storage.received.data,
+                                  plan->receive_slots, plan->receive_slot_bytes, locate_chunk, engine));
+    return sherd_exchange_relay_init(&reducer->relay, &reducer->exchange, &engine->storage);
 }
 
 void sherd_reduce_destroy(struct sherd_reducer *reducer)
 {
     sherd_exchange_destroy(&reducer->exchange);
+    sherd_exchange_relay_destroy(&reducer->relay);
     free(reducer->squares);
 }
 
@@ -224,8 +230,11 @@ static int return_buffers(sherd_engine *engine, int spared)
 {
     struct sherd_reducer *reducer = &engine->reducer;
     SHERD_WAIT_UNTIL(engine->group, reducer->completed >= reducer->queued - spared);
-    for (; reducer->returned < reducer->queued - spared; reducer->returned++)
-        sherd_pool_give(&engine->storage.gradient_pool, job_number(reducer, reducer->returned)->buffer.data);
+    for (; reducer->returned < reducer->queued - spared; reducer->returned++) {
+        const struct sherd_reduce_job *job = job_number(reducer, reducer->returned);
+        sherd_pool_give(&engine->storage.gradient_pool, job->buffer.data);
+        reducer->pool_is_free = job->emptied;
+    }
     return 0;
 }
 
@@ -237,10 +246,12 @@ static int borrow(sherd_engine *engine, int64_t bytes, char **buffer)
     SHERD_TRY(return_buffers(engine, engine->plan.units[latest].layout.elements <=
                                          engine->settings.reduce_bucket_size));
     *buffer = sherd_pool_try(&engine->storage.gradient_pool, bytes);
-    if (*buffer)
-        return 0;
-    SHERD_TRY(return_buffers(engine, 0));
-    return sherd_pool_take(&engine->storage.gradient_pool, bytes, buffer);
+    if (!*buffer) {
+        SHERD_TRY(return_buffers(engine, 0));
+        SHERD_TRY(sherd_pool_take(&engine->storage.gradient_pool, bytes, buffer));
+    }
+    sherd_device_follow(engine->gpu.device, SHERD_QUEUE_CALLER, reducer->pool_is_free);
+    return 0;
 }
 
 static int take_buffer(sherd_engine *engine, int unit, enum sherd_layout layout, struct sherd_view *buffer)
@@ -262,6 +273,7 @@ static int enqueue(sherd_engine *engine, struct sherd_reduce_job job)
     struct sherd_unit_state *state = &engine->units[job.unit];
     SHERD_TRY(return_buffers(engine, SHERD_REDUCE_JOBS - 1));
     job.fresh = !state->has_sum;
+    job.filled = sherd_device_mark(engine->gpu.device, SHERD_QUEUE_CALLER);
     state->has_sum = state->sum_is_scattered = true;
     *job_number(&engine->reducer, engine->reducer.queued++) = job;
     return sherd_reduce_advance(engine);
@@ -292,14 +304,14 @@ static int add_locally(sherd_engine *engine, int id, struct sherd_view gradient,
     if (fresh)
         SHERD_TRY(find_local_sum(engine, id, &state->local_sum));
     state->local_weight = fresh ? weight : fmax(state->local_weight, weight);
-    struct addition addition = {.engine = engine,
-                                .unit = &engine->plan.units[id],
-                                .sum = {state->local_sum, 0, SHERD_LAYOUT_SUM},
-                                .term = {weight != 0 ? gradient.data : NULL, 0, gradient.layout},
-                                .weight = weight,
-                                .fresh = fresh,
-                                .source = -1};
-    over_others_slices(engine, addition.unit, add_blocks, &addition);
+    struct sherd_addition addition = {.engine = engine,
+                                      .unit = &engine->plan.units[id],
+                                      .sum = {state->local_sum, 0, SHERD_LAYOUT_SUM},
+                                      .term = {weight != 0 ? gradient.data : NULL, 0, gradient.layout},
+                                      .weight = weight,
+                                      .fresh = fresh,
+                                      .source = -1};
+    add_others_slices(&addition);
     return enqueue(engine, (struct sherd_reduce_job){
                                .unit = id, .buffer = gradient, .weight = weight, .adds_own = true});
 }
@@ -310,14 +322,14 @@ static int reduce_local_sum(sherd_engine *engine, int id)
 {
     const struct sherd_unit_state *state = &engine->units[id];
     double magnitude = state->local_weight > 0 ? ldexp(1, ilogb(state->local_weight)) : 1;
-    struct addition copy = {.engine = engine,
-                            .unit = &engine->plan.units[id],
-                            .term = {state->local_sum, 0, SHERD_LAYOUT_SUM},
-                            .weight = 1 / magnitude,
-                            .fresh = true,
-                            .source = -1};
+    struct sherd_addition copy = {.engine = engine,
+                                  .unit = &engine->plan.units[id],
+                                  .term = {state->local_sum, 0, SHERD_LAYOUT_SUM},
+                                  .weight = 1 / magnitude,
+                                  .fresh = true,
+                                  .source = -1};
     SHERD_TRY(take_buffer(engine, id, SHERD_LAYOUT_SENT_SUM, &copy.sum));
-    over_others_slices(engine, copy.unit, add_blocks, &copy);
+    add_others_slices(&copy);
     drop_local_sum(engine, id);
     return enqueue(engine, (struct sherd_reduce_job){
                                .unit = id, .buffer = copy.sum, .weight = magnitude, .exchanges = true});
@@ -331,7 +343,11 @@ static int narrow_for_sending(sherd_engine *engine, int id, struct sherd_view *g
         return 0;
     struct conversion narrowing = {.kernels = engine->kernels, .unit = unit, .from = *gradient};
     SHERD_TRY(take_buffer(engine, id, SHERD_LAYOUT_SENT_GRADIENT, &narrowing.to));
-    sherd_parallel_for(engine->threads, (struct sherd_range){0, unit->blocks}, convert_blocks, &narrowing);
+    if (engine->plan.gpu.used)
+        sherd_gpu_convert(engine, unit, narrowing.to, narrowing.from);
+    else
+        sherd_parallel_for(engine->threads, (struct sherd_range){0, unit->blocks}, convert_blocks,
+                           &narrowing);
     sherd_pool_give(&engine->storage.gradient_pool, gradient->data);
     *gradient = narrowing.to;
     return 0;
@@ -371,6 +387,7 @@ int sherd_reduce_settle(sherd_engine *engine)
         if (engine->units[unit].local_sum)
             SHERD_TRY(reduce_local_sum(engine, unit));
     SHERD_TRY(return_buffers(engine, 0));
+    SHERD_TRY(sherd_gpu_settle(engine));
     return sherd_fetch_sums(engine);
 }
 
@@ -383,5 +400,6 @@ int sherd_reduce_reset(sherd_engine *engine)
     }
     for (int tensor = 0; tensor < engine->model.tensor_count; tensor++)
         engine->tensors[tensor].nonfinite_rank = -1;
+    sherd_gpu_forget_culprits(engine);
     return 0;
 }

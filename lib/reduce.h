@@ -3,25 +3,37 @@
 #ifndef SHERD_LIB_REDUCE_H
 #define SHERD_LIB_REDUCE_H
 
-#include "lib/plan.h"
-#include "mpi/exchange.h"
+#include "lib/gpu/relay.h"
+
+/* sum += weight * term, over some of a unit's blocks. */
+struct sherd_addition {
+    sherd_engine *engine;
+    const struct sherd_unit_plan *unit;
+    struct sherd_view sum, term; /* a term without data is zero */
+    double weight;
+    bool fresh;
+    int source; /* the term's rank, if the sum is this rank's slice; else -1 */
+};
 
 struct sherd_reduce_job {
     int unit;
     struct sherd_view buffer; /* a whole unit, from the pool */
     double weight;
-    bool adds_own, exchanges; /* which terms enter this rank's slice: its own, the other ranks' */
-    bool fresh;               /* the slice holds nothing yet */
+    bool adds_own, exchanges;          /* which terms enter this rank's slice: its own, the other ranks' */
+    bool fresh;                        /* the slice holds nothing yet */
+    struct sherd_mark filled, emptied; /* on a GPU: when the buffer is */
 };
 
 struct sherd_reducer {
     struct sherd_exchange exchange;
+    struct sherd_exchange_relay relay;
     double *squares; /* each own block's sum of squares, left by the latest addition */
 
     /* A job's buffer is returned at a point that the calls decide, not when it happens to complete, so that
        the pool sees the same pattern in every step. */
     struct sherd_reduce_job jobs[SHERD_REDUCE_JOBS]; /* circular */
     int64_t queued, completed, returned;
+    struct sherd_mark pool_is_free; /* when the buffers that have been returned are */
 
     /* The oldest job's position. */
     bool started, chunk_is_fresh;

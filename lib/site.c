@@ -21,8 +21,8 @@ int sherd_site_survey(sherd_engine *engine)
 {
     struct sherd_site *site = &engine->site;
     const struct sherd_settings *settings = &engine->settings;
-    bool has_choice =
-        is_list(settings->offload_optimizer.nvme_path) || is_list(settings->offload_param.nvme_path);
+    bool has_choice = settings->on_gpu || is_list(settings->offload_optimizer.nvme_path) ||
+                      is_list(settings->offload_param.nvme_path);
     SHERD_TRY(sherd_topology_load(&site->topology, has_choice));
 
     int level = MPI_THREAD_SINGLE, wanted = (int)settings->threads;

@@ -34,6 +34,9 @@ static bool find_setting(const sherd_engine *engine, const char *name, double *v
         {"node_cores", engine->site.topology.cores},
         {"bound_cores", engine->site.topology.bound_cores},
         {"node_bound_cores", engine->site.node_bound_cores},
+        {"on_gpu", settings->on_gpu},
+        {"gpu", engine->gpu.calls ? engine->gpu.chosen : -1},
+        {"cuda_aware_mpi", engine->gpu.direct_messages},
         {"stage", settings->stage},
         {"working_type", settings->working_type},
         {"accumulation_steps", (double)settings->accumulation_steps},
@@ -69,19 +72,18 @@ static bool find_progress(const sherd_engine *engine, const char *name, double *
 static bool find_planned(const sherd_engine *engine, const char *name, double *value)
 {
     const struct sherd_plan *plan = &engine->plan;
-    int64_t optimizer_bytes = 0, pinned_bytes = plan->store_bytes[SHERD_STORE_PINNED];
+    int64_t optimizer_bytes = 0;
     for (int array = SHERD_ARRAY_MASTER; array < SHERD_ARRAYS; array++)
         optimizer_bytes += plan->array_bytes[array];
-    for (const struct sherd_stream_plan *stream = plan->streams; stream < plan->streams + SHERD_STREAMS;
-         stream++)
-        pinned_bytes += stream->pinned ? stream->slots * stream->slot_bytes : 0;
     const struct statistic table[] = {
         {"weight_bytes", (double)plan->array_bytes[SHERD_ARRAY_WEIGHTS]},
         {"gradient_bytes", (double)plan->array_bytes[SHERD_ARRAY_SUM]},
         {"optimizer_bytes", (double)optimizer_bytes},
         {"planned_host_bytes", (double)sherd_plan_host_bytes(plan)},
-        {"planned_pinned_bytes", (double)pinned_bytes},
+        {"planned_pinned_bytes",
+         (double)(plan->store_bytes[SHERD_STORE_PINNED] + sherd_plan_pinned_buffer_bytes(plan))},
         {"planned_buffer_bytes", (double)sherd_plan_buffer_bytes(plan)},
+        {"planned_device_bytes", (double)sherd_plan_device_bytes(plan)},
         {"planned_nvme_bytes",
          (double)(plan->store_bytes[SHERD_STORE_OPTIMIZER_FILE] + plan->store_bytes[SHERD_STORE_PARAM_FILE])},
         {"planned_bytes_sent", engine->traffic.sent},
@@ -99,6 +101,8 @@ static bool find_resource(const sherd_engine *engine, const char *name, double *
         {"host_bytes_peak", (double)storage->ledger.host.peak},
         {"pinned_bytes", (double)storage->ledger.pinned.now},
         {"pinned_bytes_peak", (double)storage->ledger.pinned.peak},
+        {"device_bytes", (double)storage->ledger.on_device.now},
+        {"device_bytes_peak", (double)storage->ledger.on_device.peak},
         {"nvme_bytes", (double)storage->ledger.nvme.now},
         {"nvme_bytes_peak", (double)storage->ledger.nvme.peak},
         {"buffer_bytes", (double)(storage->weights_pool.lent_bytes + storage->gradient_pool.lent_bytes)},

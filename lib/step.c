@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "lib/call.h"
+#include "lib/gpu/passes.h"
 #include "mpi/collective.h"
 
 enum { MOST_HOPELESS_SKIPS = 50 };
@@ -86,11 +87,8 @@ static void merge_totals(void *into, const void *item)
     }
 }
 
-static int pool_totals(sherd_engine *engine, struct totals *totals)
+static void add_squares(const sherd_engine *engine, struct totals *totals)
 {
-    *totals = (struct totals){.weight = engine->accumulation.weights,
-                              .nonfinite_tensor = INT_MAX,
-                              .writing_checkpoint = engine->saver.writing};
     for (int id = 0; id < engine->plan.unit_count; id++) {
         const struct sherd_unit_plan *unit = &engine->plan.units[id];
         if (!engine->units[id].has_sum)
@@ -107,6 +105,17 @@ static int pool_totals(sherd_engine *engine, struct totals *totals)
             }
         }
     }
+}
+
+static int pool_totals(sherd_engine *engine, struct totals *totals)
+{
+    *totals = (struct totals){.weight = engine->accumulation.weights,
+                              .nonfinite_tensor = INT_MAX,
+                              .writing_checkpoint = engine->saver.writing};
+    bool added;
+    SHERD_TRY(sherd_gpu_add_squares(engine, &totals->squares, &added));
+    if (!added)
+        add_squares(engine, totals);
     return sherd_group_combine(engine->group, totals, 1, sizeof *totals, merge_totals);
 }
 

@@ -15,6 +15,30 @@ static int open_file(struct sherd_storage *storage, enum sherd_store store, cons
     return sherd_swap_open(&storage->files[store], directory, plan->store_bytes[store], &storage->ledger);
 }
 
+static int map_buffer(struct sherd_storage *storage, struct sherd_region *region, int64_t bytes, bool on_gpu)
+{
+    return on_gpu ? sherd_region_map_device(region, bytes, &storage->ledger)
+                  : sherd_region_map(region, bytes, storage->plan->gpu.used, &storage->ledger);
+}
+
+static int open_gpu_memory(struct sherd_storage *storage)
+{
+    const struct sherd_plan *plan = storage->plan;
+    struct sherd_region *arrays = &storage->regions[SHERD_STORE_DEVICE];
+    SHERD_TRY(map_buffer(storage, arrays, plan->store_bytes[SHERD_STORE_DEVICE], true));
+    sherd_device_zero(storage->ledger.device, SHERD_QUEUE_COMPUTE, arrays->data, arrays->bytes);
+    sherd_device_drain(storage->ledger.device);
+    for (int i = 0; i < SHERD_GPU_BUFFERS; i++)
+        SHERD_TRY(
+            map_buffer(storage, &storage->gpu_buffers[i], plan->gpu.buffer_bytes[i], i < SHERD_GPU_GATHERED));
+    /* Whoever reads the sums on the host settles the GPU first, so a reduction need not wait for its copies.
+     */
+    for (int i = 0; i < SHERD_STREAMS; i++)
+        SHERD_TRY(sherd_stream_extend(&storage->streams[i], plan->streams[i].device_slot_bytes,
+                                      i == SHERD_STREAM_REDUCE, &storage->ledger));
+    return 0;
+}
+
 int sherd_storage_open(struct sherd_storage *storage, const struct sherd_plan *plan,
                        const struct sherd_settings *settings, bool threads_allowed)
 {
@@ -30,10 +54,12 @@ int sherd_storage_open(struct sherd_storage *storage, const struct sherd_plan *p
     for (int i = 0; i < SHERD_STREAMS; i++) {
         const struct sherd_stream_plan *stream = &plan->streams[i];
         SHERD_TRY(sherd_stream_init(&storage->streams[i], stream->slots, stream->slot_bytes, stream->pinned,
-                                    &storage->io, ledger));
+                                    stream->has_files ? &storage->io : NULL, ledger));
     }
-    SHERD_TRY(
-        sherd_region_map(&storage->received, plan->receive_slots * plan->receive_slot_bytes, false, ledger));
+    if (plan->gpu.used)
+        SHERD_TRY(open_gpu_memory(storage));
+    SHERD_TRY(map_buffer(storage, &storage->received, plan->receive_slots * plan->receive_slot_bytes,
+                         plan->gpu.direct_messages));
     SHERD_TRY(sherd_region_map(&storage->scratch, plan->scratch_bytes, false, ledger));
     SHERD_TRY(sherd_pool_init(&storage->weights_pool, plan->weights_pool, plan->unit_count, ledger));
     /* A unit can have a gradient and a local sum on loan; each reduction has one buffer, and one more is
@@ -42,30 +68,40 @@ int sherd_storage_open(struct sherd_storage *storage, const struct sherd_plan *p
                            2 * plan->unit_count + SHERD_REDUCE_JOBS + 1, ledger);
 }
 
-static void for_each_buffer(struct sherd_storage *storage,
-                            void (*on_region)(struct sherd_region *, struct sherd_ledger *),
-                            void (*on_stream)(struct sherd_stream *, struct sherd_ledger *))
+/* Returns NULL after the last. */
+static struct sherd_region *buffer_number(struct sherd_storage *storage, int number)
 {
-    struct sherd_pool *pools[] = {&storage->weights_pool, &storage->gradient_pool};
-    for (int i = 0; i < SHERD_COUNT_OF(pools); i++) {
-        sherd_pool_trim(pools[i]);
-        for (int slot = 0; slot < pools[i]->slot_count; slot++)
-            on_region(&pools[i]->slots[slot], &storage->ledger);
-    }
-    for (int i = 0; i < SHERD_STREAMS; i++)
-        on_stream(&storage->streams[i], &storage->ledger);
-    on_region(&storage->received, &storage->ledger);
-    on_region(&storage->scratch, &storage->ledger);
+    struct {
+        struct sherd_region *first;
+        int count;
+    } groups[] = {{storage->weights_pool.slots, storage->weights_pool.slot_count},
+                  {storage->gradient_pool.slots, storage->gradient_pool.slot_count},
+                  {&storage->received, 1},
+                  {&storage->scratch, 1},
+                  {storage->gpu_buffers, SHERD_GPU_BUFFERS}};
+    for (int i = 0; i < SHERD_COUNT_OF(groups); number -= groups[i++].count)
+        if (number < groups[i].count)
+            return &groups[i].first[number];
+    return NULL;
 }
 
 void sherd_storage_vacate_buffers(struct sherd_storage *storage)
 {
-    for_each_buffer(storage, sherd_region_vacate, sherd_stream_vacate);
+    sherd_pool_trim(&storage->weights_pool);
+    sherd_pool_trim(&storage->gradient_pool);
+    for (int i = 0; buffer_number(storage, i); i++)
+        sherd_region_vacate(buffer_number(storage, i), &storage->ledger);
+    for (int i = 0; i < SHERD_STREAMS; i++)
+        sherd_stream_vacate(&storage->streams[i], &storage->ledger);
 }
 
-void sherd_storage_occupy_buffers(struct sherd_storage *storage)
+int sherd_storage_occupy_buffers(struct sherd_storage *storage)
 {
-    for_each_buffer(storage, sherd_region_occupy, sherd_stream_occupy);
+    for (int i = 0; buffer_number(storage, i); i++)
+        SHERD_TRY(sherd_region_occupy(buffer_number(storage, i), &storage->ledger));
+    for (int i = 0; i < SHERD_STREAMS; i++)
+        SHERD_TRY(sherd_stream_occupy(&storage->streams[i], &storage->ledger));
+    return 0;
 }
 
 void sherd_storage_close(struct sherd_storage *storage, bool keep_memory)
@@ -78,8 +114,8 @@ void sherd_storage_close(struct sherd_storage *storage, bool keep_memory)
         return;
     for (int store = 0; store < SHERD_STORES; store++)
         sherd_region_unmap(&storage->regions[store], &storage->ledger);
-    sherd_region_unmap(&storage->received, &storage->ledger);
-    sherd_region_unmap(&storage->scratch, &storage->ledger);
+    for (int i = 0; buffer_number(storage, i); i++)
+        sherd_region_unmap(buffer_number(storage, i), &storage->ledger);
     sherd_pool_destroy(&storage->weights_pool);
     sherd_pool_destroy(&storage->gradient_pool);
 }
@@ -101,9 +137,9 @@ struct sherd_view sherd_storage_view(const struct sherd_storage *storage, const 
                      home->whole ? 0 : unit->shard.first);
 }
 
-void sherd_storage_push(const struct sherd_storage *storage, struct sherd_stream *stream,
-                        const struct sherd_unit_plan *unit, struct sherd_range tile, unsigned reads,
-                        unsigned writes)
+void sherd_storage_push_to(const struct sherd_storage *storage, struct sherd_stream *stream,
+                           const struct sherd_unit_plan *unit, struct sherd_range tile, unsigned reads,
+                           unsigned writes, bool to_gpu)
 {
     struct sherd_span spans[SHERD_STREAM_LANES] = {0};
     for (int array = 0; array < storage->plan->array_count; array++) {
@@ -111,16 +147,17 @@ void sherd_storage_push(const struct sherd_storage *storage, struct sherd_stream
             continue;
         const struct sherd_home *home = &unit->homes[array];
         struct sherd_range extent = sherd_plan_extent(storage->plan, unit, array, tile);
+        spans[array] = (struct sherd_span){.offset = extent.first,
+                                           .bytes = sherd_range_size(extent),
+                                           .read = reads & SHERD_BIT(array),
+                                           .written = writes & SHERD_BIT(array),
+                                           .on_device = home->store == SHERD_STORE_DEVICE};
         if (sherd_home_is_file(home))
-            spans[array] = (struct sherd_span){.file = &storage->files[home->store].file,
-                                               .offset = extent.first,
-                                               .bytes = sherd_range_size(extent),
-                                               .read = reads & SHERD_BIT(array),
-                                               .written = writes & SHERD_BIT(array)};
+            spans[array].file = &storage->files[home->store].file;
         else
             spans[array].data = storage->regions[home->store].data + extent.first;
     }
-    sherd_stream_push(stream, spans);
+    sherd_stream_push_to(stream, spans, to_gpu);
 }
 
 bool sherd_storage_front(const struct sherd_stream *stream, const struct sherd_unit_plan *unit,

@@ -15,11 +15,11 @@ struct sherd_storage {
     struct sherd_swap files[SHERD_STORES];
     struct sherd_stream streams[SHERD_STREAMS];
     struct sherd_pool weights_pool, gradient_pool;
-    struct sherd_region received, scratch;
+    struct sherd_region received, scratch, gpu_buffers[SHERD_GPU_BUFFERS];
 };
 
-/* The ledger's limit and topology are set beforehand. `plan` and `settings` must outlive the storage. Close
- * it even if this fails. */
+/* The ledger's limits, topology and device are set beforehand. `plan` and `settings` must outlive the
+ * storage. Close it even if this fails. */
 int sherd_storage_open(struct sherd_storage *storage, const struct sherd_plan *plan,
                        const struct sherd_settings *settings, bool threads_allowed);
 
@@ -28,16 +28,24 @@ void sherd_storage_close(struct sherd_storage *storage, bool keep_memory);
 
 /* Gives the memory of idle pools and staging back to the kernel, and takes it again. */
 void sherd_storage_vacate_buffers(struct sherd_storage *storage);
-void sherd_storage_occupy_buffers(struct sherd_storage *storage);
+int sherd_storage_occupy_buffers(struct sherd_storage *storage);
 
-/* What this rank keeps of an array that is in memory: the whole unit, or its shard. */
+/* What this rank keeps of an array that is in memory, which may be a GPU's: the whole unit, or its shard. */
 struct sherd_view sherd_storage_view(const struct sherd_storage *storage, const struct sherd_unit_plan *unit,
                                      int array);
 
-/* Queues a tile of the arrays in the masks `reads` and `writes` on a stream that has room. */
-void sherd_storage_push(const struct sherd_storage *storage, struct sherd_stream *stream,
-                        const struct sherd_unit_plan *unit, struct sherd_range tile, unsigned reads,
-                        unsigned writes);
+/* Queues a tile of the arrays in the masks `reads` and `writes` on a stream that has room. Wherever they are,
+ * the tile will be in host memory, or with `to_gpu` on the GPU. */
+void sherd_storage_push_to(const struct sherd_storage *storage, struct sherd_stream *stream,
+                           const struct sherd_unit_plan *unit, struct sherd_range tile, unsigned reads,
+                           unsigned writes, bool to_gpu);
+
+static inline void sherd_storage_push(const struct sherd_storage *storage, struct sherd_stream *stream,
+                                      const struct sherd_unit_plan *unit, struct sherd_range tile,
+                                      unsigned reads, unsigned writes)
+{
+    sherd_storage_push_to(storage, stream, unit, tile, reads, writes, false);
+}
 
 /* Whether the stream's oldest tile, which is `tile`, is ready. If so it sets a view for every array; those
    that were not asked for have no data. */

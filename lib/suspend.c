@@ -1,7 +1,18 @@
-/* Giving memory back between phases of training, and taking it again. Addresses stay mapped, so nothing that
-   points into them changes. */
+/* Giving memory back between phases of training, and taking it again. Host addresses stay mapped, so
+   nothing that points into them changes. */
 #include "lib/call.h"
 #include "mpi/collective.h"
+
+enum { HOST_REGIONS = 3 };
+
+/* The regions of host memory that hold arrays. */
+static struct sherd_region *host_region(sherd_engine *engine, int number)
+{
+    struct sherd_region *regions[HOST_REGIONS] = {&engine->storage.regions[SHERD_STORE_HOST],
+                                                  &engine->storage.regions[SHERD_STORE_PINNED],
+                                                  &engine->gpu.evacuated};
+    return regions[number];
+}
 
 static int64_t page_bytes(const struct sherd_region *region)
 {
@@ -26,11 +37,11 @@ static int move_arrays(sherd_engine *engine, bool writing)
     struct sherd_storage *storage = &engine->storage;
     struct sherd_io_queue *queue = NULL;
     int64_t offset = 0, outstanding = 0;
-    int status = sherd_io_queue_create(&storage->io, SHERD_STORES, &queue);
-    for (int store = SHERD_STORE_HOST; !status && store <= SHERD_STORE_PINNED; store++) {
-        struct sherd_transfer transfer = {
-            &engine->parked.file,         offset,  page_bytes(&storage->regions[store]),
-            storage->regions[store].data, writing, &outstanding};
+    int status = sherd_io_queue_create(&storage->io, HOST_REGIONS, &queue);
+    for (int i = 0; !status && i < HOST_REGIONS; i++) {
+        const struct sherd_region *region = host_region(engine, i);
+        struct sherd_transfer transfer = {&engine->parked.file, offset,  page_bytes(region),
+                                          region->data,         writing, &outstanding};
         if (transfer.bytes > 0)
             sherd_io_queue_add(queue, &transfer);
         offset += transfer.bytes;
@@ -45,12 +56,23 @@ static int park_arrays(sherd_engine *engine)
 {
     struct sherd_storage *storage = &engine->storage;
     const char *folder = engine->settings.offload_optimizer.nvme_path;
+    SHERD_TRY(sherd_gpu_evacuate(engine));
     if (!*folder)
         return 0;
-    int64_t bytes =
-        page_bytes(&storage->regions[SHERD_STORE_HOST]) + page_bytes(&storage->regions[SHERD_STORE_PINNED]);
+    int64_t bytes = 0;
+    for (int i = 0; i < HOST_REGIONS; i++)
+        bytes += page_bytes(host_region(engine, i));
     SHERD_TRY(sherd_swap_open(&engine->parked, folder, bytes, &storage->ledger));
     return move_arrays(engine, true);
+}
+
+static void vacate(sherd_engine *engine)
+{
+    struct sherd_storage *storage = &engine->storage;
+    sherd_storage_vacate_buffers(storage);
+    sherd_region_vacate(&storage->regions[SHERD_STORE_DEVICE], &storage->ledger);
+    for (int i = 0; engine->parked.file.path && i < HOST_REGIONS; i++)
+        sherd_region_vacate(host_region(engine, i), &storage->ledger);
 }
 
 static int suspend(sherd_engine *engine, int *verdict)
@@ -63,11 +85,10 @@ static int suspend(sherd_engine *engine, int *verdict)
     SHERD_TRY(sherd_group_agree(engine->group, park_arrays(engine), verdict));
     if (*verdict) {
         sherd_swap_close(&engine->parked, &storage->ledger);
+        sherd_region_unmap(&engine->gpu.evacuated, &storage->ledger);
         return 0;
     }
-    sherd_storage_vacate_buffers(storage);
-    for (int store = SHERD_STORE_HOST; engine->parked.file.path && store <= SHERD_STORE_PINNED; store++)
-        sherd_region_vacate(&storage->regions[store], &storage->ledger);
+    vacate(engine);
     engine->suspended = true;
     return 0;
 }
@@ -81,14 +102,25 @@ int sherd_suspend(sherd_engine *engine)
     return verdict;
 }
 
-static int resume(sherd_engine *engine)
+static int occupy(sherd_engine *engine)
 {
     struct sherd_storage *storage = &engine->storage;
-    for (int store = SHERD_STORE_HOST; store <= SHERD_STORE_PINNED; store++)
-        sherd_region_occupy(&storage->regions[store], &storage->ledger);
-    sherd_storage_occupy_buffers(storage);
+    for (int i = 0; i < HOST_REGIONS; i++)
+        SHERD_TRY(sherd_region_occupy(host_region(engine, i), &storage->ledger));
+    SHERD_TRY(sherd_region_occupy(&storage->regions[SHERD_STORE_DEVICE], &storage->ledger));
+    return sherd_storage_occupy_buffers(storage);
+}
+
+static int resume(sherd_engine *engine, int *verdict)
+{
+    SHERD_TRY(sherd_group_agree(engine->group, occupy(engine), verdict));
+    if (*verdict) {
+        vacate(engine);
+        return 0;
+    }
     SHERD_TRY(sherd_succeed_together(engine, engine->parked.file.path ? move_arrays(engine, false) : 0));
-    sherd_swap_close(&engine->parked, &storage->ledger);
+    SHERD_TRY(sherd_gpu_repopulate(engine));
+    sherd_swap_close(&engine->parked, &engine->storage.ledger);
     engine->suspended = false;
     return 0;
 }
@@ -96,7 +128,9 @@ static int resume(sherd_engine *engine)
 int sherd_resume(sherd_engine *engine)
 {
     SHERD_TRY(sherd_check_pointer(engine, "engine"));
+    int verdict = 0;
     int checked = engine->suspended ? 0 : SHERD_FAIL(SHERD_ERR_STATE, "the engine is not suspended");
     SHERD_TRY(sherd_call_begin(engine, SHERD_OP_RESUME, 0, 0, checked));
-    return sherd_call_end(engine, resume(engine));
+    SHERD_TRY(sherd_call_end(engine, resume(engine, &verdict)));
+    return verdict;
 }

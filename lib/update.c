@@ -4,7 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/parallel.h"
-#include "lib/engine.h"
+#include "lib/gpu/passes.h"
 #include "lib/optimizer.h"
 #include "mpi/collective.h"
 
@@ -101,6 +101,18 @@ static void update_blocks(void *context, struct sherd_range blocks)
 
 /* ---- The pass ---- */
 
+static struct sherd_range tile_at(const sherd_engine *engine, const struct sherd_unit_plan *unit,
+                                  int64_t block)
+{
+    return unit->updated_at_once ? unit->shard : sherd_plan_tile(&engine->plan, unit, block);
+}
+
+static int64_t tile_count(const sherd_engine *engine, const struct sherd_unit_plan *unit)
+{
+    int64_t tiles = sherd_grid_cells(engine->plan.tile_blocks, unit->shard);
+    return unit->updated_at_once ? tiles > 0 : tiles;
+}
+
 /* Moves the cursor to the next unit with blocks left, and returns that; or -1 at the end. */
 static int seek(const sherd_engine *engine, struct sherd_update_cursor *cursor)
 {
@@ -133,9 +145,9 @@ static void push_tiles(sherd_engine *engine)
 
     for (int id; (id = next_to_push(engine)) >= 0;) {
         const struct sherd_unit_plan *unit = &engine->plan.units[id];
-        struct sherd_range tile = sherd_plan_tile(&engine->plan, unit, updater->pushed.block);
-        sherd_storage_push(&engine->storage, stream_of(engine), unit, tile,
-                           engine->units[id].update_reads & ~unread, writes);
+        struct sherd_range tile = tile_at(engine, unit, updater->pushed.block);
+        sherd_storage_push_to(&engine->storage, stream_of(engine), unit, tile,
+                              engine->units[id].update_reads & ~unread, writes, unit->updated_on_gpu);
         updater->pushed.block = tile.end;
     }
 }
@@ -148,10 +160,13 @@ static bool compute_tile(sherd_engine *engine)
     if (id < 0)
         return false;
     struct tile tile = {.engine = engine, .unit = &engine->plan.units[id]};
-    struct sherd_range blocks = sherd_plan_tile(&engine->plan, tile.unit, updater->computed.block);
+    struct sherd_range blocks = tile_at(engine, tile.unit, updater->computed.block);
     if (!sherd_storage_front(stream_of(engine), tile.unit, blocks, tile.views))
         return false;
-    sherd_parallel_for(engine->model.rule ? 1 : engine->threads, blocks, update_blocks, &tile);
+    if (tile.unit->updated_on_gpu)
+        sherd_gpu_update(engine, id, tile.views, blocks);
+    else
+        sherd_parallel_for(engine->model.rule ? 1 : engine->threads, blocks, update_blocks, &tile);
     sherd_stream_pop(stream_of(engine));
     updater->computed.block = blocks.end;
     return true;
@@ -185,7 +200,7 @@ static int work_in_background(void *context, bool *finished)
     if (sherd_stream_is_empty(stream))
         nanosleep(&(struct timespec){.tv_nsec = HELD_BACK_NANOSECONDS}, NULL);
     else
-        sherd_io_queue_sleep(stream->queue);
+        sherd_stream_sleep(stream);
     return 0;
 }
 
@@ -209,7 +224,7 @@ static void start_pass(sherd_engine *engine, bool measuring)
     int64_t ticket = stream_of(engine)->pushed;
     for (int i = 0; i < updater->unit_count; i++) {
         int unit = updater->order[i];
-        ticket += sherd_grid_cells(engine->plan.tile_blocks, engine->plan.units[unit].shard);
+        ticket += tile_count(engine, &engine->plan.units[unit]);
         engine->units[unit].update_ticket = ticket;
     }
     updater->pushed = updater->computed = (struct sherd_update_cursor){0};
@@ -224,10 +239,16 @@ bool sherd_update_has_passed(const sherd_engine *engine, int unit)
     return engine->storage.streams[SHERD_STREAM_UPDATE].retired >= engine->units[unit].update_ticket;
 }
 
-int sherd_update_finish(sherd_engine *engine)
+static int await_pass(sherd_engine *engine)
 {
     SHERD_WAIT_UNTIL(engine->group, !engine->updater.running);
     return 0;
+}
+
+int sherd_update_finish(sherd_engine *engine)
+{
+    SHERD_TRY(await_pass(engine));
+    return sherd_gpu_settle(engine);
 }
 
 /* ---- Starting an update ---- */
@@ -272,7 +293,8 @@ static int measure_trust(sherd_engine *engine)
 {
     struct sherd_updater *updater = &engine->updater;
     start_pass(engine, true);
-    SHERD_TRY(sherd_update_finish(engine));
+    SHERD_TRY(await_pass(engine));
+    SHERD_TRY(sherd_gpu_pull_lamb_norms(engine));
 
     struct sherd_exact_sum *norms = updater->tensor_norms;
     int64_t tensors = engine->model.tensor_count;
@@ -296,7 +318,7 @@ static int measure_trust(sherd_engine *engine)
 int sherd_update_start(sherd_engine *engine, double divisor)
 {
     struct sherd_updater *updater = &engine->updater;
-    SHERD_TRY(sherd_update_finish(engine));
+    SHERD_TRY(await_pass(engine));
     updater->unit_count = 0;
     for (int i = 0; i < engine->plan.unit_count; i++) {
         int unit = engine->use_order[i];
@@ -308,10 +330,7 @@ int sherd_update_start(sherd_engine *engine, double divisor)
     if (uses_lamb(engine))
         SHERD_TRY(measure_trust(engine));
     start_pass(engine, false);
-
-    /* In memory there is nothing to wait for, and the caller's rule runs nowhere but inside sherd_step. */
-    bool behind_caller = stream_of(engine)->queue && !engine->model.rule;
-    return behind_caller ? sherd_update_advance(engine) : sherd_update_finish(engine);
+    return engine->plan.updates_behind ? sherd_update_advance(engine) : await_pass(engine);
 }
 
 int sherd_update_init(sherd_engine *engine)
@@ -322,7 +341,7 @@ int sherd_update_init(sherd_engine *engine)
         SHERD_TRY(SHERD_ALLOCATE(updater->block_norms, 2 * engine->plan.own_blocks));
         SHERD_TRY(SHERD_ALLOCATE(updater->tensor_norms, 2 * (int64_t)engine->model.tensor_count));
     }
-    if (engine->site.threads_allowed && stream_of(engine)->queue && !engine->model.rule)
+    if (engine->site.threads_allowed && engine->plan.updates_behind)
         return sherd_worker_create(work_in_background, engine, &updater->worker);
     return 0;
 }

@@ -1,6 +1,6 @@
 /* The update: one pass over this rank's shards, tile by tile, that unscales, clips, applies the rule and
-   rounds to the working type. When state is in files it runs behind the caller, in the order in which units
-   are used. */
+   rounds to the working type. When state is in files, or offloaded from a GPU, it runs behind the caller, in
+   the order in which units are used. */
 #ifndef SHERD_LIB_UPDATE_H
 #define SHERD_LIB_UPDATE_H
 
@@ -36,10 +36,10 @@ int sherd_update_advance(sherd_engine *engine);
 /* (C) Starts updating every trainable tensor with the settled sum of gradients over `divisor`. */
 int sherd_update_start(sherd_engine *engine, double divisor);
 
-/* Whether this rank's shard of the unit is up to date in its tier. */
+/* Whether this rank's shard of the unit is up to date in its tier; on a GPU, as of its `updated` mark. */
 bool sherd_update_has_passed(const sherd_engine *engine, int unit);
 
-/* Waits for the whole pass, after which the update stream is free for other uses. */
+/* Waits for the whole pass and for the GPU, after which the update stream is free for other uses. */
 int sherd_update_finish(sherd_engine *engine);
 
 #endif

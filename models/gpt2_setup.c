@@ -207,6 +207,10 @@ static int check_attachment(const sherd_gpt2 *model, sherd_engine *engine, int64
     TRY(sherd_tensor_count(engine, &tensors));
     if (model->compute.engine || tensors > 0)
         return FAIL(SHERD_ERR_STATE, "sherd_gpt2_attach needs a new model, and an engine without tensors");
+    double on_gpu;
+    TRY(sherd_stat(engine, "on_gpu", &on_gpu));
+    if (on_gpu != 0)
+        return FAIL(SHERD_ERR_UNSUPPORTED, "GPT-2 runs only on the CPU, but sherd.device is cuda");
     if (length < 1 || length > model->spec.context)
         return FAIL(SHERD_ERR_ARGUMENT,
                     "a sample length of %" PRId64 " is outside the context of %s, 1 to %" PRId64, length,

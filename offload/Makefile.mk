@@ -1,5 +1,6 @@
 libengine_la_SOURCES += \
 	offload/cgroup.c offload/cgroup.h \
+	offload/device.c offload/device.h offload/device_calls.h \
 	offload/drive.c offload/drive.h \
 	offload/io_queue.c offload/io_queue.h \
 	offload/io_threads.c offload/io_threads.h \

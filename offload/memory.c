@@ -14,44 +14,44 @@ static size_t mapped_size(int64_t bytes)
 
 static void account(const struct sherd_region *region, int64_t bytes, struct sherd_ledger *ledger)
 {
-    sherd_gauge_add(&ledger->host, bytes);
+    sherd_gauge_add(region->on_device ? &ledger->on_device : &ledger->host, bytes);
     if (region->pinned)
         sherd_gauge_add(&ledger->pinned, bytes);
 }
 
-void sherd_region_occupy(struct sherd_region *region, struct sherd_ledger *ledger)
+static int check_limit(int64_t held, int64_t bytes, int64_t limit, const char *key)
 {
-    if (!region->vacated)
-        return;
-    if (region->wants_pin && region->bytes > 0) {
-        region->pinned = mlock(region->data, (size_t)region->bytes) == 0;
-        if (!region->pinned)
-            ledger->pin_error = errno;
-    }
-    region->vacated = false;
-    account(region, region->bytes, ledger);
+    if (limit == 0 || held + bytes <= limit)
+        return 0;
+    return SHERD_FAIL(SHERD_ERR_MEMORY,
+                      "%lld bytes more would take this rank from %lld bytes past its share of %s, %lld; the "
+                      "plan has room for two units to be held at once",
+                      (long long)bytes, (long long)held, key, (long long)limit);
 }
 
-void sherd_region_vacate(struct sherd_region *region, struct sherd_ledger *ledger)
+/* ---- Host memory ---- */
+
+/* A GPU's driver has to do the pinning itself, or it would not copy from the pages directly. */
+static void pin_pages(struct sherd_region *region, struct sherd_ledger *ledger)
 {
-    if (!region->data || region->vacated)
-        return;
-    account(region, -region->bytes, ledger);
-    if (region->pinned)
+    region->pinned = ledger->device ? sherd_device_pin(ledger->device, region->data, region->bytes)
+                                    : mlock(region->data, (size_t)region->bytes) == 0;
+    if (!region->pinned)
+        ledger->pin_error = ledger->device ? ENOMEM : errno;
+}
+
+static void unpin_pages(struct sherd_region *region, struct sherd_ledger *ledger)
+{
+    if (region->pinned && ledger->device)
+        sherd_device_unpin(ledger->device, region->data);
+    else if (region->pinned)
         munlock(region->data, (size_t)region->bytes);
-    madvise(region->data, mapped_size(region->bytes), MADV_DONTNEED);
     region->pinned = false;
-    region->vacated = true;
 }
 
 int sherd_region_map(struct sherd_region *region, int64_t bytes, bool pin, struct sherd_ledger *ledger)
 {
-    if (ledger->host_limit > 0 && ledger->host.now + bytes > ledger->host_limit)
-        return SHERD_FAIL(
-            SHERD_ERR_MEMORY,
-            "%lld bytes more would take this rank from %lld bytes past its share of sherd.host_memory, "
-            "%lld; the plan has room for two units to be held at once",
-            (long long)bytes, (long long)ledger->host.now, (long long)ledger->host_limit);
+    SHERD_TRY(check_limit(ledger->host.now, bytes, ledger->host_limit, "sherd.host_memory"));
     size_t size = mapped_size(bytes);
     void *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (data == MAP_FAILED)
@@ -64,15 +64,50 @@ int sherd_region_map(struct sherd_region *region, int64_t bytes, bool pin, struc
         sherd_topology_place(ledger->topology, data, size);
 
     *region = (struct sherd_region){.data = data, .bytes = bytes, .wants_pin = pin, .vacated = true};
-    sherd_region_occupy(region, ledger);
+    return sherd_region_occupy(region, ledger);
+}
+
+/* ---- Either kind ---- */
+
+int sherd_region_map_device(struct sherd_region *region, int64_t bytes, struct sherd_ledger *ledger)
+{
+    SHERD_TRY(check_limit(ledger->on_device.now, bytes, ledger->device_limit, "sherd.device_memory"));
+    *region = (struct sherd_region){.bytes = bytes, .on_device = true, .vacated = true};
+    return sherd_region_occupy(region, ledger);
+}
+
+int sherd_region_occupy(struct sherd_region *region, struct sherd_ledger *ledger)
+{
+    if (!region->vacated)
+        return 0;
+    if (region->on_device)
+        SHERD_TRY(sherd_device_allocate(ledger->device, sherd_max(region->bytes, 1), &region->data));
+    else if (region->wants_pin && region->bytes > 0)
+        pin_pages(region, ledger);
+    region->vacated = false;
+    account(region, region->bytes, ledger);
     return 0;
+}
+
+void sherd_region_vacate(struct sherd_region *region, struct sherd_ledger *ledger)
+{
+    if (!region->data || region->vacated)
+        return;
+    account(region, -region->bytes, ledger);
+    region->vacated = true;
+    if (region->on_device) {
+        sherd_device_release(ledger->device, region->data);
+        region->data = NULL;
+        return;
+    }
+    unpin_pages(region, ledger);
+    madvise(region->data, mapped_size(region->bytes), MADV_DONTNEED);
 }
 
 void sherd_region_unmap(struct sherd_region *region, struct sherd_ledger *ledger)
 {
-    if (!region->data)
-        return;
-    munmap(region->data, mapped_size(region->bytes));
-    account(region, region->vacated ? 0 : -region->bytes, ledger);
+    sherd_region_vacate(region, ledger);
+    if (region->data)
+        munmap(region->data, mapped_size(region->bytes));
     *region = (struct sherd_region){0};
 }

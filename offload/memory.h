@@ -1,9 +1,8 @@
-/* Host memory for arrays, straight from the kernel and accounted for. */
+/* Memory for arrays, straight from the kernel or the GPU's driver, and accounted for. */
 #ifndef SHERD_OFFLOAD_MEMORY_H
 #define SHERD_OFFLOAD_MEMORY_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "offload/device.h"
 
 struct sherd_topology;
 
@@ -13,9 +12,10 @@ struct sherd_gauge {
 
 /* What one engine holds, by tier. Pinned bytes count as host bytes too. */
 struct sherd_ledger {
-    struct sherd_gauge host, pinned, nvme;
-    int64_t host_limit;                    /* 0: none */
+    struct sherd_gauge host, pinned, nvme, on_device;
+    int64_t host_limit, device_limit;      /* 0: none */
     const struct sherd_topology *topology; /* may be NULL */
+    struct sherd_device *device;           /* likewise */
     int pin_error;                         /* the errno of a refused pin */
 };
 
@@ -29,19 +29,22 @@ static inline void sherd_gauge_add(struct sherd_gauge *gauge, int64_t bytes)
 struct sherd_region {
     char *data; /* never NULL once mapped, even with no bytes */
     int64_t bytes;
-    bool wants_pin, pinned, vacated;
+    bool on_device, wants_pin, pinned, vacated;
 };
 
 /* Maps zeroed, page-aligned memory on this rank's NUMA node. If it cannot be pinned it stays pageable, and
    the ledger notes why. */
 int sherd_region_map(struct sherd_region *region, int64_t bytes, bool pin, struct sherd_ledger *ledger);
 
+/* The same on the ledger's device, with arbitrary contents. */
+int sherd_region_map_device(struct sherd_region *region, int64_t bytes, struct sherd_ledger *ledger);
+
 /* The rest allow a region that was never mapped. */
 void sherd_region_unmap(struct sherd_region *region, struct sherd_ledger *ledger);
 
 /* Gives the pages back to the kernel but keeps the addresses; and takes them again, zeroed. Either does
-   nothing if it has been done. */
+   nothing if it has been done. A region on the device gets a new address, and only that can fail. */
 void sherd_region_vacate(struct sherd_region *region, struct sherd_ledger *ledger);
-void sherd_region_occupy(struct sherd_region *region, struct sherd_ledger *ledger);
+int sherd_region_occupy(struct sherd_region *region, struct sherd_ledger *ledger);
 
 #endif

@@ -16,7 +16,9 @@ static int add_slot(struct sherd_pool *pool, int64_t bytes)
     if (!slots)
         return SHERD_OUT_OF_MEMORY();
     pool->slots = slots;
-    SHERD_TRY(sherd_region_map(&slots[pool->slot_count], bytes, false, pool->ledger));
+    struct sherd_region *slot = &slots[pool->slot_count];
+    SHERD_TRY(pool->shape.on_device ? sherd_region_map_device(slot, bytes, pool->ledger)
+                                    : sherd_region_map(slot, bytes, false, pool->ledger));
     pool->slot_count++;
     return 0;
 }

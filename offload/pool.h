@@ -12,6 +12,7 @@ enum { SHERD_LOAN_ALIGNMENT = 64 };
 struct sherd_pool_shape {
     int small_slots, large_slots;
     int64_t small_bytes, large_bytes; /* multiples of the alignment */
+    bool on_device;
 };
 
 static inline int64_t sherd_pool_shape_bytes(struct sherd_pool_shape shape)

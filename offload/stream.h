@@ -1,5 +1,7 @@
 /* A pipeline of tiles through a few staging slots: read ahead, work on the oldest, write behind. A tile is a
-   set of spans, each in memory or in a swap file; the worker sees them all as memory. */
+   set of spans, each in host memory, on the device or in a swap file. The worker sees them all as host
+   memory; or, for a tile that it pushes to the device, as memory that kernels in SHERD_QUEUE_COMPUTE may use.
+ */
 #ifndef SHERD_OFFLOAD_STREAM_H
 #define SHERD_OFFLOAD_STREAM_H
 
@@ -11,36 +13,48 @@
 enum { SHERD_STREAM_LANES = 12 };
 
 struct sherd_span {
-    char *data; /* the span itself; or, with a file, its staging, which the stream sets */
+    char *data; /* the span itself; or, if the worker cannot reach that, its staging, which the stream sets */
     const struct sherd_file *file;
-    int64_t offset, bytes; /* in the file; multiples of SHERD_PAGE */
+    int64_t offset, bytes; /* in a file, multiples of SHERD_PAGE */
     bool read, written;
+    bool on_device;
+    char *across; /* set by the stream: where the span is on the other side of the bus, or NULL */
 };
 
 struct sherd_stream_slot {
     struct sherd_span spans[SHERD_STREAM_LANES];
     int64_t outstanding;
+    bool on_device, crosses, has_files; /* the tile */
+    struct sherd_mark copied;           /* after the latest copy to or from the slot */
+    bool awaits_copy;                   /* the popped tile cannot go on before that */
 };
 
 struct sherd_stream {
     struct sherd_io_queue *queue; /* NULL if no span is ever in a file */
-    struct sherd_region staging;
+    struct sherd_device *device;  /* NULL if none is ever on one */
+    struct sherd_region staging, device_staging;
     bool registered; /* with io_uring, as pinned staging is where the lock limit allows */
     struct sherd_stream_slot *slots;
     int slot_count;
-    int64_t slot_bytes;
-    int64_t pushed, popped;
-    _Atomic int64_t retired; /* tiles that are written; any thread may read it */
+    int64_t slot_bytes, device_slot_bytes;
+    bool hurries; /* a tile without files retires once its copies are queued in SHERD_QUEUE_TO_HOST */
+    int64_t pushed, arrived, popped, departed; /* tiles arrive from files, and depart for them */
+    _Atomic int64_t retired;                   /* tiles that are written; any thread may read it */
 };
 
-/* No tile has more than `slot_bytes` in files. */
+/* No tile needs more than `slot_bytes` of host staging, with each span rounded up to a page. Without
+   `options` there are no files. */
 int sherd_stream_init(struct sherd_stream *stream, int slot_count, int64_t slot_bytes, bool pin,
                       const struct sherd_io_options *options, struct sherd_ledger *ledger);
 void sherd_stream_destroy(struct sherd_stream *stream, struct sherd_ledger *ledger);
 
+/* Makes room for tiles that are pushed to the device, measured in the same way. */
+int sherd_stream_extend(struct sherd_stream *stream, int64_t device_slot_bytes, bool hurries,
+                        struct sherd_ledger *ledger);
+
 /* Gives up an empty stream's staging, and takes it again. */
 void sherd_stream_vacate(struct sherd_stream *stream, struct sherd_ledger *ledger);
-void sherd_stream_occupy(struct sherd_stream *stream, struct sherd_ledger *ledger);
+int sherd_stream_occupy(struct sherd_stream *stream, struct sherd_ledger *ledger);
 
 static inline bool sherd_stream_has_room(const struct sherd_stream *stream)
 {
@@ -53,7 +67,14 @@ static inline bool sherd_stream_is_empty(const struct sherd_stream *stream)
 }
 
 /* Queues a tile's reads. It must not overlap a tile that is still to be written. */
-void sherd_stream_push(struct sherd_stream *stream, const struct sherd_span spans[SHERD_STREAM_LANES]);
+void sherd_stream_push_to(struct sherd_stream *stream, const struct sherd_span spans[SHERD_STREAM_LANES],
+                          bool to_device);
+
+static inline void sherd_stream_push(struct sherd_stream *stream,
+                                     const struct sherd_span spans[SHERD_STREAM_LANES])
+{
+    sherd_stream_push_to(stream, spans, false);
+}
 
 /* The spans of the oldest tile not yet popped, or NULL until it has been read. */
 const struct sherd_span *sherd_stream_front(const struct sherd_stream *stream);
@@ -61,7 +82,13 @@ const struct sherd_span *sherd_stream_front(const struct sherd_stream *stream);
 /* Queues that tile's writes. */
 void sherd_stream_pop(struct sherd_stream *stream);
 
+/* Pops a tile in host memory that the device is reading until `mark`. */
+void sherd_stream_pop_after(struct sherd_stream *stream, struct sherd_mark mark);
+
 /* Submits what is queued, and retires the tiles that have been written. */
 int sherd_stream_poll(struct sherd_stream *stream);
+
+/* Sleeps until a transfer may have completed. */
+void sherd_stream_sleep(struct sherd_stream *stream);
 
 #endif

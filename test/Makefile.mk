@@ -15,6 +15,7 @@ test_libharness_la_LIBADD = $(CUNIT_LIBS)
 TEST_LIBS = test/libharness.la libengine.la
 
 include test/unit/Makefile.mk
+include test/device/Makefile.mk
 include test/engine/Makefile.mk
 include test/failure/Makefile.mk
 include test/config/Makefile.mk

@@ -39,9 +39,9 @@ struct sherd_stream_plan sherd_plan_slice_stream(const struct sherd_plan *plan)
     int64_t largest = 0;
     for (const struct sherd_unit_plan *unit = plan->units; unit < plan->units + plan->unit_count; unit++)
         for (int array = 0; array < plan->array_count; array++)
-            if (array != SHERD_ARRAY_SUM && sherd_home_is_file(&unit->homes[array]))
+            if (array != SHERD_ARRAY_SUM && sherd_home_is_staged(&unit->homes[array]))
                 largest = sherd_max(largest, largest_tile(plan, unit, array));
-    return (struct sherd_stream_plan){.slots = SLICE_SLOTS, .slot_bytes = largest};
+    return (struct sherd_stream_plan){.slots = SLICE_SLOTS, .slot_bytes = largest, .pinned = plan->gpu.used};
 }
 
 int64_t sherd_checkpoint_buffer_bytes(const struct sherd_plan *plan)

@@ -54,7 +54,7 @@ int sherd_slice_reader_open(struct sherd_slice_reader *reader, struct sherd_stor
 {
     *reader = (struct sherd_slice_reader){.storage = storage, .ahead = first, .current = first};
     struct sherd_stream_plan buffers = sherd_plan_slice_stream(storage->plan);
-    return sherd_stream_init(&reader->stream, buffers.slots, buffers.slot_bytes, false, &storage->io,
+    return sherd_stream_init(&reader->stream, buffers.slots, buffers.slot_bytes, buffers.pinned, &storage->io,
                              &storage->ledger);
 }
 
@@ -93,6 +93,5 @@ void sherd_slice_reader_next(struct sherd_slice_reader *reader)
 
 void sherd_slice_reader_sleep(struct sherd_slice_reader *reader)
 {
-    if (reader->stream.queue)
-        sherd_io_queue_sleep(reader->stream.queue);
+    sherd_stream_sleep(&reader->stream);
 }

@@ -132,6 +132,9 @@ static void fill_settings(const struct sherd_resolution *resolution, struct sher
         .aio_overlap_events = INTEGER(AIO_OVERLAP),
         .aio_block_size = INTEGER(AIO_BLOCK_SIZE),
         .aio_queue_depth = INTEGER(AIO_QUEUE_DEPTH),
+        .offload_ratio = REAL(OFFLOAD_RATIO),
+        .on_gpu = INTEGER(DEVICE),
+        .device_memory = INTEGER(DEVICE) ? INTEGER(DEVICE_MEMORY) : 0,
         .reproducible = INTEGER(REPRODUCIBLE),
         .host_memory = INTEGER(HOST_MEMORY),
         .threads = INTEGER(THREADS),
@@ -142,9 +145,13 @@ static void fill_settings(const struct sherd_resolution *resolution, struct sher
     copy_path(settings->monitor.csv_job_name, &values[SHERD_KEY_CSV_JOB]);
     copy_path(settings->offload_optimizer.nvme_path, &values[SHERD_KEY_STATE_PATH]);
     copy_path(settings->offload_param.nvme_path, &values[SHERD_KEY_PARAM_PATH]);
-    settings->offload_is_open = settings->host_memory > 0 && *settings->offload_optimizer.nvme_path &&
-                                !sherd_is_chosen(&values[SHERD_KEY_STATE_DEVICE]) &&
-                                !sherd_is_chosen(&values[SHERD_KEY_PARAM_DEVICE]);
+    bool names_no_device = !sherd_is_chosen(&values[SHERD_KEY_STATE_DEVICE]) &&
+                           !sherd_is_chosen(&values[SHERD_KEY_PARAM_DEVICE]);
+    settings->offload_is_open =
+        settings->host_memory > 0 && *settings->offload_optimizer.nvme_path && names_no_device;
+    settings->eviction_is_open = settings->device_memory > 0 && names_no_device;
+    if (sherd_is_chosen(&values[SHERD_KEY_CUDA_AWARE]))
+        settings->cuda_aware_mpi = INTEGER(CUDA_AWARE) ? SHERD_YES : SHERD_NO;
 }
 
 /* Adds what only an engine objects to. */
@@ -159,10 +166,6 @@ static int check_for_engine(struct sherd_resolution *resolution)
     if (*missing)
         sherd_add_problem(&resolution->problems, SHERD_ERR_CONFIG,
                           "the config leaves these to the caller, who has not supplied them: %s", missing);
-    if (INTEGER(DEVICE))
-        sherd_add_problem(&resolution->problems, SHERD_ERR_UNSUPPORTED,
-                          "%s: sherd.device is cuda, but this build has no CUDA back end",
-                          sherd_value_place(&values[SHERD_KEY_DEVICE]).text);
     return sherd_report_problems(&resolution->problems);
 }
 

@@ -87,6 +87,8 @@ struct sherd_offload_settings {
     int64_t buffer_size;  /* elements, at least 1; offload_param only */
 };
 
+enum sherd_choice_or_auto { SHERD_AUTO, SHERD_NO, SHERD_YES };
+
 struct sherd_settings {
     int stage;
     int working_type;
@@ -106,11 +108,17 @@ struct sherd_settings {
 
     struct sherd_offload_settings offload_optimizer, offload_param;
     bool offload_is_open; /* there are a budget and an nvme_path but no device, so the plan chooses */
+    double offload_ratio; /* on a GPU: the share of the optimizer that is offloaded */
     int64_t reduce_bucket_size, allgather_bucket_size, sub_group_size; /* elements, at least 1 */
     int64_t param_persistence_threshold, model_persistence_threshold;
     int64_t prefetch_bucket_size, max_live_parameters, max_reuse_distance;
     int64_t aio_block_size, aio_queue_depth, aio_threads; /* 0 if not set */
     bool aio_single_submit, aio_overlap_events;
+
+    bool on_gpu;
+    int64_t device_memory; /* bytes per GPU; 0: no limit */
+    bool eviction_is_open; /* there is that budget but no offload device, so the plan chooses */
+    enum sherd_choice_or_auto cuda_aware_mpi;
 
     bool reproducible;
     int64_t host_memory;    /* bytes per node; 0: no limit */

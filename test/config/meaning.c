@@ -318,11 +318,9 @@ static void what_sherd_lacks_is_refused_by_name(void)
         {"pipeline: {stages: 2, partition: 'best'}", "pipeline.stages is 2"},
         {"tensor_parallel: {tp: {tp_size: 4}}", "tp_size is 4"},
         {"data_parallel_size: 1", "number of ranks, 2"},
-        {"sherd: {device: 'cuda'}", "no CUDA back end"},
     };
     for (int i = 0; i < SHERD_COUNT_OF(cases); i++)
         CHECK_FAILS(try_text(cases[i][0], 2, NULL), SHERD_ERR_UNSUPPORTED, cases[i][1]);
-    CHECK_TEXT(value_from("sherd: {device: 'cuda'}", "sherd.device"), "cuda");
 }
 
 static void contradictions_are_errors(void)

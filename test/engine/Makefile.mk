@@ -5,6 +5,7 @@ test_engine_librig_la_SOURCES = \
 	test/engine/rig.c test/engine/rig.h \
 	test/engine/twin.c test/engine/twin.h
 ENGINE_TEST_LIBS = test/engine/librig.la $(TEST_LIBS)
+PORTABLE_TEST_LIBS = test/engine/librig.la $(DEVICE_TEST_LIBS) $(TEST_LIBS)
 
 ENGINE_TESTS = \
 	test/engine/property \
@@ -21,13 +22,23 @@ check_PROGRAMS += $(ENGINE_TESTS)
 TESTS += $(ENGINE_TESTS)
 EXTRA_DIST += test/engine/make_optimizer_fixture.py test/engine/optimizer_fixture.txt
 
-test_engine_property_LDADD = $(ENGINE_TEST_LIBS)
-test_engine_accumulation_LDADD = $(ENGINE_TEST_LIBS)
-test_engine_training_LDADD = $(ENGINE_TEST_LIBS)
-test_engine_precision_LDADD = $(ENGINE_TEST_LIBS)
-test_engine_optimizers_LDADD = $(ENGINE_TEST_LIBS)
-test_engine_access_LDADD = $(ENGINE_TEST_LIBS)
-test_engine_same_bits_LDADD = $(ENGINE_TEST_LIBS)
-test_engine_reproducible_LDADD = $(ENGINE_TEST_LIBS)
-test_engine_reports_LDADD = $(ENGINE_TEST_LIBS)
-test_engine_start_up_LDADD = $(ENGINE_TEST_LIBS)
+test_engine_property_LDADD = $(PORTABLE_TEST_LIBS)
+test_engine_property_LDFLAGS = $(DEVICE_TEST_FLAGS)
+test_engine_accumulation_LDADD = $(PORTABLE_TEST_LIBS)
+test_engine_accumulation_LDFLAGS = $(DEVICE_TEST_FLAGS)
+test_engine_training_LDADD = $(PORTABLE_TEST_LIBS)
+test_engine_training_LDFLAGS = $(DEVICE_TEST_FLAGS)
+test_engine_precision_LDADD = $(PORTABLE_TEST_LIBS)
+test_engine_precision_LDFLAGS = $(DEVICE_TEST_FLAGS)
+test_engine_optimizers_LDADD = $(PORTABLE_TEST_LIBS)
+test_engine_optimizers_LDFLAGS = $(DEVICE_TEST_FLAGS)
+test_engine_access_LDADD = $(PORTABLE_TEST_LIBS)
+test_engine_access_LDFLAGS = $(DEVICE_TEST_FLAGS)
+test_engine_same_bits_LDADD = $(PORTABLE_TEST_LIBS)
+test_engine_same_bits_LDFLAGS = $(DEVICE_TEST_FLAGS)
+test_engine_reproducible_LDADD = $(PORTABLE_TEST_LIBS)
+test_engine_reproducible_LDFLAGS = $(DEVICE_TEST_FLAGS)
+test_engine_reports_LDADD = $(PORTABLE_TEST_LIBS)
+test_engine_reports_LDFLAGS = $(DEVICE_TEST_FLAGS)
+test_engine_start_up_LDADD = $(PORTABLE_TEST_LIBS)
+test_engine_start_up_LDFLAGS = $(DEVICE_TEST_FLAGS)

@@ -1,6 +1,7 @@
 /* From a config to a running engine, in one process that no launcher started. */
 #include <stdio.h>
 
+#include "test/device/caller.h"
 #include "test/engine/rig.h"
 
 static void train_once_and_free(sherd_engine *engine)
@@ -70,10 +71,11 @@ static void every_conflict_with_the_caller_is_in_one_error(void)
 
 static void old_and_new_spellings_of_offload_are_understood(void)
 {
-    static const char *const choices[][2] = {{"cpu_offload: true", "optimizer pinned"},
-                                             {"cpu_offload: false", "optimizer in memory"},
-                                             {"offload_optimizer: {device: 'cpu'}", "optimizer pinned"},
-                                             {"offload_optimizer: {device: 'none'}", "optimizer in memory"}};
+    const char *at_home = device_is_imposed() ? "optimizer on the GPU" : "optimizer in memory";
+    const char *const choices[][2] = {{"cpu_offload: true", "optimizer pinned"},
+                                      {"cpu_offload: false", at_home},
+                                      {"offload_optimizer: {device: 'cpu'}", "optimizer pinned"},
+                                      {"offload_optimizer: {device: 'none'}", at_home}};
     struct job job = job_alone(SHERD_F16);
     for (int i = 0; i < COUNT_OF(choices); i++) {
         sherd_config *config = make_bare_config();

@@ -1,0 +1,150 @@
+/* Which GPU and which stream. */
+#include "base/hash.h"
+#include "lib/call.h"
+#include "lib/gpu/cuda.h"
+#include "mpi/collective.h"
+
+enum { MOST_GPUS = 64, BUS_ID_SIZE = 32 };
+
+static int count_gpus(struct sherd_gpu *gpu)
+{
+    const struct sherd_device_calls *calls = sherd_cuda_calls();
+    if (!calls)
+        return SHERD_FAIL(
+            SHERD_ERR_UNSUPPORTED,
+            "sherd.device is cuda, but this build has no CUDA back end; configure it --with-cuda");
+    int code = calls->count(&gpu->count);
+    if (code || gpu->count == 0)
+        return SHERD_FAIL(SHERD_ERR_UNSUPPORTED, "sherd.device is cuda, but no GPU can be used here: %s",
+                          code ? calls->explain(code) : "none is visible");
+    gpu->calls = calls;
+    return 0;
+}
+
+/* Ranks may number the GPUs differently, so the bus is what tells them apart. */
+static void find_on_bus(const struct sherd_gpu *gpu, int number, char bus_id[BUS_ID_SIZE])
+{
+    if (gpu->calls->bus_id(number, bus_id, BUS_ID_SIZE) != 0)
+        *bus_id = '\0';
+}
+
+static int choose_nearest(sherd_engine *engine)
+{
+    struct sherd_gpu *gpu = &engine->gpu;
+    enum sherd_nearness best = SHERD_FAR;
+    int nearest[MOST_GPUS] = {0}, kept = 0;
+    uint64_t key = 0;
+    for (int i = 0; i < gpu->count && i < MOST_GPUS; i++) {
+        char bus_id[BUS_ID_SIZE];
+        find_on_bus(gpu, i, bus_id);
+        enum sherd_nearness nearness = sherd_topology_nearness(&engine->site.topology, bus_id);
+        if (nearness > best) {
+            best = nearness;
+            kept = 0;
+            key = 0;
+        }
+        if (nearness == best) {
+            nearest[kept++] = i;
+            key = sherd_hash_text(key, bus_id);
+        }
+    }
+    struct sherd_alike rivals;
+    SHERD_TRY(sherd_group_alike_on_node(engine->group, key, &rivals));
+    gpu->chosen = nearest[rivals.index % sherd_max(kept, 1)];
+    return 0;
+}
+
+int sherd_gpu_choose(sherd_engine *engine)
+{
+    struct sherd_gpu *gpu = &engine->gpu;
+    if (!engine->settings.on_gpu)
+        return 0;
+    SHERD_TRY(sherd_succeed_together(engine, count_gpus(gpu)));
+    SHERD_TRY(choose_nearest(engine));
+
+    enum sherd_choice_or_auto aware = engine->settings.cuda_aware_mpi;
+    bool any_stages = aware == SHERD_AUTO ? !gpu->calls->mpi_is_aware() : aware == SHERD_NO;
+    SHERD_TRY(sherd_group_share(engine->group, &any_stages, sizeof any_stages));
+    gpu->direct_messages = !any_stages;
+    return 0;
+}
+
+static int open_device(struct sherd_gpu *gpu)
+{
+    SHERD_TRY(sherd_device_open(gpu->calls, gpu->chosen, &gpu->device));
+    sherd_device_adopt(gpu->device, gpu->callers_stream);
+    return 0;
+}
+
+int sherd_gpu_open(sherd_engine *engine)
+{
+    struct sherd_gpu *gpu = &engine->gpu;
+    if (!gpu->calls)
+        return 0;
+    SHERD_TRY(sherd_succeed_together(engine, open_device(gpu)));
+    gpu->free_bytes = sherd_device_free_bytes(gpu->device);
+
+    char bus_id[BUS_ID_SIZE];
+    struct sherd_alike sharers;
+    find_on_bus(gpu, gpu->chosen, bus_id);
+    SHERD_TRY(sherd_group_alike_on_node(engine->group, sherd_hash_text(0, bus_id), &sharers));
+    gpu->sharers = sharers.count;
+    return sherd_device_status(gpu->device);
+}
+
+void sherd_gpu_close(sherd_engine *engine)
+{
+    struct sherd_gpu *gpu = &engine->gpu;
+    sherd_region_unmap(&gpu->evacuated, &engine->storage.ledger);
+    sherd_gpu_leave(gpu);
+    sherd_device_free(gpu->device);
+}
+
+void sherd_gpu_enter(struct sherd_gpu *gpu)
+{
+    if (gpu->calls && gpu->calls->selected(&gpu->callers_selection) != 0)
+        gpu->callers_selection = gpu->chosen;
+    if (gpu->device)
+        gpu->calls->select(gpu->chosen);
+}
+
+void sherd_gpu_leave(const struct sherd_gpu *gpu)
+{
+    if (gpu->device && gpu->callers_selection != gpu->chosen)
+        gpu->calls->select(gpu->callers_selection);
+}
+
+/* ---- The caller's choices ---- */
+
+static int check_has_gpu(const sherd_engine *engine, const char *call)
+{
+    SHERD_TRY(sherd_check_pointer(engine, "engine"));
+    if (engine->gpu.calls)
+        return 0;
+    return SHERD_FAIL(SHERD_ERR_STATE, "%s needs a GPU, but %s", call,
+                      engine->settings.on_gpu ? "a dry run has none" : "sherd.device is cpu");
+}
+
+int sherd_set_gpu(sherd_engine *engine, int gpu)
+{
+    SHERD_TRY(check_has_gpu(engine, "sherd_set_gpu"));
+    if (engine->gpu.device)
+        return SHERD_FAIL(SHERD_ERR_STATE, "the engine is on GPU %d, and cannot move after sherd_commit",
+                          engine->gpu.chosen);
+    SHERD_TRY(sherd_check_id("GPU", gpu, engine->gpu.count));
+    engine->gpu.chosen = gpu;
+    return 0;
+}
+
+int sherd_set_stream(sherd_engine *engine, void *stream)
+{
+    SHERD_TRY(check_has_gpu(engine, "sherd_set_stream"));
+    if (engine->open_acquires > 0 || engine->in_gather_scope)
+        return SHERD_FAIL(SHERD_ERR_STATE, "the stream cannot change while a unit is held");
+    struct sherd_gpu *gpu = &engine->gpu;
+    gpu->callers_stream = stream;
+    sherd_gpu_enter(gpu);
+    sherd_device_adopt(gpu->device, stream);
+    sherd_gpu_leave(gpu);
+    return sherd_device_status(gpu->device);
+}

@@ -1,0 +1,248 @@
+#include "offload/device.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+
+#include "base/alloc.h"
+#include "base/arith.h"
+
+/* A queue's marks take turns with this many events. An old mark may thus stand for a later point in its
+   queue, which is always safe. */
+enum { EVENTS = 256 };
+
+struct queue {
+    void *stream, *events[EVENTS];
+    int64_t marked, reached;        /* serial numbers */
+    int64_t followed[SHERD_QUEUES]; /* the latest mark of each queue that this one waits for */
+};
+
+struct sherd_device {
+    const struct sherd_device_calls *calls;
+    int gpu;
+    pthread_mutex_t lock; /* of the queues' numbers and events */
+    struct queue queues[SHERD_QUEUES];
+    const char *_Atomic failed_call;
+    atomic_int failure;
+};
+
+static bool succeeded(struct sherd_device *device, int code, const char *call)
+{
+    const char *none = NULL;
+    if (code && atomic_compare_exchange_strong(&device->failed_call, &none, call))
+        device->failure = code;
+    return !code;
+}
+
+/* Each thread has a selection of its own, so every use makes it. */
+static bool is_usable(struct sherd_device *device)
+{
+    return !device->failed_call && succeeded(device, device->calls->select(device->gpu), "select");
+}
+
+/* Evaluates to whether the call was made, and succeeded. */
+#define CALL(device, name, ...)                                                                              \
+    (is_usable(device) && succeeded(device, (device)->calls->name(__VA_ARGS__), #name))
+
+int sherd_device_status(const struct sherd_device *device)
+{
+    if (!device || !device->failed_call)
+        return 0;
+    while (!device->failure) /* another thread is between its two stores */
+        sched_yield();
+    return SHERD_FAIL(SHERD_ERR_DEVICE, "GPU %d failed in or before \"%s\": %s", device->gpu,
+                      device->failed_call, device->calls->explain(device->failure));
+}
+
+int sherd_device_open(const struct sherd_device_calls *calls, int gpu, struct sherd_device **device)
+{
+    SHERD_TRY(SHERD_ALLOCATE(*device, 1));
+    struct sherd_device *opened = *device;
+    opened->calls = calls;
+    opened->gpu = gpu;
+    pthread_mutex_init(&opened->lock, NULL);
+    for (int queue = SHERD_QUEUE_CALLER + 1; queue < SHERD_QUEUES; queue++)
+        if (!CALL(opened, create_stream, &opened->queues[queue].stream))
+            break;
+    return sherd_device_status(opened);
+}
+
+void sherd_device_free(struct sherd_device *device)
+{
+    if (!device)
+        return;
+    for (int i = 0; i < SHERD_QUEUES; i++) {
+        const struct queue *queue = &device->queues[i];
+        for (int event = 0; event < EVENTS; event++)
+            if (queue->events[event])
+                device->calls->destroy_event(queue->events[event]);
+        if (queue->stream && i != SHERD_QUEUE_CALLER)
+            device->calls->destroy_stream(queue->stream);
+    }
+    pthread_mutex_destroy(&device->lock);
+    free(device);
+}
+
+/* ---- Order ---- */
+
+static void *event_of(const struct sherd_device *device, struct sherd_mark mark)
+{
+    return device->queues[mark.queue].events[mark.serial % EVENTS];
+}
+
+struct sherd_mark sherd_device_mark(struct sherd_device *device, enum sherd_queue queue)
+{
+    if (!device)
+        return (struct sherd_mark){0};
+    struct queue *marked = &device->queues[queue];
+    pthread_mutex_lock(&device->lock);
+    struct sherd_mark mark = {queue, ++marked->marked};
+    void **event = &marked->events[mark.serial % EVENTS];
+    if (*event || CALL(device, create_event, event))
+        (void)CALL(device, record, marked->stream, *event);
+    pthread_mutex_unlock(&device->lock);
+    return mark;
+}
+
+struct sherd_mark sherd_device_latest_mark(struct sherd_device *device, enum sherd_queue queue)
+{
+    if (!device)
+        return (struct sherd_mark){0};
+    pthread_mutex_lock(&device->lock);
+    struct sherd_mark mark = {queue, device->queues[queue].marked};
+    pthread_mutex_unlock(&device->lock);
+    return mark;
+}
+
+void sherd_device_follow(struct sherd_device *device, enum sherd_queue queue, struct sherd_mark mark)
+{
+    if (!device)
+        return;
+    int64_t *followed = &device->queues[queue].followed[mark.queue];
+    pthread_mutex_lock(&device->lock);
+    if (mark.serial > sherd_max(*followed, device->queues[mark.queue].reached) &&
+        CALL(device, wait, device->queues[queue].stream, event_of(device, mark)))
+        *followed = mark.serial;
+    pthread_mutex_unlock(&device->lock);
+}
+
+void sherd_device_adopt(struct sherd_device *device, void *stream)
+{
+    if (!device)
+        return;
+    struct queue *callers = &device->queues[SHERD_QUEUE_CALLER];
+    pthread_mutex_lock(&device->lock);
+    callers->stream = stream;
+    for (int queue = 0; queue < SHERD_QUEUES; queue++)
+        callers->followed[queue] = 0;
+    pthread_mutex_unlock(&device->lock);
+    sherd_device_follow(device, SHERD_QUEUE_CALLER, sherd_device_latest_mark(device, SHERD_QUEUE_CALLER));
+}
+
+bool sherd_device_reached(struct sherd_device *device, struct sherd_mark mark)
+{
+    if (mark.serial == 0)
+        return true;
+    struct queue *queue = &device->queues[mark.queue];
+    pthread_mutex_lock(&device->lock);
+    bool reached = mark.serial <= queue->reached;
+    if (!reached && (!CALL(device, has_occurred, event_of(device, mark), &reached) || reached))
+        queue->reached = mark.serial;
+    reached = mark.serial <= queue->reached;
+    pthread_mutex_unlock(&device->lock);
+    return reached;
+}
+
+struct sherd_fence sherd_device_fence(struct sherd_device *device)
+{
+    struct sherd_fence fence = {{sherd_device_latest_mark(device, SHERD_QUEUE_CALLER)}};
+    for (int queue = SHERD_QUEUE_CALLER + 1; queue < SHERD_QUEUES; queue++)
+        fence.marks[queue] = sherd_device_mark(device, (enum sherd_queue)queue);
+    return fence;
+}
+
+bool sherd_device_passed(struct sherd_device *device, const struct sherd_fence *fence)
+{
+    for (int queue = 0; queue < SHERD_QUEUES; queue++)
+        if (!sherd_device_reached(device, fence->marks[queue]))
+            return false;
+    return true;
+}
+
+void sherd_device_await(struct sherd_device *device, struct sherd_mark mark)
+{
+    while (!sherd_device_reached(device, mark))
+        sched_yield();
+}
+
+void sherd_device_drain(struct sherd_device *device)
+{
+    struct sherd_fence fence = sherd_device_fence(device);
+    for (int queue = 0; queue < SHERD_QUEUES; queue++)
+        sherd_device_await(device, fence.marks[queue]);
+}
+
+/* ---- Work ---- */
+
+void sherd_device_copy(struct sherd_device *device, enum sherd_queue queue, void *to, const void *from,
+                       int64_t bytes)
+{
+    if (bytes > 0)
+        (void)CALL(device, copy, device->queues[queue].stream, to, from, bytes);
+}
+
+void sherd_device_zero(struct sherd_device *device, enum sherd_queue queue, void *data, int64_t bytes)
+{
+    if (bytes > 0)
+        (void)CALL(device, zero, device->queues[queue].stream, data, bytes);
+}
+
+void sherd_device_launch(struct sherd_device *device, enum sherd_queue queue,
+                         const struct sherd_launch *launch)
+{
+    (void)CALL(device, launch, device->queues[queue].stream, launch);
+}
+
+/* ---- Memory ---- */
+
+int sherd_device_allocate(struct sherd_device *device, int64_t bytes, char **data)
+{
+    if (!is_usable(device))
+        return sherd_device_status(device);
+    void *allocated;
+    int code = device->calls->allocate(&allocated, bytes);
+    if (code)
+        return SHERD_FAIL(SHERD_ERR_MEMORY, "cannot allocate %lld bytes on GPU %d: %s", (long long)bytes,
+                          device->gpu, device->calls->explain(code));
+    *data = allocated;
+    return 0;
+}
+
+void sherd_device_release(struct sherd_device *device, char *data)
+{
+    sherd_device_drain(device);
+    succeeded(device, device->calls->release(data), "release");
+}
+
+bool sherd_device_pin(struct sherd_device *device, char *data, int64_t bytes)
+{
+    return is_usable(device) && device->calls->pin(data, bytes) == 0;
+}
+
+void sherd_device_unpin(struct sherd_device *device, char *data)
+{
+    sherd_device_drain(device);
+    succeeded(device, device->calls->unpin(data), "unpin");
+}
+
+int64_t sherd_device_free_bytes(struct sherd_device *device)
+{
+    int64_t bytes;
+    return CALL(device, free_bytes, &bytes) ? bytes : 0;
+}
+
+bool sherd_device_holds(struct sherd_device *device, const void *data)
+{
+    bool answer;
+    return CALL(device, is_on_device, data, &answer) && answer;
+}

@@ -1,0 +1,9 @@
+# A test program that links these, with these flags, runs on a device when TEST_DEVICE is set; see caller.h.
+check_LTLIBRARIES += test/device/libcaller.la
+test_device_libcaller_la_SOURCES = \
+	test/device/caller.c test/device/caller.h \
+	test/device/strict.c test/device/strict.h test/device/strict_kernels.c
+DEVICE_TEST_LIBS = test/device/libcaller.la
+DEVICE_TEST_FLAGS = -Wl,--wrap=sherd_cuda_calls,--wrap=MPI_Isend,--wrap=MPI_Irecv \
+	-Wl,--wrap=sherd_create,--wrap=sherd_commit,--wrap=sherd_free,--wrap=sherd_release,--wrap=sherd_end_gather \
+	-Wl,--wrap=sherd_weights,--wrap=sherd_edit_weights,--wrap=sherd_gradient,--wrap=sherd_add_gradient

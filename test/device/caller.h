@@ -1,0 +1,24 @@
+/* Lets tests that were written for the CPU run on a device. The linker sends their calls through caller.c,
+   which gives them copies in host memory, and moves those in a stream of its own as a caller's kernels would.
+
+   TEST_DEVICE=strict or cuda puts every engine on that device, and TEST_DIRECT=1 then gives MPI addresses on
+   it. Without TEST_DEVICE, engines that ask for cuda get the strict one. */
+#ifndef SHERD_TEST_DEVICE_CALLER_H
+#define SHERD_TEST_DEVICE_CALLER_H
+
+#include "lib/gpu/cuda.h"
+#include "sherd.h"
+
+bool device_is_strict(void);
+
+/* Whether engines are put on the device. A program that chooses for itself switches it off. */
+bool device_is_imposed(void);
+void stop_imposing_the_device(void);
+
+/* The stream that was named for an engine on a device. */
+void *callers_stream(const sherd_engine *engine);
+
+/* The library's own, which gives an address on the device. */
+int __real_sherd_weights(sherd_engine *engine, int tensor, int type, const void **weights);
+
+#endif
