@@ -216,11 +216,7 @@ int command_plan(int argc, char **argv)
     struct options options = {.nodes = 1};
     int64_t parameters = 0;
     int misuse = parse(argc, argv, &options, &parameters);
-    int status = misuse ? misuse : plan(&options, parameters);
+    int exit_status = finish_alone(misuse ? misuse : plan(&options, parameters));
     free(options.settings);
-    if (!status && fflush(stdout) != 0)
-        status = FAIL(SHERD_ERR_IO, "cannot write to standard output");
-    if (status)
-        print_message("error: ", sherd_last_error());
-    return misuse ? EXIT_USAGE : status ? EXIT_FAILURE : EXIT_SUCCESS;
+    return misuse ? EXIT_USAGE : exit_status;
 }

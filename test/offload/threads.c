@@ -1,5 +1,6 @@
 /* The engine's threads, and those that the kernel starts for its I/O, under the bindings that launchers give.
  */
+#include <errno.h>
 #include <glob.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -50,8 +51,9 @@ static void train_within(const cpu_set_t *given, int threads)
     static struct threads old;
     struct job job = sharded_job("nvme");
     cpu_set_t afterwards;
-    REQUIRE(sched_setaffinity(0, sizeof *given, given) == 0);
     list_threads(&old);
+    for (int i = 0; i < old.count; i++) /* a launcher binds the whole process */
+        REQUIRE(sched_setaffinity(old.ids[i], sizeof *given, given) == 0 || errno == ESRCH);
     sherd_config *config = make_config(&job, WITH_ADAMW DEFAULT_BUFFERS "sherd: {threads: %d}", threads);
     /* The kernel leaves requests to a tmpfs to threads of its own, and those to a drive only sometimes. */
     if (access("/dev/shm", W_OK) == 0)
