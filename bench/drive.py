@@ -29,6 +29,10 @@ BYTES_PER_PARAMETER = 16
 REQUEST_MEBIBYTES = (1, 4, 16)
 DEPTHS = (2, 8, 32)
 
+# With its buffers on huge pages, as the engine's are, a request has fewer segments.
+FIO = ["env", "GLIBC_TUNABLES=glibc.malloc.hugetlb=1", "fio"]
+FIO += ["--iomem=malloc", "--iomem_align=2M"]
+
 
 @dataclass
 class Step:
@@ -128,7 +132,7 @@ def run_fio(
         "group_reporting": 1,
         "output-format": "json",
     }
-    command = ["fio", *(f"--{key}={value}" for key, value in settings.items())]
+    command = [*FIO, *(f"--{key}={value}" for key, value in settings.items())]
     job = json_from(command, folder)["jobs"][0]
     speed = float(job["read"]["bw_bytes"] + job["write"]["bw_bytes"])
     print(
