@@ -51,6 +51,7 @@ static int quiesce(const struct walk *walk)
     return sherd_update_finish(walk->engine);
 }
 
+/* `tile` is only the part that the tensor needs, so a small tensor costs little I/O. */
 static int open_tile(struct walk *walk, struct sherd_range tile)
 {
     sherd_engine *engine = walk->engine;
@@ -243,9 +244,9 @@ static int walk_own_shard(struct walk *walk)
     struct sherd_range blocks =
         sherd_intersect(sherd_member_blocks(walk->member, walk->hull), walk->unit->shard);
     for (int64_t block = blocks.first; block < blocks.end;) {
-        struct sherd_range tile = sherd_plan_tile(plan, walk->unit, block);
+        struct sherd_range tile = sherd_grid_cell(plan->tile_blocks, block, blocks);
         SHERD_TRY(open_tile(walk, tile));
-        SHERD_TRY(walk_chunks(walk, sherd_intersect(tile, blocks), plan->rank));
+        SHERD_TRY(walk_chunks(walk, tile, plan->rank));
         sherd_stream_pop(stream_of(walk));
         block = tile.end;
     }
@@ -353,9 +354,9 @@ int sherd_fill(sherd_engine *engine, int tensor, int array, int distribution, do
     struct sherd_range blocks =
         sherd_intersect(sherd_member_blocks(walk.member, walk.hull), walk.unit->shard);
     for (int64_t block = blocks.first; block < blocks.end;) {
-        struct sherd_range tile = sherd_plan_tile(&engine->plan, walk.unit, block);
+        struct sherd_range tile = sherd_grid_cell(engine->plan.tile_blocks, block, blocks);
         SHERD_TRY(open_tile(&walk, tile));
-        sherd_parallel_for(engine->threads, sherd_intersect(tile, blocks), fill_blocks, &filling);
+        sherd_parallel_for(engine->threads, tile, fill_blocks, &filling);
         sherd_stream_pop(stream_of(&walk));
         block = tile.end;
     }

@@ -88,22 +88,33 @@ static void choose_homes(const struct sherd_plan_request *request, int unit, boo
             goes_to_file(request, unit, SPILL_STATE) ? SHERD_STORE_OPTIMIZER_FILE : with_optimizer;
 }
 
+static int64_t bytes_between(const struct sherd_unit_plan *unit, int array, int64_t first, int64_t end)
+{
+    return sherd_range_size(
+        sherd_layout_bytes(&unit->layout, sherd_array_layout(array), (struct sherd_range){first, end}));
+}
+
+int64_t sherd_plan_offset(const struct sherd_plan *plan, const struct sherd_unit_plan *unit, int array,
+                          int64_t block)
+{
+    const struct sherd_home *home = &unit->homes[array];
+    if (!sherd_home_is_file(home) || unit->layout.bytes[sherd_array_layout(array)] == 0)
+        return home->offset + bytes_between(unit, array, home->whole ? 0 : unit->shard.first, block);
+    /* Rounding a tile up takes less than a page, so a spare page for each earlier one keeps them apart. */
+    int64_t tile = sherd_plan_tile(plan, unit, block).first;
+    int64_t earlier_tiles = tile / plan->tile_blocks - unit->shard.first / plan->tile_blocks;
+    return home->offset + sherd_round_up(bytes_between(unit, array, unit->shard.first, tile), SHERD_PAGE) +
+           earlier_tiles * SHERD_PAGE + bytes_between(unit, array, tile, block);
+}
+
 struct sherd_range sherd_plan_extent(const struct sherd_plan *plan, const struct sherd_unit_plan *unit,
                                      int array, struct sherd_range tile)
 {
-    const struct sherd_home *home = &unit->homes[array];
-    enum sherd_layout layout = sherd_array_layout(array);
-    int64_t before = sherd_range_size(sherd_layout_bytes(
-        &unit->layout, layout, (struct sherd_range){home->whole ? 0 : unit->shard.first, tile.first}));
-    int64_t bytes = sherd_range_size(sherd_layout_bytes(&unit->layout, layout, tile));
-    if (sherd_home_is_file(home) && unit->layout.bytes[layout] > 0) {
-        /* Rounding a tile up takes less than a page, so a spare page for each earlier one keeps them apart.
-         */
-        int64_t earlier_tiles = tile.first / plan->tile_blocks - unit->shard.first / plan->tile_blocks;
-        before = sherd_round_up(before, SHERD_PAGE) + earlier_tiles * SHERD_PAGE;
-        bytes = sherd_round_up(bytes, SHERD_PAGE);
-    }
-    return (struct sherd_range){home->offset + before, home->offset + before + bytes};
+    int64_t first = sherd_plan_offset(plan, unit, array, tile.first);
+    int64_t end = first + bytes_between(unit, array, tile.first, tile.end);
+    if (sherd_home_is_file(&unit->homes[array]))
+        return (struct sherd_range){first / SHERD_PAGE * SHERD_PAGE, sherd_round_up(end, SHERD_PAGE)};
+    return (struct sherd_range){first, end};
 }
 
 static void reserve_space(struct sherd_plan *plan, struct sherd_unit_plan *unit, int array)

@@ -189,7 +189,12 @@ static inline struct sherd_range sherd_plan_tile(const struct sherd_plan *plan,
     return sherd_grid_cell(plan->tile_blocks, block, unit->shard);
 }
 
-/* The bytes of its store that an array's tile takes. In a file they are whole pages of its own. */
+/* Where in its store an array's block begins. */
+int64_t sherd_plan_offset(const struct sherd_plan *plan, const struct sherd_unit_plan *unit, int array,
+                          int64_t block);
+
+/* The bytes of its store that an array's tile, or part of one, takes. In a file they are whole pages, which
+ * no other tile shares. */
 struct sherd_range sherd_plan_extent(const struct sherd_plan *plan, const struct sherd_unit_plan *unit,
                                      int array, struct sherd_range tile);
 

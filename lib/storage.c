@@ -149,6 +149,8 @@ void sherd_storage_push_to(const struct sherd_storage *storage, struct sherd_str
         struct sherd_range extent = sherd_plan_extent(storage->plan, unit, array, tile);
         spans[array] = (struct sherd_span){.offset = extent.first,
                                            .bytes = sherd_range_size(extent),
+                                           .lead = sherd_plan_offset(storage->plan, unit, array, tile.first) -
+                                                   extent.first,
                                            .read = reads & SHERD_BIT(array),
                                            .written = writes & SHERD_BIT(array),
                                            .on_device = home->store == SHERD_STORE_DEVICE};
@@ -165,7 +167,8 @@ bool sherd_storage_front(const struct sherd_stream *stream, const struct sherd_u
 {
     const struct sherd_span *spans = sherd_stream_front(stream);
     for (int array = 0; spans && array < SHERD_ARRAYS; array++)
-        views[array] = view_from(unit, array, spans[array].data, tile.first);
+        views[array] = view_from(
+            unit, array, spans[array].data ? spans[array].data + spans[array].lead : NULL, tile.first);
     return spans;
 }
 

@@ -35,7 +35,8 @@ struct sherd_view sherd_storage_view(const struct sherd_storage *storage, const 
                                      int array);
 
 /* Queues a tile of the arrays in the masks `reads` and `writes` on a stream that has room. Wherever they are,
- * the tile will be in host memory, or with `to_gpu` on the GPU. */
+ * the tile will be in host memory, or with `to_gpu` on the GPU. Part of a tile that is written must also be
+ * read. */
 void sherd_storage_push_to(const struct sherd_storage *storage, struct sherd_stream *stream,
                            const struct sherd_unit_plan *unit, struct sherd_range tile, unsigned reads,
                            unsigned writes, bool to_gpu);

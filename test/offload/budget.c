@@ -136,7 +136,7 @@ static void the_settings_that_a_refusal_names_fit_on_every_rank(void)
     int advised[2] = {0};
     for (int trial = 0; trial < 80; trial++) {
         int ranks = 1 + trial % 7, layers = 1 + (int)(test_random(&random) % 60);
-        int64_t size = 1 + (int64_t)(test_random(&random) % 4000000);
+        int64_t size = 1 + (int64_t)(test_random(&random) % (trial % 2 ? 4000000 : 20000));
         double budget = 1 + floor(16. * layers * (double)size * (double)(test_random(&random) % 100) / 64);
         for (int remedy = 0; remedy < 2; remedy++) {
             sherd_config *config = open_config(trial % 4, budget);

@@ -102,11 +102,43 @@ static void uneven_models_move_what_they_planned_under_any_limits(void)
     }
 }
 
+static void a_small_tensor_costs_only_its_own_pages(void)
+{
+    enum { TENSORS = 200, SIZE = 1000, MOST_BYTES = 4 * 4096 }; /* master and bf16 can each touch two pages */
+    struct job job = sharded_job("nvme");
+    job.type = SHERD_BF16;
+    sherd_engine *engine = make_engine(&job, make_config(&job, DEFAULT_BUFFERS));
+    REQUIRE_OK(sherd_add_unit(engine, "all", NULL));
+    for (int tensor = 0; tensor < TENSORS; tensor++) {
+        char name[32];
+        snprintf(name, sizeof name, "%d", tensor);
+        REQUIRE_OK(sherd_add_tensor(engine, 0, name, SHERD_WORKING, 1, &(int64_t){SIZE}, 0, NULL));
+    }
+    REQUIRE_OK(sherd_commit(engine));
+    for (int tensor = 0; tensor < TENSORS; tensor++)
+        REQUIRE_OK(sherd_init_random(engine, tensor, SHERD_CONSTANT, tensor + 1, 0));
+    CHECK(job_total(&job, moved(engine).written) <= TENSORS * MOST_BYTES);
+
+    REQUIRE_OK(sherd_acquire(engine, 0, SHERD_FORWARD));
+    double before = moved(engine).read;
+    for (int tensor = 0; tensor < TENSORS; tensor++) {
+        const void *weights;
+        REQUIRE_OK(sherd_weights(engine, tensor, SHERD_BF16, &weights));
+        CHECK(element(weights, SHERD_BF16, 0) == tensor + 1 &&
+              element(weights, SHERD_BF16, SIZE - 1) == tensor + 1);
+        field_is(engine, tensor, "weights", tensor + 1, 0);
+    }
+    CHECK(job_total(&job, moved(engine).read - before) <= TENSORS * MOST_BYTES);
+    REQUIRE_OK(sherd_release(engine, 0));
+    CHECK_OK(sherd_free(engine));
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {TEST_CASE(adamw_on_nvme_moves_what_the_formula_says),
                                              TEST_CASE(every_placement_moves_what_it_planned),
                                              TEST_CASE(uneven_models_move_what_they_planned_under_any_limits),
+                                             TEST_CASE(a_small_tensor_costs_only_its_own_pages),
                                              {0}};
     return test_main(argc, argv, &(struct test_program){.ranks = "1 3", .cases = cases});
 }
