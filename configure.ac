@@ -26,6 +26,10 @@ AC_SEARCH_LIBS([pthread_create], [pthread])
 SHERD_DEPENDENCY([hwloc], [HWLOC], [hwloc], [hwloc.h], [hwloc_topology_set_io_types_filter], [required])
 SHERD_DEPENDENCY([jansson], [JANSSON], [jansson], [jansson.h], [json_loadb], [required])
 SHERD_DEPENDENCY([libxxhash], [XXHASH], [xxhash], [xxhash.h], [XXH3_64bits_update], [required])
+sherd_saved_LIBS=$LIBS LIBS="$XXHASH_LIBS $LIBS"
+sherd_saved_CPPFLAGS=$CPPFLAGS CPPFLAGS="$XXHASH_CFLAGS $CPPFLAGS"
+AC_CHECK_HEADERS([xxh_x86dispatch.h], [AC_CHECK_FUNCS([XXH3_64bits_update_dispatch])])
+LIBS=$sherd_saved_LIBS CPPFLAGS=$sherd_saved_CPPFLAGS
 SHERD_DEPENDENCY([liburing], [LIBURING], [uring], [liburing.h], [io_uring_get_probe_ring], [optional])
 sherd_saved_LIBS=$LIBS LIBS="$LIBURING_LIBS $LIBS"
 AC_CHECK_FUNCS([io_uring_register_iowq_aff])

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 enum { HUGE_PAGE = 2 << 20 };
@@ -21,6 +22,14 @@ void bench_offload_everything(sherd_config *config, const char *folder)
                                          "{zero_optimization: {stage: 3, offload_optimizer: {device: 'nvme'},"
                                          "offload_param: {device: 'nvme'}}}"));
     bench_check(sherd_config_set(config, "zero_optimization.offload_optimizer.nvme_path", folder));
+}
+
+void bench_apply_settings(sherd_config *config, char **settings)
+{
+    for (char *value; *settings && (value = strchr(*settings, '=')); settings++) {
+        *value++ = '\0';
+        bench_check(sherd_config_set(config, *settings, value));
+    }
 }
 
 void bench_add_units(sherd_engine *engine, int units, int tensors_per_unit, int64_t count)

@@ -11,6 +11,9 @@ sherd_engine *bench_engine(MPI_Comm comm, const char *config_text, int64_t count
 
 void bench_offload_everything(sherd_config *config, const char *folder);
 
+/* Applies KEY=VALUE arguments, up to a NULL. */
+void bench_apply_settings(sherd_config *config, char **settings);
+
 /* Adds equal units of equal fp32 tensors, commits, and sets random weights. */
 void bench_add_units(sherd_engine *engine, int units, int tensors_per_unit, int64_t count);
 

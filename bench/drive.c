@@ -3,7 +3,6 @@
  */
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "bench/common.h"
 
@@ -23,10 +22,7 @@ static sherd_engine *create(const char *folder, char **settings)
     sherd_engine *engine;
     bench_check(sherd_config_create(&config));
     bench_offload_everything(config, folder);
-    for (char *value; *settings && (value = strchr(*settings, '=')); settings++) {
-        *value++ = '\0';
-        bench_check(sherd_config_set(config, *settings, value));
-    }
+    bench_apply_settings(config, settings);
     bench_check(sherd_create(MPI_COMM_WORLD, config, &engine));
     sherd_config_free(config);
     return engine;

@@ -144,10 +144,10 @@ static int load(const struct run *run)
     return status;
 }
 
-int run_resume(struct run *run, bool *resumed)
+int run_resume(struct run *run)
 {
     int status = load(run);
-    *resumed = !status;
+    run->resumed = !status;
     if (status == SHERD_ERR_NO_CHECKPOINT)
         say(run, SHERD_LOG_NOTICE, "there is no checkpoint in %s yet, so the run starts afresh",
             run->options.checkpoint);

@@ -35,7 +35,9 @@ static void print_plan(const struct run *run)
     print_safely(stdout, options->model, strlen(options->model));
     printf(": %.0f parameters, %" PRId64 " layers of width %" PRId64 ", %s weights\n",
            engine_stat(run, "parameters"), model_stat(run, "layers"), model_stat(run, "width"),
-           model_stat(run, "has_weights") ? "imported" : "random");
+           run->resumed                     ? "saved"
+           : model_stat(run, "has_weights") ? "imported"
+                                            : "random");
     printf("data   ");
     print_safely(stdout, options->data, strlen(options->data));
     printf(": %" PRId64 " %s, %" PRId64 " samples at --seq %" PRId64 "\n", run->data.tokens,

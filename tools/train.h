@@ -25,7 +25,7 @@ struct run {
     int64_t micro_batch, accumulation;
 
     int64_t step, position; /* the steps done, and the samples of the order that they took */
-    bool interrupted;
+    bool resumed, interrupted;
 
     int32_t *tokens;  /* of a micro-batch */
     double *losses;   /* of this rank's samples in a step, or in an evaluation */
@@ -39,7 +39,7 @@ int run_set_up(struct run *run);
 int run_save(struct run *run, int flags);
 
 /* (C) Loads the latest checkpoint, if there is one, and takes the data and the metrics file back to it. */
-int run_resume(struct run *run, bool *resumed);
+int run_resume(struct run *run);
 
 /* For a run without --resume. */
 void run_warn_of_checkpoints(const struct run *run);

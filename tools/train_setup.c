@@ -202,14 +202,13 @@ static int read_inputs(struct run *run)
 
 static int set_first_weights(struct run *run)
 {
-    bool resumed = false;
     if (run->options.resume) {
-        TRY(run_resume(run, &resumed));
+        TRY(run_resume(run));
         TRY(sherd_agree(run->engine, check_tokens(run))); /* only now is it known which are to come */
     } else if (run->options.checkpoint) {
         run_warn_of_checkpoints(run);
     }
-    return resumed ? 0 : sherd_gpt2_init_weights(run->model, run->options.seed);
+    return run->resumed ? 0 : sherd_gpt2_init_weights(run->model, run->options.seed);
 }
 
 int run_set_up(struct run *run)

@@ -1,6 +1,7 @@
 libengine_la_SOURCES += \
 	lib/checkpoint/buffers.c lib/checkpoint/buffers.h \
 	lib/checkpoint/checkpoint.c lib/checkpoint/checkpoint.h \
+	lib/checkpoint/checksum.h \
 	lib/checkpoint/durable.c lib/checkpoint/durable.h \
 	lib/checkpoint/export.c \
 	lib/checkpoint/export_files.c lib/checkpoint/export_files.h \

@@ -3,8 +3,7 @@
 #ifndef SHERD_LIB_CHECKPOINT_FILE_WRITER_H
 #define SHERD_LIB_CHECKPOINT_FILE_WRITER_H
 
-#include <xxhash.h>
-
+#include "lib/checkpoint/checksum.h"
 #include "lib/storage.h"
 
 /* All zero is closed. */

@@ -1,9 +1,8 @@
 #include "lib/checkpoint/verify.h"
 
-#include <xxhash.h>
-
 #include "base/alloc.h"
 #include "lib/call.h"
+#include "lib/checkpoint/checksum.h"
 #include "lib/checkpoint/extent_reader.h"
 #include "lib/checkpoint/shard.h"
 

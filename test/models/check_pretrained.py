@@ -15,8 +15,6 @@ from pathlib import Path
 
 import numpy
 import reference
-from huggingface_hub import snapshot_download
-from transformers import AutoTokenizer
 
 LENGTH, STEPS, LEARNING_RATE, TOLERANCE = 64, 20, 2e-5, 1e-4
 
@@ -41,15 +39,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("sherd", help="the command to check")
     parser.add_argument("--model", default="openai-community/gpt2")
-    parser.add_argument("--text", type=Path, default=reference.FIXTURE / "text.txt")
+    parser.add_argument("--text", type=Path, default=reference.TEXT)
     parser.add_argument("--launcher", default="mpiexec")
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--stage", type=int, default=3)
     options = parser.parse_args()
 
-    wanted = ["config.json", "model.safetensors", "tokenizer.json"]
-    folder = Path(snapshot_download(options.model, allow_patterns=wanted))
-    tokens = AutoTokenizer.from_pretrained(folder).encode(options.text.read_text())
+    folder = reference.download(options.model)
+    tokens = reference.encode(folder, options.text)
     ours = train_with_sherd(options, folder, tokens)
     samples = reference.cut_samples(tokens, LENGTH)
     theirs = reference.train(

@@ -5,10 +5,21 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import GPT2LMHeadModel
+from huggingface_hub import snapshot_download
+from transformers import AutoTokenizer, GPT2LMHeadModel
 
 FIXTURE = Path(__file__).parent / "fixture"
 DS_CONFIG = FIXTURE / "ds_config.json"
+TEXT = FIXTURE / "text.txt"
+
+
+def download(name: str) -> Path:
+    wanted = ["config.json", "model.safetensors", "tokenizer.json"]
+    return Path(snapshot_download(name, allow_patterns=wanted))
+
+
+def encode(folder: Path, text: Path) -> list[int]:
+    return list(AutoTokenizer.from_pretrained(folder).encode(text.read_text()))
 
 
 def load(folder: Path) -> Any:
