@@ -35,14 +35,14 @@ static bool succeeded(struct sherd_device *device, int code, const char *call)
 }
 
 /* Each thread has a selection of its own, so every use makes it. */
-static bool is_usable(struct sherd_device *device)
+static bool select_gpu(struct sherd_device *device)
 {
-    return !device->failed_call && succeeded(device, device->calls->select(device->gpu), "select");
+    return succeeded(device, device->calls->select(device->gpu), "select");
 }
 
 /* Evaluates to whether the call was made, and succeeded. */
 #define CALL(device, name, ...)                                                                              \
-    (is_usable(device) && succeeded(device, (device)->calls->name(__VA_ARGS__), #name))
+    (select_gpu(device) && succeeded(device, (device)->calls->name(__VA_ARGS__), #name))
 
 int sherd_device_status(const struct sherd_device *device)
 {
@@ -187,27 +187,28 @@ void sherd_device_drain(struct sherd_device *device)
 void sherd_device_copy(struct sherd_device *device, enum sherd_queue queue, void *to, const void *from,
                        int64_t bytes)
 {
-    if (bytes > 0)
+    if (bytes > 0 && !device->failed_call)
         (void)CALL(device, copy, device->queues[queue].stream, to, from, bytes);
 }
 
 void sherd_device_zero(struct sherd_device *device, enum sherd_queue queue, void *data, int64_t bytes)
 {
-    if (bytes > 0)
+    if (bytes > 0 && !device->failed_call)
         (void)CALL(device, zero, device->queues[queue].stream, data, bytes);
 }
 
 void sherd_device_launch(struct sherd_device *device, enum sherd_queue queue,
                          const struct sherd_launch *launch)
 {
-    (void)CALL(device, launch, device->queues[queue].stream, launch);
+    if (!device->failed_call)
+        (void)CALL(device, launch, device->queues[queue].stream, launch);
 }
 
 /* ---- Memory ---- */
 
 int sherd_device_allocate(struct sherd_device *device, int64_t bytes, char **data)
 {
-    if (!is_usable(device))
+    if (!select_gpu(device))
         return sherd_device_status(device);
     void *allocated;
     int code = device->calls->allocate(&allocated, bytes);
@@ -226,7 +227,7 @@ void sherd_device_release(struct sherd_device *device, char *data)
 
 bool sherd_device_pin(struct sherd_device *device, char *data, int64_t bytes)
 {
-    return is_usable(device) && device->calls->pin(data, bytes) == 0;
+    return select_gpu(device) && device->calls->pin(data, bytes) == 0;
 }
 
 void sherd_device_unpin(struct sherd_device *device, char *data)

@@ -1,7 +1,8 @@
 /* One GPU as a few queues of work, and marks that order them. Any thread may use it.
 
-   A failure is kept for sherd_device_status; after one, nothing more is queued and every mark counts as
-   reached. Without a GPU the device is NULL, and the calls on marks and fences do nothing. */
+   A failure is kept for sherd_device_status; after one, no more work is queued, and a mark that the GPU
+   cannot answer for counts as reached. Without a GPU the device is NULL, and the calls on marks and fences do
+   nothing. */
 #ifndef SHERD_OFFLOAD_DEVICE_H
 #define SHERD_OFFLOAD_DEVICE_H
 

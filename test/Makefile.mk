@@ -6,6 +6,8 @@ AM_TESTS_ENVIRONMENT = \
 	export MPIEXEC='$(MPIEXEC)' MPIEXEC_NP='$(MPIEXEC_NP)' TEST_SCRATCH='$(TEST_SCRATCH)' \
 	TEST_DEADLINE='$(TEST_DEADLINE)' TEST_SRCDIR='$(abs_top_srcdir)' TEST_BUILDDIR='$(abs_top_builddir)';
 LOG_COMPILER = $(SHELL) $(top_srcdir)/test/support/run-test
+TEST_EXTENSIONS = .sh
+SH_LOG_COMPILER = $(SHELL)
 EXTRA_DIST += test/support/run-test
 
 if HAVE_CUNIT

@@ -5,6 +5,7 @@ test_checkpoint_libsubject_la_SOURCES = \
 	test/checkpoint/folders.c test/checkpoint/folders.h \
 	test/checkpoint/subject.c test/checkpoint/subject.h
 checkpoint_test_libs = test/checkpoint/libsubject.la test/engine/librig.la $(MODEL_TEST_LIBS)
+portable_checkpoint_libs = test/checkpoint/libsubject.la test/models/libfiles.la $(PORTABLE_TEST_LIBS)
 
 checkpoint_tests = \
 	test/checkpoint/restart \
@@ -23,11 +24,14 @@ check_PROGRAMS += $(checkpoint_tests)
 TESTS += $(checkpoint_tests)
 
 test_checkpoint_restart_LDADD = $(checkpoint_test_libs)
-test_checkpoint_load_LDADD = $(checkpoint_test_libs)
+test_checkpoint_load_LDADD = $(portable_checkpoint_libs)
+test_checkpoint_load_LDFLAGS = $(DEVICE_TEST_FLAGS)
 test_checkpoint_damage_LDADD = $(checkpoint_test_libs)
-test_checkpoint_background_LDADD = $(checkpoint_test_libs)
+test_checkpoint_background_LDADD = $(portable_checkpoint_libs)
+test_checkpoint_background_LDFLAGS = $(DEVICE_TEST_FLAGS)
 test_checkpoint_resources_LDADD = $(checkpoint_test_libs)
-test_checkpoint_export_LDADD = $(checkpoint_test_libs)
+test_checkpoint_export_LDADD = $(portable_checkpoint_libs)
+test_checkpoint_export_LDFLAGS = $(DEVICE_TEST_FLAGS)
 test_checkpoint_format_LDADD = $(checkpoint_test_libs)
 test_checkpoint_command_LDADD = $(checkpoint_test_libs)
 

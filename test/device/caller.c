@@ -243,8 +243,6 @@ WRAP(int, sherd_free, sherd_engine *engine)
     struct caller *caller = caller_of(engine);
     if (!caller)
         return __real_sherd_free(engine);
-    if (engine->group->status) /* the engine may have given up on the device */
-        synchronise(caller);
     int status = __real_sherd_free(engine);
     synchronise(caller);
     forget_mirrors(caller, true);

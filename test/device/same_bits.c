@@ -1,0 +1,117 @@
+/* A device changes no bit of what the CPU computes. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "test/device/caller.h"
+#include "test/device/strict.h"
+#include "test/engine/digest.h"
+
+#define LARGE_BUCKETS                                                                                        \
+    "zero_optimization: {sub_group_size: 1e9, reduce_bucket_size: 5e8, allgather_bucket_size: 5e8},"
+
+static struct job job_of_all(int type)
+{
+    int ranks;
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    return job_in(type, ranks);
+}
+
+/* The strict device can stand for either kind of MPI; a real one is used directly only on request. */
+static bool may_be_direct(void)
+{
+    return device_is_strict() || getenv("TEST_DIRECT");
+}
+
+static void check_that_the_device_ran(sherd_engine *engine)
+{
+    CHECK(statistic(engine, "device_bytes") > 0);
+    CHECK_EQUAL(statistic(engine, "cuda_aware_mpi"), strict.mpi_is_aware);
+}
+
+static void compare(const struct job *job, struct workload workload, const char *config, int variant)
+{
+    char on_device[1024];
+    strict.mpi_is_aware = variant % 2 && may_be_direct();
+    snprintf(on_device, sizeof on_device, "%s sherd: {device: 'cuda', cuda_aware_mpi: %s}", config,
+             strict.mpi_is_aware ? "true" : "false");
+    uint64_t expected = train_and_digest(job, workload, config, NULL);
+    CHECK(train_and_digest(job, workload, on_device, check_that_the_device_ran) == expected);
+}
+
+static void every_optimizer_in_every_precision(void)
+{
+    for (int variant = 0; variant < 4 * OPTIMIZERS; variant++) {
+        struct job job = job_of_all(SHERD_F64 + variant % 4);
+        job.stage = variant / 3 % 4;
+        struct workload workload = {(enum optimizer)(variant / 4), .micro_batches = 4, .largest = 7919,
+                                    .tails = true};
+        compare(&job, workload, LARGE_BUCKETS, variant / 4);
+    }
+}
+
+static void every_placement(void)
+{
+    for (int round = 0; round < 2; round++) {
+        for (struct job job = job_of_all(SHERD_F32); next_placement(&job);) {
+            job.type = SHERD_F64 + (job.visited + round) % 4;
+            struct workload workload = {job.visited % 3 == round ? LAMB : ADAMW, .micro_batches = 4,
+                                        .largest = 11003};
+            compare(&job, workload, "", round);
+        }
+    }
+}
+
+static void a_split_update_and_pageable_memory(void)
+{
+    static const char *const configs[] = {"zero_optimization: {offload_optimizer: {ratio: 0.25}},",
+                                          "zero_optimization: {offload_optimizer: {pin_memory: false, "
+                                          "buffer_count: 1}, offload_param: {pin_memory: false}},"};
+    for (int variant = 0; variant < 8; variant++) {
+        struct job job = job_of_all(variant % 2 ? SHERD_BF16 : SHERD_F32);
+        job.stage = 3;
+        job.optimizer_tier = job.weight_tier = variant / 2 % 2 ? "nvme" : "cpu";
+        struct workload workload = {variant % 3 ? ADAMW : LAMB, .micro_batches = 4, .largest = 5003};
+        compare(&job, workload, configs[variant / 4], variant);
+    }
+}
+
+static void narrow_sums_and_messages(void)
+{
+    static const char *const configs[] = {"data_types: {grad_accum_dtype: 'bf16'},",
+                                          "communication_data_type: 'fp16',",
+                                          "communication_data_type: 'bf16',"};
+    for (int variant = 0; variant < 4 * COUNT_OF(configs); variant++) {
+        struct job job = job_of_all(SHERD_F64 + variant % 4);
+        job.stage = 1 + variant % 2;
+        compare(&job, (struct workload){ADAMW, .micro_batches = 4, .largest = 5003}, configs[variant / 4],
+                variant);
+    }
+}
+
+/* With the sizes of tiles and messages that users get, where copies last long enough to race on a real GPU.
+ */
+static void a_tensor_of_several_tiles(void)
+{
+    if (device_is_strict()) {
+        test_skip("the strict device needs no size to expose a race");
+        return;
+    }
+    for (int variant = 0; variant < 4; variant++) {
+        struct job job = job_of_all(SHERD_BF16);
+        job.stage = 2 + variant / 2;
+        job.optimizer_tier = job.weight_tier = variant % 3 ? "none" : "cpu";
+        compare(&job, (struct workload){ADAMW, .micro_batches = 2, .largest = 20000003}, LARGE_BUCKETS,
+                variant);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    static const struct test_case cases[] = {
+        TEST_CASE(every_optimizer_in_every_precision), TEST_CASE(every_placement),
+        TEST_CASE(a_split_update_and_pageable_memory), TEST_CASE(narrow_sums_and_messages),
+        TEST_CASE(a_tensor_of_several_tiles),          {0},
+    };
+    stop_imposing_the_device();
+    return test_main(argc, argv, &(struct test_program){.ranks = "1 2", .cases = cases});
+}

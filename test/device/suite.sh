@@ -1,0 +1,20 @@
+#!/bin/sh
+# Runs the engine's and the checkpoints' tests again, on the device that TEST_DEVICE names or the strict one.
+set -u
+export TEST_DEVICE="${TEST_DEVICE:-strict}"
+
+run() {
+    for program in "$@"; do
+        echo "=== $program on $TEST_DEVICE${TEST_DIRECT:+, with direct messages}"
+        sh "$TEST_SRCDIR/test/support/run-test" "$TEST_BUILDDIR/test/$program" || status=1
+    done
+}
+
+status=0
+run engine/property engine/accumulation engine/training engine/precision engine/optimizers engine/access \
+    engine/reproducible engine/reports engine/start_up checkpoint/load checkpoint/background checkpoint/export
+if [ "$TEST_DEVICE" = strict ]; then
+    export TEST_DIRECT=1
+    run engine/property
+fi
+exit $status
