@@ -19,7 +19,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from drive import GIB, MIB, json_from, positive
+from drive import FIO, GIB, MIB, json_from, positive
 
 PARAMETERS_PER_UNIT = 1 << 24
 BYTES_PER_UNIT = 12 * PARAMETERS_PER_UNIT
@@ -69,9 +69,7 @@ def run_sherd(options: argparse.Namespace) -> dict[str, float]:
 def run_fio(options: argparse.Namespace, shapes: dict[str, Shape]) -> dict[str, float]:
     """Returns the bytes per second of writing, and then of reading."""
     size = options.units * BYTES_PER_UNIT // options.ranks // MIB * MIB
-    # Sherd's buffers are on huge pages, which make each request fewer segments.
-    common = ["env", "GLIBC_TUNABLES=glibc.malloc.hugetlb=1", "fio", "--iomem=malloc"]
-    common += ["--iomem_align=2M", "--name=shard", "--ioengine=io_uring", "--direct=1"]
+    common = [*FIO, "--name=shard", "--ioengine=io_uring", "--direct=1"]
     common += [f"--numjobs={options.ranks}", f"--size={size}", "--end_fsync=1"]
     common += ["--group_reporting", "--output-format=json"]
     speeds = {}

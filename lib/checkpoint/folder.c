@@ -189,22 +189,26 @@ static int tidy_subfolder(const char *dir, struct subfolder subfolder, bool expi
     return subfolder.condition == UNREADABLE ? 0 : delete_leftovers(path, &subfolder, group);
 }
 
-static int tidy(const char *dir, const struct catalog *catalog, int keep, struct sherd_group *group)
+/* The checkpoint just saved need not have the greatest serial: another may have been unreadable for a moment.
+ */
+static int tidy(const char *dir, const struct catalog *catalog, const char *tag, int keep,
+                struct sherd_group *group)
 {
-    int status = 0;
+    int status = 0, others = 0;
     for (int i = 0; i < catalog->count; i++) {
-        int failure = tidy_subfolder(dir, catalog->subfolders[i], keep > 0 && i >= keep, group);
+        bool expired = keep > 0 && strcmp(catalog->subfolders[i].tag.text, tag) != 0 && ++others >= keep;
+        int failure = tidy_subfolder(dir, catalog->subfolders[i], expired, group);
         status = failure ? failure : status;
     }
     return status;
 }
 
-int sherd_folder_tidy(const char *dir, int keep, struct sherd_group *group)
+int sherd_folder_tidy(const char *dir, const char *tag, int keep, struct sherd_group *group)
 {
     struct catalog catalog;
     int status = read_catalog(&catalog, dir, group);
     if (!status)
-        status = tidy(dir, &catalog, keep, group);
+        status = tidy(dir, &catalog, tag, keep, group);
     free(catalog.subfolders);
     int failure = may_exist(dir, LATEST_DRAFT_NAME) ? sherd_delete_in(dir, LATEST_DRAFT_NAME) : 0;
     return failure ? failure : status;
@@ -240,7 +244,7 @@ int sherd_folder_prepare(const char *dir, const char *tag, uint64_t id, struct s
     *serial = any ? catalog.subfolders[0].serial + 1 : 1;
     /* A killed save may have left little room. What cannot be deleted is reported after the commit. */
     if (!status)
-        tidy(dir, &catalog, 0, group);
+        tidy(dir, &catalog, tag, 0, group);
     free(catalog.subfolders);
     SHERD_TRY(status);
 

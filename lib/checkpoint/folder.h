@@ -19,8 +19,8 @@ int sherd_folder_prepare(const char *dir, const char *tag, uint64_t id, struct s
 /* Turns the draft into a manifest with this text, and makes the tag the latest. */
 int sherd_folder_commit(const char *dir, const char *tag, uint64_t id, const char *manifest);
 
-/* Removes leftovers and, unless `keep` is 0, the oldest checkpoints beyond that many. It goes on after a
-   failure, and returns the last. */
-int sherd_folder_tidy(const char *dir, int keep, struct sherd_group *group);
+/* Removes leftovers and, unless `keep` is 0, the oldest checkpoints beyond that many, though never
+   the one with `tag`. It goes on after a failure, and returns the last. */
+int sherd_folder_tidy(const char *dir, const char *tag, int keep, struct sherd_group *group);
 
 #endif

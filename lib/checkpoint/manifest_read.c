@@ -35,24 +35,10 @@ static const char *as_text(struct parser *parser, const json_t *value, const cha
     return expect(parser, text && sherd_unescape(text, NULL, 0) >= 0, key) ? text : "";
 }
 
-/* Each name has one spelling, so names can be compared without unescaping them. */
-static bool is_name(const char *text)
-{
-    char bytes[4096];
-    int64_t size = sherd_unescape(text, bytes, sizeof bytes - 1);
-    if (size <= 0 || size >= (int64_t)sizeof bytes)
-        return false;
-    bytes[size] = '\0';
-    char *again = sherd_escape_name(bytes);
-    bool same = again && strcmp(again, text) == 0;
-    free(again);
-    return same;
-}
-
 static const char *as_name(struct parser *parser, const json_t *value, const char *key)
 {
     const char *text = as_text(parser, value, key);
-    return expect(parser, is_name(text), key) ? text : "";
+    return expect(parser, sherd_is_escaped_name(text), key) ? text : "";
 }
 
 static int64_t get_count(struct parser *parser, const json_t *object, const char *key)
@@ -156,7 +142,7 @@ static void read_user_data(struct parser *parser, struct sherd_manifest *manifes
     json_t *data = manifest->user_data = json_object_get(manifest->json, "user_data");
     expect(parser, json_is_object(data), "user_data");
     for (void *item = json_object_iter(data); item; item = json_object_iter_next(data, item)) {
-        expect(parser, is_name(json_object_iter_key(item)), "user_data");
+        expect(parser, sherd_is_escaped_name(json_object_iter_key(item)), "user_data");
         as_text(parser, json_object_iter_value(item), "user_data");
     }
 }

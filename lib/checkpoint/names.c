@@ -102,13 +102,18 @@ bool sherd_is_file_of_save(const char *name, uint64_t *id)
     return shard >= 0 && shard <= INT_MAX && strcmp(name, sherd_shard_name(*id, (int)shard).text) == 0;
 }
 
+static bool needs_escape(unsigned char byte, bool colons)
+{
+    return !is_printable(byte) || byte == '%' || (colons && byte == ':');
+}
+
 static char *escape(const unsigned char *bytes, size_t size, bool colons)
 {
     char *text = malloc(3 * size + 1), *end = text;
     if (!text)
         return NULL;
     for (size_t i = 0; i < size; i++) {
-        if (is_printable(bytes[i]) && bytes[i] != '%' && !(colons && bytes[i] == ':'))
+        if (!needs_escape(bytes[i], colons))
             *end++ = (char)bytes[i];
         else
             end += sprintf(end, "%%%02X", bytes[i]);
@@ -127,23 +132,40 @@ char *sherd_escape_name(const char *name)
     return escape((const unsigned char *)name, strlen(name), true);
 }
 
-int64_t sherd_unescape(const char *text, void *bytes, int64_t capacity)
+/* The next byte that *text stands for, or -1. */
+static int take_byte(const char **text)
 {
     static const char digits[] = "0123456789ABCDEF";
+    unsigned char byte = (unsigned char)*(*text)++;
+    if (byte != '%')
+        return is_printable(byte) ? byte : -1;
+    int high = digit_value(digits, (*text)[0]), low = high < 0 ? -1 : digit_value(digits, (*text)[1]);
+    if (low < 0)
+        return -1;
+    *text += 2;
+    return 16 * high + low;
+}
+
+int64_t sherd_unescape(const char *text, void *bytes, int64_t capacity)
+{
     int64_t size = 0;
     for (; *text; size++) {
-        unsigned char byte = (unsigned char)*text++;
-        if (!is_printable(byte))
+        int byte = take_byte(&text);
+        if (byte < 0)
             return -1;
-        if (byte == '%') {
-            int high = digit_value(digits, text[0]), low = high < 0 ? -1 : digit_value(digits, text[1]);
-            if (low < 0)
-                return -1;
-            byte = (unsigned char)(16 * high + low);
-            text += 2;
-        }
         if (size < capacity)
-            ((unsigned char *)bytes)[size] = byte;
+            ((unsigned char *)bytes)[size] = (unsigned char)byte;
     }
     return size;
+}
+
+bool sherd_is_escaped_name(const char *text)
+{
+    do {
+        bool escaped = *text == '%';
+        int byte = take_byte(&text);
+        if (byte <= 0 || escaped != needs_escape((unsigned char)byte, true))
+            return false;
+    } while (*text);
+    return true;
 }

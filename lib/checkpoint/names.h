@@ -42,8 +42,12 @@ bool sherd_is_file_of_save(const char *name, uint64_t *id);
 char *sherd_escape_bytes(const void *bytes, int64_t size);
 char *sherd_escape_name(const char *name);
 
-/* Copies up to `capacity` of the bytes that `text` stands for. Returns their number, or -1 if it is not what
-   one of the two functions above could have made. */
+/* Copies up to `capacity` of the bytes that `text` stands for. Returns their number, or -1 if it is
+   malformed. */
 int64_t sherd_unescape(const char *text, void *bytes, int64_t capacity);
+
+/* Whether sherd_escape_name could have made `text`. Each name has one spelling, so they can be compared as
+   they are. */
+bool sherd_is_escaped_name(const char *text);
 
 #endif

@@ -123,8 +123,8 @@ static int clean_up(sherd_engine *engine, int verdict)
     struct sherd_save *save = saver->save;
     if (verdict)
         hold_verdict(saver, save->dir, save->tag.text, verdict);
-    if (engine->group->rank == 0 && sherd_folder_tidy(save->dir, verdict ? 0 : saver->keep, engine->group) &&
-        !verdict)
+    if (engine->group->rank == 0 &&
+        sherd_folder_tidy(save->dir, save->tag.text, verdict ? 0 : saver->keep, engine->group) && !verdict)
         sherd_logf(&engine->logger, SHERD_LOG_WARNING, "the checkpoint is saved, but old files remain: %s",
                    sherd_last_error());
     forget_save(saver);

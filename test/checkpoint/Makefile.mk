@@ -12,6 +12,7 @@ checkpoint_tests = \
 	test/checkpoint/load \
 	test/checkpoint/damage \
 	test/checkpoint/crash \
+	test/checkpoint/allocations \
 	test/checkpoint/background \
 	test/checkpoint/background_unthreaded \
 	test/checkpoint/resources \
@@ -38,6 +39,10 @@ test_checkpoint_command_LDADD = $(checkpoint_test_libs)
 test_checkpoint_background_unthreaded_SOURCES = test/checkpoint/background.c
 test_checkpoint_background_unthreaded_CPPFLAGS = $(AM_CPPFLAGS) -DPLAIN_MPI_INIT=true
 test_checkpoint_background_unthreaded_LDADD = $(checkpoint_test_libs)
+
+test_checkpoint_allocations_SOURCES = test/checkpoint/allocations.c test/failure/faults.c
+test_checkpoint_allocations_LDADD = $(checkpoint_test_libs)
+test_checkpoint_allocations_LDFLAGS = $(fault_wrappers)
 
 # The linker sends the library's calls of these through watch.c.
 test_checkpoint_crash_SOURCES = test/checkpoint/crash.c test/checkpoint/watch.c test/checkpoint/watch.h

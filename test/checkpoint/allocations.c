@@ -1,0 +1,60 @@
+/* Each allocation of a save, a load and an export fails in turn, on one rank. */
+#include "test/checkpoint/folders.h"
+#include "test/checkpoint/subject.h"
+#include "test/failure/faults.h"
+
+static sherd_engine *make_small(const struct job *job)
+{
+    sherd_engine *engine = make_pair(job, "");
+    REQUIRE_OK(sherd_keep_checkpoints(engine, 1));
+    step_with(engine, 1);
+    return engine;
+}
+
+static int save_load_and_export(sherd_engine *engine, const char *dir)
+{
+    int status = sherd_save(engine, dir, "new", 0);
+    if (!status)
+        status = sherd_load(engine, dir, NULL, 0);
+    return status ? status : sherd_export_weights(engine, scratch_path("exported").text, SHERD_BF16, 1);
+}
+
+static void the_latest_checkpoint_outlives_any_failed_allocation(void)
+{
+    struct job job = job_on(2);
+    struct path dir = scratch_path("saves");
+    job.stage = 1;
+    sherd_engine *keeper = make_small(&job);
+    for (int rank = 0; rank < 2; rank++) {
+        int failed = true, errors = 0;
+        for (long allocation = 1; failed; allocation++) {
+            sherd_engine *engine = make_small(&job);
+            test_context("allocation %ld of rank %d", allocation, rank);
+            if (!exists("saves/old"))
+                REQUIRE_OK(sherd_save(keeper, dir.text, "old", 0));
+            faults.allocations = 0;
+            faults.failing_allocation = job.rank == rank ? allocation : 0;
+            int status = save_load_and_export(engine, dir.text);
+            failed = faults.allocations >= allocation;
+            faults.failing_allocation = 0;
+            MPI_Bcast(&failed, 1, MPI_INT, rank, job.comm);
+            if (status)
+                CHECK_FAILS(status, failed ? SHERD_ERR_MEMORY : 0, "");
+            errors += status != 0;
+            sherd_free(engine);
+            CHECK_OK(sherd_load(keeper, dir.text, NULL, 0));
+            field_is(keeper, A, "weights", -1, 0);
+        }
+        CHECK(errors > 30);
+    }
+    REQUIRE_OK(sherd_free(keeper));
+}
+
+int main(int argc, char **argv)
+{
+    static const struct test_case cases[] = {
+        TEST_CASE(the_latest_checkpoint_outlives_any_failed_allocation),
+        {0},
+    };
+    return test_main(argc, argv, &(struct test_program){.ranks = "2", .cases = cases});
+}
