@@ -4,9 +4,10 @@
     python3 bench/drive.py build --scratch /folder/on/the/drive
 
 The engine keeps all state on NVMe and its caller computes nothing, so the drive is the
-bottleneck. fio gets the same bytes of files, a process for each rank and the same mix
-of reads and writes, and tries several request sizes and depths. Then the engine and
-fio's best setting take turns, since a drive's speed drifts. It takes about two minutes.
+bottleneck unless it outruns the update and the gathers. fio gets the same bytes of
+files, a process for each rank and the same mix of reads and writes, and tries several
+request sizes and depths. Then the engine and fio's best setting take turns, since a
+drive's speed drifts. It takes about two minutes.
 """
 
 import argparse
