@@ -1,7 +1,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir) -I$(top_srcdir)/include \
-	$(HWLOC_CFLAGS) $(JANSSON_CFLAGS) $(XXHASH_CFLAGS) $(LIBURING_CFLAGS) $(BLAS_CFLAGS) $(CUNIT_CFLAGS)
+	$(HWLOC_CFLAGS) $(JANSSON_CFLAGS) $(XXHASH_CFLAGS) $(LIBURING_CFLAGS) $(CUDA_CFLAGS) $(BLAS_CFLAGS) $(CUNIT_CFLAGS)
 AM_CFLAGS = $(SHERD_CFLAGS) $(OPENMP_CFLAGS)
 
 # Each directory's Makefile.mk adds to these.
@@ -20,7 +20,7 @@ TESTS =
 
 # The library's objects, with their internal names still visible to the tests.
 libengine_la_SOURCES =
-libengine_la_LIBADD = $(HWLOC_LIBS) $(JANSSON_LIBS) $(XXHASH_LIBS) $(LIBURING_LIBS)
+libengine_la_LIBADD = $(HWLOC_LIBS) $(JANSSON_LIBS) $(XXHASH_LIBS) $(LIBURING_LIBS) $(CUDA_LIBS)
 
 libsherd_la_SOURCES =
 libsherd_la_LIBADD = libengine.la

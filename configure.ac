@@ -34,6 +34,7 @@ SHERD_DEPENDENCY([liburing], [LIBURING], [uring], [liburing.h], [io_uring_get_pr
 sherd_saved_LIBS=$LIBS LIBS="$LIBURING_LIBS $LIBS"
 AC_CHECK_FUNCS([io_uring_register_iowq_aff])
 LIBS=$sherd_saved_LIBS
+SHERD_CHECK_CUDA
 SHERD_DEPENDENCY([openblas], [BLAS], [openblas], [cblas.h], [cblas_sgemm], [optional])
 SHERD_DEPENDENCY([cunit], [CUNIT], [cunit], [CUnit/Basic.h], [CU_initialize_registry], [optional])
 
@@ -51,6 +52,7 @@ Sherd $PACKAGE_VERSION
   kernels            $sherd_isas
   OpenMP             ${OPENMP_CFLAGS:-no}
   io_uring           $have_liburing
+  CUDA               $have_cuda${with_cuda_arch:+, for $with_cuda_arch}
   models and command $have_openblas
   tests              $have_cunit, launched with $MPIEXEC $MPIEXEC_NP
 ])

@@ -17,4 +17,14 @@ bench_reduce_scatter_LDADD = libengine.la
 bench_scaling_SOURCES = bench/scaling.c $(bench_common)
 bench_scaling_LDADD = libengine.la
 
+if HAVE_CUDA
+EXTRA_PROGRAMS += bench/gpu bench/gpu_mlp
+CLEANFILES += bench/gpu bench/gpu_mlp
+endif
+EXTRA_DIST += bench/gpu_mlp.py
+bench_gpu_SOURCES = bench/gpu.c $(bench_common)
+bench_gpu_LDADD = libengine.la
+bench_gpu_mlp_SOURCES = bench/gpu_mlp.cu $(bench_common)
+bench_gpu_mlp_LDADD = libengine.la -lcublas
+
 bench-programs: $(bin_PROGRAMS) $(EXTRA_PROGRAMS)

@@ -26,9 +26,10 @@ void bench_offload_everything(sherd_config *config, const char *folder)
 
 void bench_apply_settings(sherd_config *config, char **settings)
 {
-    for (char *value; *settings && (value = strchr(*settings, '=')); settings++) {
-        *value++ = '\0';
-        bench_check(sherd_config_set(config, *settings, value));
+    for (char *equals; *settings && (equals = strchr(*settings, '=')); settings++) {
+        *equals = '\0';
+        bench_check(sherd_config_set(config, *settings, equals + 1));
+        *equals = '=';
     }
 }
 
@@ -39,7 +40,8 @@ void bench_add_units(sherd_engine *engine, int units, int tensors_per_unit, int6
         snprintf(name, sizeof name, "%d", tensor);
         if (tensor % tensors_per_unit == 0)
             bench_check(sherd_add_unit(engine, name, NULL));
-        bench_check(sherd_add_tensor(engine, tensor / tensors_per_unit, name, SHERD_F32, 1, &count, 0, NULL));
+        bench_check(
+            sherd_add_tensor(engine, tensor / tensors_per_unit, name, SHERD_WORKING, 1, &count, 0, NULL));
     }
     bench_check(sherd_commit(engine));
     for (int tensor = 0; tensor < units * tensors_per_unit; tensor++)

@@ -14,7 +14,7 @@ void bench_offload_everything(sherd_config *config, const char *folder);
 /* Applies KEY=VALUE arguments, up to a NULL. */
 void bench_apply_settings(sherd_config *config, char **settings);
 
-/* Adds equal units of equal fp32 tensors, commits, and sets random weights. */
+/* Adds equal units of equal tensors of the working type, commits, and sets random weights. */
 void bench_add_units(sherd_engine *engine, int units, int tensors_per_unit, int64_t count);
 
 /* Forward, backward and step, with no computing: the gradient buffers keep their zeros. */

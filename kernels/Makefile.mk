@@ -30,3 +30,18 @@ libengine_la_LIBADD += kernels/libneon.la
 kernels_libneon_la_SOURCES = $(isa_sources)
 kernels_libneon_la_CFLAGS = $(AM_CFLAGS) -DSHERD_ISA=neon
 endif
+
+# Libtool's flag for position-independent code would be refused, so CUDA_NVCCFLAGS has its own.
+NVCC_COMPILE = $(NVCC) -I$(top_srcdir) -I$(top_srcdir)/include $(CUDA_NVCCFLAGS) $(NVCCFLAGS)
+.cu.lo:
+	$(AM_V_GEN)$(LIBTOOL) $(AM_V_lt) --tag=CC --mode=compile $(NVCC_COMPILE) -prefer-non-pic -c -o $@ $<
+
+# For programs, which include mpi.h.
+.cu.o:
+	$(AM_V_GEN)$(NVCC_COMPILE) -ccbin $(CC) -DOMPI_SKIP_MPICXX -DMPICH_SKIP_MPICXX -c -o $@ $<
+
+if HAVE_CUDA
+libengine_la_SOURCES += kernels/cuda.h kernels/cuda_f32.cu kernels/cuda_f64.cu kernels/cuda_passes.cuh
+endif
+kernels/cuda_f32.lo kernels/cuda_f64.lo: kernels/cuda.h kernels/cuda_passes.cuh kernels/formulas.h kernels/half.h \
+	kernels/launch.h kernels/rules.h

@@ -18,7 +18,7 @@ static inline void add_row(real *sum, const real *old, const real *term, real we
 {
     SHERD_SIMD
     for (int64_t i = 0; i < count; i++) {
-        real value = old[i] + weight * term[i];
+        real value = weighted_sum(old[i], weight, term[i]);
         sum[i] = value;
         lanes[i] += (double)value * (double)value;
     }
@@ -65,13 +65,8 @@ static void adam(struct coefficients c, real *weights, const real *sums, void *c
 {
     real *m = states[0], *v = states[1];
     SHERD_SIMD
-    for (int64_t i = 0; i < count; i++) {
-        real weight = weights[i], gradient = decayed_gradient(&c, sums[i], weight);
-        real first = first_moment(&c, m[i], gradient), second = second_moment(&c, v[i], gradient);
-        m[i] = first;
-        v[i] = second;
-        weights[i] = descend(&c, weight, adaptive_direction(&c, first, second));
-    }
+    for (int64_t i = 0; i < count; i++)
+        weights[i] = adam_rule(&c, weights[i], sums[i], &m[i], &v[i]);
 }
 
 static void amsgrad(struct coefficients c, real *weights, const real *sums, void *const *states,
@@ -79,16 +74,8 @@ static void amsgrad(struct coefficients c, real *weights, const real *sums, void
 {
     real *m = states[0], *v = states[1], *largest = states[2];
     SHERD_SIMD
-    for (int64_t i = 0; i < count; i++) {
-        real weight = weights[i], gradient = decayed_gradient(&c, sums[i], weight);
-        real first = first_moment(&c, m[i], gradient), second = second_moment(&c, v[i], gradient);
-        real peak = largest[i];
-        peak = second > peak ? second : peak;
-        m[i] = first;
-        v[i] = second;
-        largest[i] = peak;
-        weights[i] = descend(&c, weight, adaptive_direction(&c, first, peak));
-    }
+    for (int64_t i = 0; i < count; i++)
+        weights[i] = amsgrad_rule(&c, weights[i], sums[i], &m[i], &v[i], &largest[i]);
 }
 
 static void sgd(struct coefficients c, real *weights, const real *sums, void *const *states, int64_t count)
@@ -96,7 +83,7 @@ static void sgd(struct coefficients c, real *weights, const real *sums, void *co
     (void)states;
     SHERD_SIMD
     for (int64_t i = 0; i < count; i++)
-        weights[i] = descend(&c, weights[i], decayed_gradient(&c, sums[i], weights[i]));
+        weights[i] = sgd_rule(&c, weights[i], sums[i]);
 }
 
 static void momentum(struct coefficients c, real *weights, const real *sums, void *const *states,
@@ -104,12 +91,8 @@ static void momentum(struct coefficients c, real *weights, const real *sums, voi
 {
     real *m = states[0];
     SHERD_SIMD
-    for (int64_t i = 0; i < count; i++) {
-        real weight = weights[i], gradient = decayed_gradient(&c, sums[i], weight);
-        real first = first_moment(&c, m[i], gradient);
-        m[i] = first;
-        weights[i] = descend(&c, weight, momentum_direction(&c, first, gradient));
-    }
+    for (int64_t i = 0; i < count; i++)
+        weights[i] = momentum_rule(&c, weights[i], sums[i], &m[i]);
 }
 
 static void adagrad(struct coefficients c, real *weights, const real *sums, void *const *states,
@@ -117,23 +100,16 @@ static void adagrad(struct coefficients c, real *weights, const real *sums, void
 {
     real *v = states[0];
     SHERD_SIMD
-    for (int64_t i = 0; i < count; i++) {
-        real weight = weights[i], gradient = decayed_gradient(&c, sums[i], weight);
-        real second = second_moment(&c, v[i], gradient);
-        v[i] = second;
-        weights[i] = descend(&c, weight, adaptive_direction(&c, gradient, second));
-    }
+    for (int64_t i = 0; i < count; i++)
+        weights[i] = adagrad_rule(&c, weights[i], sums[i], &v[i]);
 }
 
 static void lion(struct coefficients c, real *weights, const real *sums, void *const *states, int64_t count)
 {
     real *m = states[0];
     SHERD_SIMD
-    for (int64_t i = 0; i < count; i++) {
-        real moment = m[i], gradient = mean_gradient(&c, sums[i]);
-        m[i] = lion_moment(&c, moment, gradient);
-        weights[i] = descend(&c, weights[i], lion_direction(&c, moment, gradient));
-    }
+    for (int64_t i = 0; i < count; i++)
+        weights[i] = lion_rule(&c, weights[i], sums[i], &m[i]);
 }
 
 static void lamb(struct coefficients c, real *weights, const real *sums, void *const *states, int64_t count)
@@ -142,7 +118,7 @@ static void lamb(struct coefficients c, real *weights, const real *sums, void *c
     const real *m = states[0], *v = states[1];
     SHERD_SIMD
     for (int64_t i = 0; i < count; i++)
-        weights[i] = descend(&c, weights[i], lamb_direction(&c, m[i], v[i], weights[i]));
+        weights[i] = lamb_rule(&c, weights[i], m[i], v[i]);
 }
 
 static void lamb_measure(const struct sherd_update *update, const void *weights, const void *gradient,
@@ -152,13 +128,8 @@ static void lamb_measure(const struct sherd_update *update, const void *weights,
     const real *w = weights, *sums = gradient;
     real *m = states[0], *v = states[1], *u = direction;
     SHERD_SIMD
-    for (int64_t i = 0; i < count; i++) {
-        real mean = mean_gradient(&c, sums[i]);
-        real first = first_moment(&c, m[i], mean), second = second_moment(&c, v[i], mean);
-        m[i] = first;
-        v[i] = second;
-        u[i] = lamb_direction(&c, first, second, w[i]);
-    }
+    for (int64_t i = 0; i < count; i++)
+        u[i] = advance_lamb(&c, w[i], sums[i], &m[i], &v[i]);
 }
 
 static void apply_update(const struct sherd_update *update, void *weights, const void *gradient,

@@ -2,15 +2,15 @@
 #ifndef SHERD_KERNELS_FORMULAS_H
 #define SHERD_KERNELS_FORMULAS_H
 
-#include "kernels/kernels.h"
+#include "kernels/rules.h"
 
 struct coefficients {
     SHERD_COEFFICIENTS(real);
 };
 
-static inline struct coefficients round_coefficients(const struct sherd_update *u)
+SHERD_FORMULA struct coefficients round_coefficients(const struct sherd_update *u)
 {
-    return (struct coefficients){
+    struct coefficients rounded = {
         .divisor = (real)u->divisor,
         .coupled_decay = (real)u->coupled_decay,
         .shrink = (real)u->shrink,
@@ -25,58 +25,130 @@ static inline struct coefficients round_coefficients(const struct sherd_update *
         .gradient_share = (real)u->gradient_share,
         .moment_share = (real)u->moment_share,
     };
+    return rounded;
 }
 
+SHERD_FORMULA real weighted_sum(real old, real weight, real term)
+{
+    return old + weight * term;
+}
+
+/* ---- The parts of the rules ---- */
+
 /* Dividing, where a reciprocal would be cheaper, keeps the mean of equal gradients exact. */
-static inline real mean_gradient(const struct coefficients *c, real sum)
+SHERD_FORMULA real mean_gradient(const struct coefficients *c, real sum)
 {
     return sum / c->divisor;
 }
 
-static inline real decayed_gradient(const struct coefficients *c, real sum, real weight)
+SHERD_FORMULA real decayed_gradient(const struct coefficients *c, real sum, real weight)
 {
     return mean_gradient(c, sum) + c->coupled_decay * weight;
 }
 
-static inline real first_moment(const struct coefficients *c, real old, real gradient)
+SHERD_FORMULA real first_moment(const struct coefficients *c, real old, real gradient)
 {
     return c->keep1 * old + c->gain1 * gradient;
 }
 
-static inline real second_moment(const struct coefficients *c, real old, real gradient)
+SHERD_FORMULA real second_moment(const struct coefficients *c, real old, real gradient)
 {
     return c->keep2 * old + c->gain2 * gradient * gradient;
 }
 
-static inline real adaptive_direction(const struct coefficients *c, real first, real second)
+SHERD_FORMULA real adaptive_direction(const struct coefficients *c, real first, real second)
 {
     return first / (real_sqrt(second) * c->root_scale + c->eps);
 }
 
-static inline real momentum_direction(const struct coefficients *c, real moment, real gradient)
+SHERD_FORMULA real momentum_direction(const struct coefficients *c, real moment, real gradient)
 {
     return c->gradient_share * gradient + c->moment_share * moment;
 }
 
-static inline real lion_direction(const struct coefficients *c, real moment, real gradient)
+SHERD_FORMULA real lion_direction(const struct coefficients *c, real moment, real gradient)
 {
     real blend = first_moment(c, moment, gradient);
     return blend > 0 ? (real)1 : blend < 0 ? (real)-1 : (real)0;
 }
 
-static inline real lion_moment(const struct coefficients *c, real old, real gradient)
+SHERD_FORMULA real lion_moment(const struct coefficients *c, real old, real gradient)
 {
     return c->keep2 * old + c->gain2 * gradient;
 }
 
-static inline real lamb_direction(const struct coefficients *c, real first, real second, real weight)
+SHERD_FORMULA real lamb_direction(const struct coefficients *c, real first, real second, real weight)
 {
     return adaptive_direction(c, first, second + c->inner_eps) + c->coupled_decay * weight;
 }
 
-static inline real descend(const struct coefficients *c, real weight, real direction)
+SHERD_FORMULA real descend(const struct coefficients *c, real weight, real direction)
 {
     return weight - (c->shrink * weight + c->step * direction);
+}
+
+/* ---- The rules. Each advances its states, and returns the new weight. ---- */
+
+SHERD_FORMULA real adam_rule(const struct coefficients *c, real weight, real sum, real *m, real *v)
+{
+    real gradient = decayed_gradient(c, sum, weight);
+    real first = first_moment(c, *m, gradient), second = second_moment(c, *v, gradient);
+    *m = first;
+    *v = second;
+    return descend(c, weight, adaptive_direction(c, first, second));
+}
+
+SHERD_FORMULA real amsgrad_rule(const struct coefficients *c, real weight, real sum, real *m, real *v,
+                                real *largest)
+{
+    real gradient = decayed_gradient(c, sum, weight);
+    real first = first_moment(c, *m, gradient), second = second_moment(c, *v, gradient), peak = *largest;
+    peak = second > peak ? second : peak;
+    *m = first;
+    *v = second;
+    *largest = peak;
+    return descend(c, weight, adaptive_direction(c, first, peak));
+}
+
+SHERD_FORMULA real sgd_rule(const struct coefficients *c, real weight, real sum)
+{
+    return descend(c, weight, decayed_gradient(c, sum, weight));
+}
+
+SHERD_FORMULA real momentum_rule(const struct coefficients *c, real weight, real sum, real *m)
+{
+    real gradient = decayed_gradient(c, sum, weight), first = first_moment(c, *m, gradient);
+    *m = first;
+    return descend(c, weight, momentum_direction(c, first, gradient));
+}
+
+SHERD_FORMULA real adagrad_rule(const struct coefficients *c, real weight, real sum, real *v)
+{
+    real gradient = decayed_gradient(c, sum, weight), second = second_moment(c, *v, gradient);
+    *v = second;
+    return descend(c, weight, adaptive_direction(c, gradient, second));
+}
+
+SHERD_FORMULA real lion_rule(const struct coefficients *c, real weight, real sum, real *m)
+{
+    real moment = *m, gradient = mean_gradient(c, sum);
+    *m = lion_moment(c, moment, gradient);
+    return descend(c, weight, lion_direction(c, moment, gradient));
+}
+
+/* Lamb's first pass returns the direction in place of the weight, and its second leaves the states alone. */
+SHERD_FORMULA real advance_lamb(const struct coefficients *c, real weight, real sum, real *m, real *v)
+{
+    real mean = mean_gradient(c, sum);
+    real first = first_moment(c, *m, mean), second = second_moment(c, *v, mean);
+    *m = first;
+    *v = second;
+    return lamb_direction(c, first, second, weight);
+}
+
+SHERD_FORMULA real lamb_rule(const struct coefficients *c, real weight, real m, real v)
+{
+    return descend(c, weight, lamb_direction(c, m, v, weight));
 }
 
 #endif

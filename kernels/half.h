@@ -4,19 +4,23 @@
 
 #include <stdint.h>
 
+#include "kernels/rules.h"
+
 union float_bits {
     float value;
     uint32_t bits;
 };
 
-static inline uint32_t bits_of_float(float value)
+SHERD_FORMULA uint32_t bits_of_float(float value)
 {
-    return (union float_bits){.value = value}.bits;
+    union float_bits both = {.value = value};
+    return both.bits;
 }
 
-static inline float float_of_bits(uint32_t bits)
+SHERD_FORMULA float float_of_bits(uint32_t bits)
 {
-    return (union float_bits){.bits = bits}.value;
+    union float_bits both = {.bits = bits};
+    return both.value;
 }
 
 #define F32_INFINITY  0x7f800000U
@@ -29,23 +33,23 @@ static inline float float_of_bits(uint32_t bits)
 #define F16_SMALLEST_NORMAL (113U << 23)
 #define F16_BEYOND_LARGEST  (143U << 23)
 
-static inline uint32_t shift_to_nearest_even(uint32_t bits, int shift)
+SHERD_FORMULA uint32_t shift_to_nearest_even(uint32_t bits, int shift)
 {
     return (bits + (1U << (shift - 1)) - 1 + (bits >> shift & 1)) >> shift;
 }
 
-static inline float widen_bf16(uint16_t half)
+SHERD_FORMULA float widen_bf16(uint16_t half)
 {
     return float_of_bits((uint32_t)half << 16);
 }
 
-static inline uint16_t round_to_bf16(float value)
+SHERD_FORMULA uint16_t round_to_bf16(float value)
 {
     uint32_t bits = bits_of_float(value);
     return (uint16_t)((bits & F32_MAGNITUDE) > F32_INFINITY ? HALF_NAN : shift_to_nearest_even(bits, 16));
 }
 
-static inline float widen_f16(uint16_t half)
+SHERD_FORMULA float widen_f16(uint16_t half)
 {
     uint32_t magnitude = half & 0x7fffU, sign = (uint32_t)(half & 0x8000U) << 16;
     uint32_t normal = (magnitude << 13) + (magnitude >= F16_INFINITY ? 2 * F16_REBIAS : F16_REBIAS);
@@ -53,7 +57,7 @@ static inline float widen_f16(uint16_t half)
     return float_of_bits(sign | (magnitude < 0x400U ? subnormal : normal));
 }
 
-static inline uint16_t round_to_f16(float value)
+SHERD_FORMULA uint16_t round_to_f16(float value)
 {
     uint32_t bits = bits_of_float(value), magnitude = bits & F32_MAGNITUDE;
     /* Floats next to 0.5 are spaced like fp16's subnormals, so the addition does the rounding. */

@@ -21,7 +21,10 @@ struct sherd_operand {
     int type;
 };
 
-/* Consecutive blocks of one tensor. Except in a tally, arrays are aligned to 16 bytes. */
+enum { SHERD_STRIP_PADDING = 8 };
+
+/* Consecutive blocks of one tensor. Except in a tally, arrays are aligned to 16 bytes, and padded to a
+   multiple of SHERD_STRIP_PADDING elements with values that mean nothing and may change. */
 struct sherd_strip {
     int64_t count; /* elements, at least 1 */
     struct sherd_operand target, source;
@@ -32,7 +35,11 @@ struct sherd_strip {
     int *culprit;    /* becomes the launch's `suspect` if it is 0 and a sum's squares are not finite */
 };
 
-/* A kernel's arguments have 4 KiB. */
+SHERD_FORMULA int64_t sherd_strip_blocks(const struct sherd_strip *strip)
+{
+    return (strip->count + SHERD_BLOCK - 1) / SHERD_BLOCK;
+}
+
 enum { SHERD_LAUNCH_STRIPS = 16 };
 
 struct sherd_launch {

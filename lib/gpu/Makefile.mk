@@ -6,4 +6,8 @@ libengine_la_SOURCES += \
 	lib/gpu/placement.c lib/gpu/placement.h \
 	lib/gpu/relay.c lib/gpu/relay.h
 
+if HAVE_CUDA
+libengine_la_SOURCES += lib/gpu/cuda.c
+else
 libengine_la_SOURCES += lib/gpu/no_cuda.c
+endif

@@ -25,10 +25,12 @@ static void *on_device(void *data, int64_t offset, int64_t bytes)
 
 static void *elements(const struct block *block, void *array, int type)
 {
-    if (block->launch->pass != SHERD_PASS_TALLY && (uintptr_t)array % 16 != 0)
+    bool in_rows = block->launch->pass != SHERD_PASS_TALLY;
+    if (in_rows && (uintptr_t)array % 16 != 0)
         strict_violation("a kernel's array is not aligned");
     int64_t size = sherd_type_size(type);
-    return array ? on_device(array, block->index * SHERD_BLOCK * size, block->count * size) : NULL;
+    int64_t count = sherd_round_up(block->count, in_rows ? SHERD_STRIP_PADDING : 1);
+    return array ? on_device(array, block->index * SHERD_BLOCK * size, count * size) : NULL;
 }
 
 static void *target_of(const struct block *block)

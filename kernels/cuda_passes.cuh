@@ -1,0 +1,272 @@
+/* The passes of kernels/launch.h. The including file defines `real` and real_sqrt.
+
+   Each thread takes a row of consecutive elements, so that even 16-bit arrays move 16 bytes at a time. The
+   last row of a strip reaches into its padding, which only the sums of squares have to leave out. */
+#ifndef SHERD_KERNELS_CUDA_PASSES_CUH
+#define SHERD_KERNELS_CUDA_PASSES_CUH
+
+#include "kernels/cuda.h"
+#include "kernels/formulas.h"
+#include "kernels/half.h"
+#include "sherd_base.h"
+
+/* A __grid_constant__ argument is read where it is, not copied for each thread. */
+#define KERNEL(name)                                                                                         \
+    static __global__ void __launch_bounds__(SHERD_CUDA_THREADS)                                             \
+        name(const __grid_constant__ sherd_launch launch)
+
+#define FOR_EACH(i) _Pragma("unroll") for (int i = 0; i < WIDTH; i++)
+
+constexpr int WIDTH = SHERD_STRIP_PADDING;
+
+static_assert(sizeof(sherd_launch) <= 4096, "a kernel's arguments have 4 KiB");
+static_assert(SHERD_LANES == 32, "a warp folds the lanes");
+
+/* ---- Rows ---- */
+
+template <typename T> struct alignas(16) row_of {
+    T at[WIDTH];
+};
+
+typedef row_of<real> row;
+
+struct place {
+    const sherd_strip &strip;
+    int64_t block, first; /* in the strip: the thread block's block, and the thread's first element */
+};
+
+SHERD_FORMULA place find_place(const sherd_launch &launch)
+{
+    int strip = 0;
+    int64_t block = blockIdx.x;
+    for (; block >= sherd_strip_blocks(&launch.strips[strip]); strip++)
+        block -= sherd_strip_blocks(&launch.strips[strip]);
+    return {launch.strips[strip], block, block * SHERD_BLOCK + threadIdx.x * WIDTH};
+}
+
+SHERD_FORMULA bool is_inside(const place &here, int element = 0)
+{
+    return here.first + element < here.strip.count;
+}
+
+template <typename T> SHERD_FORMULA row_of<T> &row_in(void *array, const place &here)
+{
+    return static_cast<row_of<T> *>(array)[here.first / WIDTH];
+}
+
+template <typename T, typename Widen> SHERD_FORMULA row load_as(void *array, const place &here, Widen widen)
+{
+    const row_of<T> stored = row_in<T>(array, here);
+    row values;
+    FOR_EACH (i)
+        values.at[i] = static_cast<real>(widen(stored.at[i]));
+    return values;
+}
+
+SHERD_FORMULA row load(sherd_operand from, const place &here)
+{
+    if (!from.data)
+        return {};
+    if (from.type == SHERD_BF16)
+        return load_as<uint16_t>(from.data, here, [](uint16_t half) { return widen_bf16(half); });
+    if (from.type == SHERD_F16)
+        return load_as<uint16_t>(from.data, here, [](uint16_t half) { return widen_f16(half); });
+    if (from.type == SHERD_F32)
+        return load_as<float>(from.data, here, [](float value) { return value; });
+    return load_as<double>(from.data, here, [](double value) { return value; });
+}
+
+template <typename T, typename Round>
+SHERD_FORMULA void store_as(void *array, const place &here, const row &values, Round round)
+{
+    row_of<T> stored;
+    FOR_EACH (i)
+        stored.at[i] = round(static_cast<float>(values.at[i]));
+    row_in<T>(array, here) = stored;
+}
+
+/* Returns what was stored. */
+SHERD_FORMULA row store(sherd_operand to, const place &here, row values)
+{
+    if (to.type == SHERD_BF16) {
+        store_as<uint16_t>(to.data, here, values, [](float value) { return round_to_bf16(value); });
+        FOR_EACH (i)
+            values.at[i] = widen_bf16(round_to_bf16(static_cast<float>(values.at[i])));
+    } else if (to.type == SHERD_F16) {
+        store_as<uint16_t>(to.data, here, values, [](float value) { return round_to_f16(value); });
+        FOR_EACH (i)
+            values.at[i] = widen_f16(round_to_f16(static_cast<float>(values.at[i])));
+    } else if (to.type == SHERD_F32) {
+        store_as<float>(to.data, here, values, [](float value) { return value; });
+        FOR_EACH (i)
+            values.at[i] = static_cast<float>(values.at[i]);
+    } else {
+        row_in<real>(to.data, here) = values;
+    }
+    return values;
+}
+
+/* The block's sum of squares in the order of kernels/rules.h, in thread 0. All threads call it. */
+SHERD_FORMULA double sum_squares(row values, const place &here)
+{
+    __shared__ row rows[SHERD_CUDA_THREADS];
+    FOR_EACH (i)
+        values.at[i] = is_inside(here, i) ? values.at[i] : 0;
+    rows[threadIdx.x] = values;
+    __syncthreads();
+    double lane = 0;
+    if (threadIdx.x >= SHERD_LANES)
+        return lane;
+#pragma unroll
+    for (int turn = 0; turn < SHERD_BLOCK / SHERD_LANES; turn++) {
+        unsigned element = turn * SHERD_LANES + threadIdx.x;
+        double value = rows[element / WIDTH].at[element % WIDTH];
+        lane += value * value;
+    }
+    for (int width = SHERD_LANES / 2; width > 0; width /= 2)
+        lane += __shfl_down_sync(~0U, lane, width);
+    return lane;
+}
+
+/* ---- Gradients ---- */
+
+KERNEL(add)
+{
+    const place here = find_place(launch);
+    const sherd_strip &strip = here.strip;
+    row sum = {};
+    if (is_inside(here)) {
+        const row term = load(strip.source, here), old = launch.fresh ? row{} : load(strip.target, here);
+        FOR_EACH (i)
+            sum.at[i] = weighted_sum(old.at[i], static_cast<real>(launch.weight), term.at[i]);
+        sum = store(strip.target, here, sum);
+    }
+    if (!strip.squares)
+        return;
+    double squares = sum_squares(sum, here);
+    if (threadIdx.x > 0)
+        return;
+    strip.squares[here.block] = squares;
+    if (!isfinite(squares))
+        atomicCAS(strip.culprit, 0, launch.suspect);
+}
+
+KERNEL(convert)
+{
+    const place here = find_place(launch);
+    if (is_inside(here))
+        store(here.strip.target, here, load(here.strip.source, here));
+}
+
+KERNEL(tally)
+{
+    constexpr int SUMS = SHERD_TALLY_EXPONENTS * SHERD_TALLY_LIMBS;
+    __shared__ uint32_t sums[SUMS];
+    const place here = find_place(launch);
+    for (int i = threadIdx.x; i < SUMS; i += SHERD_CUDA_THREADS)
+        sums[i] = 0;
+    __syncthreads();
+    for (int i = 0; i < WIDTH && is_inside(here, i); i++) {
+        uint64_t bits = static_cast<const uint64_t *>(here.strip.source.data)[here.first + i];
+        for (int limb = 0; limb < SHERD_TALLY_LIMBS; limb++)
+            atomicAdd(&sums[sherd_tally_exponent(bits) * SHERD_TALLY_LIMBS + limb],
+                      sherd_tally_limb(bits, limb));
+    }
+    __syncthreads();
+    for (int i = threadIdx.x; i < SUMS; i += SHERD_CUDA_THREADS)
+        if (sums[i])
+            atomicAdd(static_cast<unsigned long long *>(here.strip.target.data) + i, sums[i]);
+}
+
+/* ---- The update ---- */
+
+SHERD_FORMULA row &weights_in(const place &here)
+{
+    return row_in<real>(here.strip.master ? here.strip.master : here.strip.target.data, here);
+}
+
+template <sherd_rule rule>
+SHERD_FORMULA real apply_rule(const coefficients *c, real weight, real sum, real *first, real *second,
+                              real *third)
+{
+    switch (rule) {
+    case SHERD_RULE_ADAM:
+        return adam_rule(c, weight, sum, first, second);
+    case SHERD_RULE_AMSGRAD:
+        return amsgrad_rule(c, weight, sum, first, second, third);
+    case SHERD_RULE_SGD:
+        return sgd_rule(c, weight, sum);
+    case SHERD_RULE_MOMENTUM:
+        return momentum_rule(c, weight, sum, first);
+    case SHERD_RULE_ADAGRAD:
+        return adagrad_rule(c, weight, sum, first);
+    case SHERD_RULE_LION:
+        return lion_rule(c, weight, sum, first);
+    default:
+        return lamb_rule(c, weight, *first, *second);
+    }
+}
+
+template <sherd_rule rule, int STATES> KERNEL(update)
+{
+    const place here = find_place(launch);
+    const sherd_strip &strip = here.strip;
+    if (!is_inside(here))
+        return;
+    row weights = weights_in(here), states[SHERD_RULE_STATES];
+    for (int k = 0; k < STATES; k++)
+        states[k] = row_in<real>(strip.states[k], here);
+    const row sum = rule == SHERD_RULE_LAMB ? row{} : load(strip.source, here);
+
+    const coefficients c = round_coefficients(&strip.update);
+    FOR_EACH (i)
+        weights.at[i] = apply_rule<rule>(&c, weights.at[i], sum.at[i], &states[0].at[i], &states[1].at[i],
+                                         &states[2].at[i]);
+
+    for (int k = 0; k < STATES && rule != SHERD_RULE_LAMB; k++)
+        row_in<real>(strip.states[k], here) = states[k];
+    weights_in(here) = weights;
+    if (strip.master)
+        store(strip.target, here, weights);
+}
+
+KERNEL(measure)
+{
+    const place here = find_place(launch);
+    const sherd_strip &strip = here.strip;
+    row weights = {}, direction = {};
+    if (is_inside(here)) {
+        weights = weights_in(here);
+        row m = row_in<real>(strip.states[0], here), v = row_in<real>(strip.states[1], here);
+        const row sum = load(strip.source, here);
+        const coefficients c = round_coefficients(&strip.update);
+        FOR_EACH (i)
+            direction.at[i] = advance_lamb(&c, weights.at[i], sum.at[i], &m.at[i], &v.at[i]);
+        row_in<real>(strip.states[0], here) = m;
+        row_in<real>(strip.states[1], here) = v;
+    }
+    double weight_squares = sum_squares(weights, here);
+    __syncthreads();
+    double direction_squares = sum_squares(direction, here);
+    if (threadIdx.x == 0) {
+        strip.squares[2 * here.block] = weight_squares;
+        strip.squares[2 * here.block + 1] = direction_squares;
+    }
+}
+
+/* ---- Choosing ---- */
+
+typedef void (*kernel)(sherd_launch);
+
+static const void *choose_kernel(const sherd_launch *launch)
+{
+    /* In the order of their enums. All strips have the same rule. */
+    const kernel updates[] = {update<SHERD_RULE_ADAM, 2>,    update<SHERD_RULE_AMSGRAD, 3>,
+                              update<SHERD_RULE_SGD, 0>,     update<SHERD_RULE_MOMENTUM, 1>,
+                              update<SHERD_RULE_ADAGRAD, 1>, update<SHERD_RULE_LION, 1>,
+                              update<SHERD_RULE_LAMB, 2>};
+    const kernel passes[] = {add, convert, updates[launch->strips[0].update.rule], measure, tally};
+    return reinterpret_cast<const void *>(passes[launch->pass]);
+}
+
+#endif
