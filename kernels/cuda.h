@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-enum { SHERD_CUDA_THREADS = SHERD_BLOCK / SHERD_STRIP_PADDING };
+enum { SHERD_CUDA_THREADS = (int)SHERD_BLOCK / (int)SHERD_STRIP_PADDING };
 
 /* The kernel to give to cudaLaunchKernel, for a launch whose `real` is that type. */
 const void *sherd_cuda_kernel_f32(const struct sherd_launch *launch);
