@@ -11,7 +11,8 @@
 
    Status codes, messages and the mark (C) are those of sherd.h. A bad argument that one rank passes to a
    collective call is reported on every rank, and changes nothing. The engine stays the caller's, for
-   statistics, reading weights and the like. The number of BLAS threads is left as the caller set it. */
+   statistics, reading weights and the like. A model works on the engine's threads, so it is fastest if the
+   caller gives BLAS one. */
 #ifndef SHERD_MODELS_H
 #define SHERD_MODELS_H
 

@@ -45,16 +45,29 @@ static void find_probabilities(const struct sherd_attention *attention, struct b
     }
 }
 
+/* The same attention, with one thread's rows of the scratch arrays. */
+static struct sherd_attention for_thread(const struct sherd_attention *attention, int thread, int length)
+{
+    struct sherd_attention own = *attention;
+    own.probabilities += (int64_t)thread * SHERD_ATTENTION_BAND * length;
+    own.dscores += (int64_t)thread * SHERD_ATTENTION_BAND * length;
+    return own;
+}
+
 void sherd_attend(const struct sherd_attention *attention, int length, const float *qkv, float *y)
 {
-    for (int head = 0; head < attention->heads; head++)
-        for (int first = 0; first < length; first += SHERD_ATTENTION_BAND) {
-            struct band band = band_of(attention, length, head, first);
-            find_probabilities(attention, band, qkv);
-            cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, band.rows, band.depth, band.end, 1,
-                        attention->probabilities, band.end, qkv + band.values, band.stride, 0,
-                        y + band.outputs, attention->width);
-        }
+    AMONG(attention->threads)
+    for (int thread = 0; thread < attention->threads; thread++) {
+        struct sherd_attention own = for_thread(attention, thread, length);
+        for (int head = thread; head < own.heads; head += own.threads)
+            for (int first = 0; first < length; first += SHERD_ATTENTION_BAND) {
+                struct band band = band_of(&own, length, head, first);
+                find_probabilities(&own, band, qkv);
+                cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, band.rows, band.depth, band.end, 1,
+                            own.probabilities, band.end, qkv + band.values, band.stride, 0, y + band.outputs,
+                            own.width);
+            }
+    }
 }
 
 /* Sets the gradients of the band's queries; `keep` is 1 to add to those of the keys and values, 0 to set
@@ -82,8 +95,11 @@ void sherd_attend_backward(const struct sherd_attention *attention, int length, 
 {
     /* The last band sees every key, so starting there spares zeroing the gradient. */
     int last = (length - 1) / SHERD_ATTENTION_BAND * SHERD_ATTENTION_BAND;
-    for (int head = 0; head < attention->heads; head++)
-        for (int first = last; first >= 0; first -= SHERD_ATTENTION_BAND)
-            band_backward(attention, band_of(attention, length, head, first), qkv, dy, first == last ? 0 : 1,
-                          dqkv);
+    AMONG(attention->threads)
+    for (int thread = 0; thread < attention->threads; thread++) {
+        struct sherd_attention own = for_thread(attention, thread, length);
+        for (int head = thread; head < own.heads; head += own.threads)
+            for (int first = last; first >= 0; first -= SHERD_ATTENTION_BAND)
+                band_backward(&own, band_of(&own, length, head, first), qkv, dy, first == last ? 0 : 1, dqkv);
+    }
 }

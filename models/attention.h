@@ -9,8 +9,8 @@ enum { SHERD_ATTENTION_BAND = 64 };
 
 struct sherd_attention {
     const struct sherd_model_kernels *kernels;
-    int heads, width;
-    float *probabilities, *dscores; /* SHERD_ATTENTION_BAND rows each, as long as the longest sample */
+    int heads, width, threads;
+    float *probabilities, *dscores; /* SHERD_ATTENTION_BAND rows per thread, as long as the longest sample */
 };
 
 /* A row of `qkv` is a token's query, key and value, each of `width` floats. */

@@ -190,8 +190,9 @@ static void take_arrays(sherd_gpt2 *model)
     model->dstream = sherd_workspace_take(workspace, rows, spec->width);
     model->dbranch = sherd_workspace_take(workspace, rows, spec->width);
     model->dwide = sherd_workspace_take(workspace, rows, widest_row(spec));
-    model->attention.probabilities = sherd_workspace_take(workspace, SHERD_ATTENTION_BAND, model->length);
-    model->attention.dscores = sherd_workspace_take(workspace, SHERD_ATTENTION_BAND, model->length);
+    int64_t band_rows = (int64_t)SHERD_ATTENTION_BAND * model->attention.threads;
+    model->attention.probabilities = sherd_workspace_take(workspace, band_rows, model->length);
+    model->attention.dscores = sherd_workspace_take(workspace, band_rows, model->length);
     model->compute.tile = sherd_workspace_take(workspace, 1, model->compute.tile_size);
 }
 
@@ -228,8 +229,10 @@ static int prepare(sherd_gpt2 *model, sherd_engine *engine, int64_t max_samples,
     model->max_samples = max_samples;
     model->length = length;
     model->recompute = flags & SHERD_RECOMPUTE;
-    model->attention = (struct sherd_attention){
-        .kernels = model->compute.kernels, .heads = (int)model->spec.heads, .width = (int)model->spec.width};
+    model->attention = (struct sherd_attention){.kernels = model->compute.kernels,
+                                                .heads = (int)model->spec.heads,
+                                                .width = (int)model->spec.width,
+                                                .threads = model->compute.threads};
 
     take_arrays(model);
     TRY(sherd_reserve_memory(engine, (int64_t)fmin(model->workspace.taken * sizeof(float), 0x1p59)));

@@ -75,15 +75,17 @@ static void cross_entropy(const sherd_gpt2 *model, struct sherd_gpt2_batch batch
                           float factor, double *losses)
 {
     int64_t vocabulary = model->spec.vocabulary;
-    float *logits = model->logits;
-    for (int64_t row = first; row < first + rows; row++, logits += vocabulary) {
-        int32_t target = token_of(batch, row)[1];
+    double token_losses[SHERD_GPT2_LOGIT_ROWS];
+    AMONG(model->compute.threads)
+    for (int64_t row = 0; row < rows; row++) {
+        float *logits = model->logits + row * vocabulary;
+        int32_t target = token_of(batch, first + row)[1];
         double target_logit = logits[target];
-        double loss = model->compute.kernels->softmax(vocabulary, factor, logits) - target_logit;
+        token_losses[row] = model->compute.kernels->softmax(vocabulary, factor, logits) - target_logit;
         logits[target] -= factor;
-        if (losses)
-            losses[row / batch.length] += loss / (double)batch.length;
     }
+    for (int64_t row = 0; losses && row < rows; row++)
+        losses[(first + row) / batch.length] += token_losses[row] / (double)batch.length;
 }
 
 /* With a `loss_scale` above 0, also sets the token table's gradient and the features', in model->dbranch. */

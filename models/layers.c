@@ -3,17 +3,32 @@
 #include <cblas.h>
 #include <string.h>
 
-enum { TILE_SIZE = 768 * 1024, VECTORS_PER_TILE = 3 };
+enum { TILE_SIZE = 768 * 1024, VECTORS_PER_TILE = 3, REPRODUCIBLE_PART = 256 };
+
+/* Two pools of threads that spin while idle take each other's cores, so the products are left to a BLAS that
+   has a pool of its own. */
+static bool blas_has_threads(void)
+{
+#ifdef OPENBLAS_THREAD
+    return openblas_get_parallel() == OPENBLAS_THREAD && openblas_get_num_threads() > 1;
+#else
+    return false;
+#endif
+}
 
 int sherd_compute_init(struct sherd_compute *compute, sherd_engine *engine, int64_t columns)
 {
     char isa[256];
-    double type;
+    double type, threads, reproducible;
     TRY(sherd_describe(engine, "isa", isa, sizeof isa));
     TRY(sherd_stat(engine, "working_type", &type));
+    TRY(sherd_stat(engine, "threads", &threads));
+    TRY(sherd_stat(engine, "reproducible", &reproducible));
     *compute = (struct sherd_compute){.engine = engine,
                                       .kernels = sherd_model_kernels_for(isa),
                                       .type = (int)type,
+                                      .reproducible = reproducible != 0,
+                                      .threads = blas_has_threads() ? 1 : (int)threads,
                                       .tile_size = larger(TILE_SIZE, VECTORS_PER_TILE * columns)};
     if (!compute->kernels)
         return FAIL(SHERD_ERR_UNSUPPORTED, "the models were built without the engine's %s kernels", isa);
@@ -109,13 +124,48 @@ static void close_gradient(const struct sherd_compute *compute, struct tile tile
 
 /* ---- Products ---- */
 
+/* C = A B + keep C, with m rows and n columns; a factor's stride is that of the array as it is stored. */
+struct factor {
+    const float *data;
+    int stride;
+    bool transposed;
+};
+
+static void multiply_part(int m, int n, int k, struct factor a, struct factor b, float keep, float *c,
+                          int stride)
+{
+    if (m > 0 && n > 0)
+        cblas_sgemm(CblasRowMajor, a.transposed ? CblasTrans : CblasNoTrans,
+                    b.transposed ? CblasTrans : CblasNoTrans, m, n, k, 1, a.data, a.stride, b.data, b.stride,
+                    keep, c, stride);
+}
+
+/* Threads divide the longer side of C, so that they repeat the least packing. Where the cuts fall can change
+   BLAS's rounding, so for reproducible results they do not depend on the threads. */
+static void multiply(const struct sherd_compute *compute, int64_t m, int64_t n, int64_t k, struct factor a,
+                     struct factor b, float keep, float *c, int stride)
+{
+    int parts = compute->reproducible ? (int)larger(larger(m, n) / REPRODUCIBLE_PART, 1) : compute->threads;
+    AMONG(compute->threads)
+    for (int part = 0; part < parts; part++) {
+        int64_t first = start_of_part(larger(m, n), part, parts);
+        int size = (int)(start_of_part(larger(m, n), part + 1, parts) - first);
+        struct factor own = m > n ? a : b;
+        own.data += first * (own.transposed == (m > n) ? 1 : own.stride);
+        if (m > n)
+            multiply_part(size, (int)n, (int)k, own, b, keep, c + first * stride, stride);
+        else
+            multiply_part((int)m, size, (int)k, a, own, keep, c + first, stride);
+    }
+}
+
 int sherd_add_product(const struct sherd_compute *compute, const struct sherd_parameter *parameter,
                       int64_t rows, const float *x, float *y)
 {
     int inputs = (int)parameter->rows, outputs = (int)parameter->columns;
     for (struct tile tile = tile_from(compute, parameter, 0); tile.rows; tile = next_tile(compute, tile)) {
-        cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, (int)rows, outputs, (int)tile.rows, 1,
-                    x + tile.first_row, inputs, weights_of(compute, tile), outputs, 1, y, outputs);
+        multiply(compute, rows, outputs, tile.rows, (struct factor){x + tile.first_row, inputs, false},
+                 (struct factor){weights_of(compute, tile), outputs, false}, 1, y, outputs);
         TRY(sherd_progress(compute->engine));
     }
     return 0;
@@ -126,8 +176,8 @@ int sherd_transposed_product(const struct sherd_compute *compute, const struct s
 {
     int inputs = (int)parameter->rows, outputs = (int)parameter->columns;
     for (struct tile tile = tile_from(compute, parameter, 0); tile.rows; tile = next_tile(compute, tile)) {
-        cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, (int)rows, (int)tile.rows, outputs, 1, y,
-                    outputs, weights_of(compute, tile), outputs, 0, x + tile.first_row, inputs);
+        multiply(compute, rows, tile.rows, outputs, (struct factor){y, outputs, false},
+                 (struct factor){weights_of(compute, tile), outputs, true}, 0, x + tile.first_row, inputs);
         TRY(sherd_progress(compute->engine));
     }
     return 0;
@@ -138,9 +188,8 @@ int sherd_gradient_product(const struct sherd_compute *compute, const struct she
 {
     int inputs = (int)parameter->rows, outputs = (int)parameter->columns;
     for (struct tile tile = tile_from(compute, parameter, 0); tile.rows; tile = next_tile(compute, tile)) {
-        cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, (int)tile.rows, outputs, (int)rows, 1,
-                    x + tile.first_row, inputs, y, outputs, add ? 1 : 0, open_gradient(compute, tile, add),
-                    outputs);
+        multiply(compute, tile.rows, outputs, rows, (struct factor){x + tile.first_row, inputs, true},
+                 (struct factor){y, outputs, false}, add ? 1 : 0, open_gradient(compute, tile, add), outputs);
         close_gradient(compute, tile);
         TRY(sherd_progress(compute->engine));
     }
@@ -172,6 +221,7 @@ int sherd_linear(const struct sherd_compute *compute, const struct sherd_affine 
 {
     int64_t columns = layer->bias.columns;
     const float *bias = weights_of(compute, one_row(compute, &layer->bias, 0, 0));
+    AMONG(compute->threads)
     for (int64_t start = 0; start < rows * columns; start += columns) {
         memcpy(y + start, bias, (size_t)columns * sizeof *y);
         if (residual)
@@ -188,12 +238,28 @@ int sherd_linear_backward(const struct sherd_compute *compute, const struct sher
     return sherd_transposed_product(compute, &layer->weight, rows, dy, dx);
 }
 
+void sherd_gelu(const struct sherd_compute *compute, int64_t rows, int64_t columns, const float *x, float *y)
+{
+    AMONG(compute->threads)
+    for (int64_t row = 0; row < rows; row++)
+        compute->kernels->gelu(columns, x + row * columns, y + row * columns);
+}
+
+void sherd_gelu_backward(const struct sherd_compute *compute, int64_t rows, int64_t columns, const float *x,
+                         float *dy)
+{
+    AMONG(compute->threads)
+    for (int64_t row = 0; row < rows; row++)
+        compute->kernels->gelu_backward(columns, x + row * columns, dy + row * columns);
+}
+
 void sherd_layer_norm(const struct sherd_compute *compute, const struct sherd_affine *layer, float epsilon,
                       int64_t rows, const float *x, float *y, float *moments)
 {
     int64_t width = layer->weight.columns;
     const float *gain = weights_of(compute, one_row(compute, &layer->weight, 0, 0));
     const float *bias = weights_of(compute, one_row(compute, &layer->bias, 0, 1));
+    AMONG(compute->threads)
     for (int64_t row = 0; row < rows; row++)
         compute->kernels->layer_norm(width, x + row * width, gain, bias, epsilon, y + row * width,
                                      moments + 2 * row);

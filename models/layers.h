@@ -24,7 +24,8 @@ struct sherd_affine {
 struct sherd_compute {
     sherd_engine *engine;
     const struct sherd_model_kernels *kernels;
-    int type;
+    int type, threads;
+    bool reproducible;
     int64_t tile_size; /* elements */
     float *tile;
 };
@@ -51,6 +52,11 @@ int sherd_linear(const struct sherd_compute *compute, const struct sherd_affine 
                  const float *x, const float *residual, float *y);
 int sherd_linear_backward(const struct sherd_compute *compute, const struct sherd_affine *layer, int64_t rows,
                           const float *x, const float *dy, float *dx);
+
+/* The backward pass turns dy into dx. */
+void sherd_gelu(const struct sherd_compute *compute, int64_t rows, int64_t columns, const float *x, float *y);
+void sherd_gelu_backward(const struct sherd_compute *compute, int64_t rows, int64_t columns, const float *x,
+                         float *dy);
 
 /* `moments` has two floats per row. The backward pass destroys dy and adds to dx. */
 void sherd_layer_norm(const struct sherd_compute *compute, const struct sherd_affine *layer, float epsilon,

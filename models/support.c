@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { MESSAGE_SIZE = 2048, FLOATS_PER_LINE = 16, HUGE_PAGE_SIZE = 2 << 20 };
+enum { MESSAGE_SIZE = 2048, HUGE_PAGE_SIZE = 2 << 20 };
 
 void sherd_model_error(const char *format, ...)
 {

@@ -7,6 +7,8 @@
 
 #include "sherd_models.h"
 
+enum { FLOATS_PER_LINE = 16 };
+
 /* Sets this thread's message. */
 void sherd_model_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
@@ -23,6 +25,14 @@ int sherd_model_notice(sherd_engine *engine, const char *format, ...) __attribut
             return failure;                                                                                  \
     } while (0)
 
+/* Shares out the iterations of the loop that follows. */
+#ifdef _OPENMP
+#define PRAGMA(text) _Pragma(#text)
+#define AMONG(threads) PRAGMA(omp parallel for num_threads(threads) if ((threads) > 1))
+#else
+#define AMONG(threads) (void)(threads);
+#endif
+
 static inline int64_t smaller(int64_t a, int64_t b)
 {
     return a < b ? a : b;
@@ -31,6 +41,12 @@ static inline int64_t smaller(int64_t a, int64_t b)
 static inline int64_t larger(int64_t a, int64_t b)
 {
     return a > b ? a : b;
+}
+
+/* Where one of `parts` runs starts that divide `count` elements, on cache lines of their own. */
+static inline int64_t start_of_part(int64_t count, int part, int parts)
+{
+    return part == parts ? count : count * part / parts / FLOATS_PER_LINE * FLOATS_PER_LINE;
 }
 
 /* One allocation for all of a model's arrays. Take them once to measure it, allocate, and take them again. */

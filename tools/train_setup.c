@@ -220,7 +220,7 @@ int run_set_up(struct run *run)
     TRY(job_agree(run->job.rank == 0 ? prepare_outputs(run) : 0));
 
     TRY(sherd_create(MPI_COMM_WORLD, run->config, &run->engine));
-    blas_set_threads((int)engine_stat(run, "threads"));
+    blas_set_threads(1); /* the model shares out its products itself */
     TRY(sherd_gpt2_attach(run->model, run->engine, run->micro_batch, run->options.length,
                           run->options.recompute ? SHERD_RECOMPUTE : 0));
     TRY(sherd_keep_checkpoints(run->engine, (int)run->options.keep));
