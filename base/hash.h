@@ -21,11 +21,23 @@ static inline uint64_t sherd_hash_int(uint64_t hash, int64_t value)
     return sherd_mix(sherd_mix(hash + SHERD_GOLDEN_RATIO) ^ (uint64_t)value);
 }
 
+static inline uint64_t sherd_bits_of_real(double value)
+{
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+static inline double sherd_real_from_bits(uint64_t bits)
+{
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
 static inline uint64_t sherd_hash_real(uint64_t hash, double value)
 {
-    int64_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return sherd_hash_int(hash, bits);
+    return sherd_hash_int(hash, (int64_t)sherd_bits_of_real(value));
 }
 
 static inline uint64_t sherd_hash_text(uint64_t hash, const char *text)

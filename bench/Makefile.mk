@@ -1,8 +1,8 @@
 # "make bench-programs" builds these; docs/performance.md says how to run them.
-engine_benchmarks = bench/adamw bench/checkpoint bench/drive bench/reduce_scatter bench/scaling
+engine_benchmarks = bench/adamw bench/checkpoint bench/drive bench/overlap bench/reduce_scatter bench/scaling
 EXTRA_PROGRAMS += $(engine_benchmarks)
 CLEANFILES += $(engine_benchmarks)
-EXTRA_DIST += bench/checkpoint.py bench/drive.py
+EXTRA_DIST += bench/checkpoint.py bench/drive.py bench/overlap.sh
 
 bench_common = bench/common.c bench/common.h
 bench_adamw_SOURCES = bench/adamw.c $(bench_common)
@@ -12,6 +12,8 @@ bench_checkpoint_LDADD = libengine.la
 bench_checkpoint_LDFLAGS = -Wl,--wrap=sherd_overwrite_slices
 bench_drive_SOURCES = bench/drive.c $(bench_common)
 bench_drive_LDADD = libengine.la
+bench_overlap_SOURCES = bench/overlap.c $(bench_common)
+bench_overlap_LDADD = libengine.la
 bench_reduce_scatter_SOURCES = bench/reduce_scatter.c $(bench_common)
 bench_reduce_scatter_LDADD = libengine.la
 bench_scaling_SOURCES = bench/scaling.c $(bench_common)

@@ -123,7 +123,8 @@ SHERD_API int sherd_release(sherd_engine *engine, int unit);
 SHERD_API int sherd_loss_scale(sherd_engine *engine, double *scale);
 
 /* Sets this rank's weight in the current micro-step, such as its number of samples. It must come before the
-   first hand-in, and returns to 1 at sherd_step. With weight 0 the rank's buffers are ignored, NaN included.
+   first hand-in, and returns to 1 at sherd_step. It is 0, or from 1e-15 to 1e15. With weight 0 the rank's
+   buffers are ignored, NaN included.
  */
 SHERD_API int sherd_set_sample_weight(sherd_engine *engine, double weight);
 
@@ -131,6 +132,12 @@ SHERD_API int sherd_set_sample_weight(sherd_engine *engine, double weight);
    updates the weights with sum(weight * gradient) / sum(weight) over ranks and micro-steps. If that holds Inf
    or NaN, or the weights sum to 0, the update is skipped: the call returns 0 and "skipped" rises. */
 SHERD_API int sherd_step(sherd_engine *engine);
+
+/* (C) For a rank that has run out of data, with no unit held. It makes whatever calls the other ranks make,
+   with a sample weight of 0 and empty ranges, and returns once every rank has called it. It follows all the
+   calls of training, steering, reading and writing, sherd_agree and sherd_sum, and returns any error that
+   they return to the others. Any other call, such as sherd_save, is a mismatch. */
+SHERD_API int sherd_join(sherd_engine *engine);
 
 /* Advances pending messages and I/O without waiting. Optional; call it now and then in a long computation. */
 SHERD_API int sherd_progress(sherd_engine *engine);
@@ -166,14 +173,15 @@ SHERD_API int sherd_set_stream(sherd_engine *engine, void *stream);
 enum { SHERD_BOUNDARY_COUNTED = 0, SHERD_BOUNDARY_FORCED = 1, SHERD_BOUNDARY_HELD = 2 };
 
 /* (C) From now on every sherd_step is a boundary (FORCED), none is (HELD), or the config's count decides,
-   starting from the latest boundary (COUNTED, the default). */
+   starting from the latest boundary (COUNTED, the default). A forced boundary with no hand-in since the
+   sherd_step before it only ends the accumulation, and does not count as a micro-step. */
 SHERD_API int sherd_set_boundary(sherd_engine *engine, int mode);
 
 enum { SHERD_SUM_RANKS = 1, SHERD_SUM_MICRO_STEPS = 2 };
 
 /* (C) Chooses sums in place of means: `flags` is 0 or an or of the two above. One flag divides sum(weight) by
-   the number of ranks or of micro-steps; with both, nothing is divided. The default is 0, or SHERD_SUM_RANKS
-   where gradient_allreduce_op is "sum". */
+   the number of ranks that have weight, or of micro-steps; with both, nothing is divided. The default is 0,
+   or SHERD_SUM_RANKS where gradient_allreduce_op is "sum". */
 SHERD_API int sherd_set_summation(sherd_engine *engine, int flags);
 
 /* (C) While `defer` is nonzero, hand-ins add up on each rank without communication, until a later hand-in of
@@ -261,7 +269,8 @@ enum { SHERD_NO_EDITOR = -1 };
    one rank that may call sherd_edit_weights meanwhile, or SHERD_NO_EDITOR. Scopes do not nest. */
 SHERD_API int sherd_begin_gather(sherd_engine *engine, int editor);
 
-/* As sherd_weights, but writable; for the editor of the current scope. */
+/* As sherd_weights, but writable; for the editor of the current scope. Ranks that share its memory may see
+   the changes before the scope ends. */
 SHERD_API int sherd_edit_weights(sherd_engine *engine, int tensor, int type, void **weights);
 
 /* (C) Ends the scope; no acquire may be open. The editor's changes reach every rank, and the fp32 master. */
@@ -288,6 +297,7 @@ SHERD_API int sherd_log(sherd_engine *engine, int level, const char *message);
                 reproducible, dry_run, parameters, trainable_parameters
    Placement    threads, bound_cores (that it may run on), node_ranks, node_cores,
                 node_bound_cores (that the node's ranks may run on between them),
+                sharing_ranks (that share memory with this one, itself included; after commit),
                 on_gpu, gpu (its CUDA device number, or -1), cuda_aware_mpi (1 if MPI is given its addresses)
    Progress     step (boundaries), updates (those applied), skipped, micro_step (since the latest boundary),
                 at_boundary (1 if the next sherd_step is one), loss_scale, needs_loss_scale,

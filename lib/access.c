@@ -159,15 +159,17 @@ static void collect(const struct walk *walk, struct sherd_range elements, void *
                    walk->access->type, sherd_range_size(elements), 1 / walk->divisor);
 }
 
-/* ---- One chunk; `holder` is this rank wherever all ranks hold it ---- */
+/* ---- One chunk; `holder` is the one in this rank's shard group ---- */
 
 static int read_chunk(const struct walk *walk, struct sherd_range chunk, int holder)
 {
     sherd_engine *engine = walk->engine;
     char *scratch = engine->storage.scratch.data;
     int rank = engine->plan.rank;
-    bool serving = holder == rank && !engine->plan.replicated;
-    for (int reader = serving ? 0 : rank; reader < (serving ? engine->plan.ranks : rank + 1); reader++) {
+    struct sherd_roster group = sherd_team_roster(engine->plan.partition, SHERD_TEAM_SHARDS);
+    bool serving = holder == rank;
+    for (int reader = serving ? group.first : rank; reader < (serving ? group.first + group.size : rank + 1);
+         reader++) {
         struct sherd_range wanted = sherd_intersect(engine->requests[reader], chunk);
         int64_t bytes = sherd_range_size(wanted) * sherd_type_size(walk->type);
         if (bytes == 0)
@@ -186,8 +188,8 @@ static int read_chunk(const struct walk *walk, struct sherd_range chunk, int hol
 
 static int send_to_holders(sherd_engine *engine, int64_t bytes, int holder)
 {
-    bool to_all = engine->plan.replicated;
-    for (int peer = to_all ? 0 : holder; peer < (to_all ? engine->plan.ranks : holder + 1); peer++)
+    int stride = engine->plan.partition.shard_ranks;
+    for (int peer = holder % stride; peer < engine->plan.ranks; peer += stride)
         if (peer != engine->plan.rank)
             SHERD_TRY(sherd_group_send(engine->group, engine->storage.scratch.data, bytes, peer));
     return 0;
@@ -291,13 +293,13 @@ static int walk_tensor(struct walk *walk)
     SHERD_TRY(share_ranges(walk));
 
     struct sherd_range wanted = sherd_member_blocks(walk->member, walk->access->range);
-    for (int holder = 0; holder < plan->ranks; holder++) {
-        if (holder == plan->rank)
-            SHERD_TRY(walk_own_shard(walk));
-        else if (!plan->replicated)
-            SHERD_TRY(walk_chunks(
-                walk, sherd_intersect(wanted, sherd_layout_slice(&walk->unit->layout, holder, plan->ranks)),
-                holder));
+    struct sherd_roster group = sherd_team_roster(plan->partition, SHERD_TEAM_SHARDS);
+    for (int member = 0; member < group.size; member++) {
+        struct sherd_range shard =
+            sherd_member_slice(plan->partition, &walk->unit->layout, SHERD_TEAM_SHARDS, member);
+        int holder = group.first + member;
+        SHERD_TRY(holder == plan->rank ? walk_own_shard(walk)
+                                       : walk_chunks(walk, sherd_intersect(wanted, shard), holder));
     }
     return end_walk(walk);
 }
@@ -351,6 +353,7 @@ int sherd_fill(sherd_engine *engine, int tensor, int array, int distribution, do
     struct filling filling = {&walk, distribution, scale, key};
     walk.hull = (struct sherd_range){0, walk.member->count};
     SHERD_TRY(quiesce(&walk));
+    SHERD_TRY(array == SHERD_ARRAY_WEIGHTS ? sherd_node_meet(engine) : 0);
     struct sherd_range blocks =
         sherd_intersect(sherd_member_blocks(walk.member, walk.hull), walk.unit->shard);
     for (int64_t block = blocks.first; block < blocks.end;) {

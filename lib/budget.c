@@ -220,14 +220,15 @@ int sherd_budget_plan(sherd_engine *engine, int states, int *verdict)
                                          .states = states,
                                          .rank = engine->site.rank,
                                          .ranks = engine->site.ranks,
+                                         .sharing = engine->node.sharing,
                                          .direct_messages = engine->gpu.direct_messages};
     int64_t budget = engine->settings.host_memory;
     if (budget > 0 || engine->settings.device_memory > 0) {
-        /* Thrift decides what is gathered when, so the ranks must agree on it. Tiers are each rank's own
-         * affair. */
+        /* Thrift and spills decide what is gathered and bundled when, so the ranks must agree on them. */
         meet_budgets(engine, &request);
         SHERD_TRY(sherd_group_combine(engine->group, &request.thrift, 1, sizeof request.thrift, keep_larger));
         meet_budgets(engine, &request);
+        SHERD_TRY(sherd_group_combine(engine->group, &request.spills, 1, sizeof request.spills, keep_larger));
     }
     *verdict = sherd_plan_make(&engine->plan, &request);
     if (!*verdict && budget > 0)

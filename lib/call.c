@@ -18,6 +18,7 @@ static const struct {
     [SHERD_OP_ACQUIRE_BACKWARD] = {"sherd_acquire (backward)", UNIT},
     [SHERD_OP_RELEASE] = {"sherd_release", UNIT},
     [SHERD_OP_PREFETCH] = {"sherd_prefetch", UNIT},
+    [SHERD_OP_JOIN] = {"sherd_join", NOTHING},
     [SHERD_OP_SUSPEND] = {"sherd_suspend", NOTHING},
     [SHERD_OP_RESUME] = {"sherd_resume", NOTHING},
     [SHERD_OP_STEP] = {"sherd_step", NOTHING},
@@ -77,11 +78,12 @@ int sherd_call_progress(void *context)
     return 0;
 }
 
-static void enter(sherd_engine *engine)
+void sherd_call_enter(sherd_engine *engine)
 {
+    engine->call_started = sherd_now();
+    sherd_progress_pause(engine->progress_thread);
     sherd_fp_enter(&engine->callers_fp_env);
     sherd_gpu_enter(&engine->gpu);
-    engine->call_started = sherd_now();
 }
 
 static int leave(sherd_engine *engine, int status)
@@ -90,6 +92,7 @@ static int leave(sherd_engine *engine, int status)
     engine->timers.engine_seconds += sherd_now() - engine->call_started;
     sherd_gpu_leave(&engine->gpu);
     sherd_fp_leave(&engine->callers_fp_env);
+    sherd_progress_resume(engine->progress_thread);
     return status;
 }
 
@@ -98,7 +101,7 @@ int sherd_call_begin(sherd_engine *engine, enum sherd_operation operation, int s
 {
     if (!engine)
         return checked;
-    enter(engine);
+    sherd_call_enter(engine);
     int status = sherd_calls_publish(engine->group, (int)operation, subject, arguments, checked);
     return status ? leave(engine, status) : 0;
 }
@@ -111,7 +114,7 @@ int sherd_call_end(sherd_engine *engine, int status)
 int sherd_progress(sherd_engine *engine)
 {
     SHERD_TRY(sherd_check_pointer(engine, "engine"));
-    enter(engine);
+    sherd_call_enter(engine);
     return sherd_call_end(engine, 0);
 }
 

@@ -16,6 +16,7 @@ enum sherd_operation {
     SHERD_OP_RELEASE,
     SHERD_OP_PREFETCH,
     SHERD_OP_STEP,
+    SHERD_OP_JOIN,
     SHERD_OP_SUSPEND,
     SHERD_OP_RESUME,
     SHERD_OP_SET_BOUNDARY,
@@ -44,6 +45,9 @@ enum sherd_operation {
    The engine may be NULL only with a refusal. */
 int sherd_call_begin(sherd_engine *engine, enum sherd_operation operation, int subject, uint64_t arguments,
                      int checked);
+
+/* Begins a call that is not published. */
+void sherd_call_enter(sherd_engine *engine);
 
 /* A nonzero status stops the engine on every rank. */
 int sherd_call_end(sherd_engine *engine, int status);

@@ -22,8 +22,9 @@ static int name_states(sherd_engine *engine)
     return count;
 }
 
-static int make_plan(sherd_engine *engine)
+static int make_plan(sherd_engine *engine, bool may_share)
 {
+    SHERD_TRY(sherd_node_survey(engine, may_share));
     int most_units = (engine->group->largest_tag - SHERD_FIRST_FREE_TAG) / SHERD_TRAFFIC_KINDS, verdict = 0;
     SHERD_TRY(sherd_budget_plan(engine, name_states(engine), &verdict));
     if (!verdict && engine->model.unit_count > most_units)
@@ -33,9 +34,24 @@ static int make_plan(sherd_engine *engine)
     if (!verdict)
         verdict = sherd_schedule_check_groups(&engine->settings, engine->model.group_count);
     if (!verdict)
-        verdict = sherd_plan_traffic(&engine->plan, &engine->model, engine->settings.accumulation_steps,
-                                     &engine->traffic);
+        verdict = sherd_plan_traffic(&engine->plan, &engine->node, &engine->model,
+                                     engine->settings.accumulation_steps, &engine->traffic);
+    engine->storage.ledger = (struct sherd_ledger){.host_limit = sherd_budget_array_limit(engine),
+                                                   .device_limit = sherd_budget_device_limit(engine),
+                                                   .topology = &engine->site.topology,
+                                                   .device = engine->gpu.device};
     return sherd_succeed_together(engine, verdict);
+}
+
+static int share_memory_or_replan(sherd_engine *engine)
+{
+    SHERD_TRY(engine->plan.sharing.used ? sherd_node_open(engine) : 0);
+    if (!engine->node.refusal)
+        return 0;
+    sherd_logf(&engine->logger, SHERD_LOG_NOTICE,
+               "%s; so ranks share no memory, and use messages within a node too", sherd_last_error());
+    sherd_plan_destroy(&engine->plan);
+    return make_plan(engine, false);
 }
 
 static int allocate_state(sherd_engine *engine)
@@ -54,19 +70,28 @@ static int allocate_state(sherd_engine *engine)
     return 0;
 }
 
+static const char *why_no_progress_thread(const sherd_engine *engine)
+{
+    if (engine->settings.on_gpu)
+        return "sherd.progress_thread has no effect with a GPU, whose work leaves the caller free for "
+               "sherd_progress";
+    return engine->site.threads_may_call_mpi
+               ? NULL
+               : "sherd.progress_thread needs MPI_Init_thread with MPI_THREAD_MULTIPLE, so messages advance "
+                 "only inside Sherd's calls";
+}
+
 static int allocate(sherd_engine *engine)
 {
     SHERD_TRY(allocate_state(engine));
-    engine->storage.ledger = (struct sherd_ledger){.host_limit = sherd_budget_array_limit(engine),
-                                                   .device_limit = sherd_budget_device_limit(engine),
-                                                   .topology = &engine->site.topology,
-                                                   .device = engine->gpu.device};
     SHERD_TRY(
         sherd_storage_open(&engine->storage, &engine->plan, &engine->settings, engine->site.threads_allowed));
     SHERD_TRY(sherd_prefetch_init(engine));
     SHERD_TRY(sherd_fetch_init(engine));
     SHERD_TRY(sherd_reduce_init(engine));
     SHERD_TRY(sherd_update_init(engine));
+    if (engine->settings.progress_thread && !why_no_progress_thread(engine))
+        SHERD_TRY(sherd_progress_start(engine, &engine->progress_thread));
     return engine->site.rank == 0 ? sherd_monitor_open(&engine->monitor, &engine->settings, &engine->logger)
                                   : 0;
 }
@@ -92,6 +117,8 @@ static const char *tier_name(const struct sherd_plan *plan, int array)
         return stores % SHERD_BIT(SHERD_STORE_OPTIMIZER_FILE) ? "partly on NVMe" : "on NVMe";
     if (plan->gpu.used && (!stores || stores & SHERD_BIT(SHERD_STORE_DEVICE)))
         return stores % SHERD_BIT(SHERD_STORE_DEVICE) ? "partly on the GPU" : "on the GPU";
+    if (stores & SHERD_BIT(SHERD_STORE_SHARED))
+        return "in shared memory";
     return stores & SHERD_BIT(SHERD_STORE_PINNED) ? "pinned" : "in memory";
 }
 
@@ -109,6 +136,9 @@ static int announce(sherd_engine *engine)
     char text[SHERD_MESSAGE_SIZE];
     sherd_storage_fallbacks(&engine->storage, text, sizeof text);
     SHERD_TRY(share_notice(engine, text));
+    const char *no_thread = settings->progress_thread ? why_no_progress_thread(engine) : NULL;
+    snprintf(text, sizeof text, "%s", no_thread ? no_thread : "");
+    SHERD_TRY(share_notice(engine, text));
     snprintf(text, sizeof text, "%s",
              engine->site.threads_denied
                  ? "MPI was started without threads, so all work runs inside Sherd's calls on one "
@@ -123,10 +153,11 @@ static int commit(sherd_engine *engine)
     int status = sherd_model_describe(&engine->model, &description);
     SHERD_TRY(sherd_compare_texts(engine, status, "the model", description));
     SHERD_TRY(sherd_gpu_open(engine));
-    SHERD_TRY(make_plan(engine));
+    SHERD_TRY(make_plan(engine, engine->settings.shared_memory && !engine->settings.on_gpu));
     engine->planned = true;
     if (engine->site.is_imagined)
         return 0;
+    SHERD_TRY(share_memory_or_replan(engine));
     SHERD_TRY(sherd_succeed_together(engine, allocate(engine)));
     engine->committed = true;
 

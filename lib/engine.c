@@ -35,6 +35,7 @@ static void destroy(sherd_engine *engine)
     sherd_gpu_close(engine);
     sherd_swap_close(&engine->parked, &engine->storage.ledger);
     sherd_topology_destroy(&engine->site.topology);
+    sherd_node_destroy(&engine->node);
     if (!quiet)
         return;
     sherd_prefetch_destroy(&engine->prefetcher);
@@ -124,8 +125,11 @@ static int imagine(sherd_engine *engine, const sherd_config *config, int rank, i
     engine->threads = 1;
     int per_node = (int)sherd_ceil_div(ranks, nodes);
     int64_t node_ranks = sherd_range_size(sherd_grid_cell(per_node, rank, (struct sherd_range){0, ranks}));
-    engine->site =
-        (struct sherd_site){.is_imagined = true, .rank = rank, .ranks = ranks, .node_ranks = (int)node_ranks};
+    engine->site = (struct sherd_site){.is_imagined = true,
+                                       .rank = rank,
+                                       .ranks = ranks,
+                                       .node_ranks = (int)node_ranks,
+                                       .imagined_node_ranks = per_node};
     char *shared_text = NULL;
     int status = configure(engine, config, &shared_text);
     free(shared_text);
@@ -165,6 +169,8 @@ int sherd_free(sherd_engine *engine)
 {
     if (!engine)
         return 0;
+    sherd_progress_free(engine->progress_thread);
+    engine->progress_thread = NULL;
     fenv_t callers;
     sherd_fp_enter(&callers);
     sherd_gpu_enter(&engine->gpu);

@@ -9,7 +9,9 @@
 #include "lib/gpu/gpu.h"
 #include "lib/loss_scaler.h"
 #include "lib/monitor.h"
+#include "lib/node.h"
 #include "lib/prefetch.h"
+#include "lib/progress.h"
 #include "lib/reduce.h"
 #include "lib/schedule.h"
 #include "lib/site.h"
@@ -17,8 +19,8 @@
 #include "lib/traffic.h"
 #include "lib/update.h"
 
-/* Apart from pointers, marks, the update's ticket and being_saved, this follows from the calls made and is
- * the same on every rank. */
+/* Apart from pointers, marks, sample weights, the update's ticket and being_saved, this follows from the
+ * calls made and is the same on every rank. */
 struct sherd_unit_state {
     int holds;
     int backward_hold; /* the value of `holds` in the outermost backward acquire, or 0 */
@@ -29,12 +31,15 @@ struct sherd_unit_state {
     char *weights; /* the whole unit, or NULL */
     bool current;  /* they are up to date, once fetch_ticket jobs have completed */
     int64_t fetch_ticket;
-    bool hinted;
+    bool hinted, secondary_is_current;
 
     char *local_sum;     /* other ranks' slices that have not been sent, or NULL */
-    double local_weight; /* the largest sample weight in those */
+    double local_weight; /* the total sample weight in those */
     bool has_sum;        /* if not, the gradient is zero, whatever is stored */
     bool sum_is_scattered;
+    bool has_group_sum; /* the rest of the shard has the shard group's sum, which the replicas have yet to get
+                         */
+    double group_weight;
 
     unsigned update_reads;
     int64_t update_ticket; /* the update has passed once this many tiles have retired */
@@ -89,6 +94,7 @@ struct sherd_engine {
     const struct sherd_kernels *kernels;
     int threads;
     struct sherd_site site;
+    struct sherd_node node;
     struct sherd_gpu gpu;
 
     struct sherd_model model;
@@ -106,6 +112,7 @@ struct sherd_engine {
     struct sherd_fetcher fetcher;
     struct sherd_reducer reducer;
     struct sherd_updater updater;
+    struct sherd_progress_thread *progress_thread; /* may be NULL */
     struct sherd_saver saver;
     int64_t io_marker; /* tells whether tiles or I/O have moved */
 

@@ -1,5 +1,6 @@
 /* The queue that makes arrays whole: it waits for a unit's update, loads this rank's shard from its tier, and
-   exchanges shards with the other ranks. All ranks queue the same jobs in the same order. */
+   exchanges shards with the other nodes. Neighbours fill one copy between them. All ranks queue the same jobs
+   in the same order. */
 #ifndef SHERD_LIB_FETCH_H
 #define SHERD_LIB_FETCH_H
 
@@ -7,6 +8,10 @@
 
 struct sherd_fetch_job {
     int unit, array;
+    uint64_t mates; /* bit i: the ith unit after this one in its bundle comes along */
+    enum sherd_team_id team;
+    bool shared;
+    uint64_t stamp;
     struct sherd_mark released; /* the caller's latest, when the job was queued */
 };
 
@@ -15,7 +20,7 @@ struct sherd_fetcher {
     struct sherd_gather_relay relay;
     struct sherd_fetch_job *jobs; /* circular */
     int capacity;
-    int64_t queued, loaded, completed; /* loading runs ahead of exchanging */
+    int64_t queued, loaded, exchanged, completed; /* it is complete once the neighbours have exchanged too */
     bool loading, exchanging;
     int64_t next_pushed, next_loaded; /* blocks of the job that is loading */
 

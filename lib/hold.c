@@ -136,8 +136,7 @@ static int release(sherd_engine *engine, int unit)
     state->backward_hold = 0;
     state->handed_in = engine->micro_step_serial;
     engine->accumulation.begun = true;
-    bool defer = engine->deferring || (engine->plan.reduce_at_boundary && !sherd_at_boundary(engine));
-    return sherd_reduce_hand_in(engine, unit, gradient, engine->accumulation.weight, defer);
+    return sherd_reduce_hand_in(engine, unit, gradient);
 }
 
 int sherd_release(sherd_engine *engine, int unit)
@@ -252,7 +251,7 @@ static int begin_gather(sherd_engine *engine, int editor)
         SHERD_TRY(sherd_fetch_request(engine, unit));
     for (int unit = 0; unit < engine->model.unit_count; unit++)
         SHERD_TRY(await_weights(engine, unit));
-    return 0;
+    return editor == SHERD_NO_EDITOR ? 0 : sherd_node_meet(engine);
 }
 
 int sherd_begin_gather(sherd_engine *engine, int editor)

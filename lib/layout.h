@@ -39,6 +39,12 @@ struct sherd_unit_layout {
     int dither; /* decides which way cuts are rounded, so that small units land on different ranks */
 };
 
+/* The most bytes that the unit has in any message. */
+static inline int64_t sherd_widest_bytes(const struct sherd_unit_layout *unit)
+{
+    return sherd_max(unit->bytes[SHERD_LAYOUT_WEIGHTS], unit->bytes[SHERD_LAYOUT_SUM]);
+}
+
 /* Appends a tensor to a unit that has room in `members`. */
 void sherd_layout_append(struct sherd_unit_layout *unit, int id, const struct sherd_tensor *tensor,
                          const struct sherd_settings *settings);

@@ -1,10 +1,13 @@
 #include "lib/plan.h"
 
+#include <math.h>
+
 #include "base/alloc.h"
 #include "base/exact_sum.h"
 #include "lib/checkpoint/buffers.h"
 #include "lib/gpu/placement.h"
 #include "lib/plan_buffers.h"
+#include "mpi/segment.h"
 
 enum {
     /* Arrays a power of two apart evict each other from the caches, which halves AdamW's speed. */
@@ -13,7 +16,7 @@ enum {
     /* Generous bounds on the engine's tables. */
     BYTES_PER_TENSOR = 768,
     BYTES_PER_UNIT = 1024,
-    BYTES_PER_RANK = 128
+    BYTES_PER_RANK = 320
 };
 
 static int lay_out_units(struct sherd_plan *plan, const struct sherd_model *model,
@@ -62,26 +65,36 @@ static bool goes_to_file(const struct sherd_plan_request *request, int unit, enu
     return kind == SPILL_STATE ? state : kind == SPILL_WEIGHTS ? weights : state && weights;
 }
 
-static void choose_homes(const struct sherd_plan_request *request, int unit, bool persistent,
-                         struct sherd_home homes[SHERD_ARRAYS])
+static struct sherd_home home_of_weights(const struct sherd_plan *plan,
+                                         const struct sherd_plan_request *request, int unit, bool kept_whole)
+{
+    bool in_file = goes_to_file(request, unit, SPILL_WEIGHTS);
+    /* A second copy would be in memory, so a node that holds one has no use for the first. */
+    bool node_has_all = plan->sharing.holds_all_weights && (!in_file || plan->partition.secondary_ranks > 1);
+    if (plan->shares_weights && (kept_whole || node_has_all))
+        return (struct sherd_home){.store = SHERD_STORE_SHARED, .whole = true};
+    if (kept_whole)
+        return (struct sherd_home){.store = SHERD_STORE_HOST, .whole = true};
+    if (in_file)
+        return (struct sherd_home){.store = SHERD_STORE_PARAM_FILE};
+    return (struct sherd_home){.store = memory_store(&request->settings->offload_param),
+                               .whole = plan->partition.shard_ranks == 1};
+}
+
+static void choose_homes(const struct sherd_plan *plan, const struct sherd_plan_request *request, int unit,
+                         bool persistent, struct sherd_home homes[SHERD_ARRAYS])
 {
     const struct sherd_settings *settings = request->settings;
-    const struct sherd_home whole = {.store = SHERD_STORE_HOST, .whole = true};
     enum sherd_store with_optimizer = memory_store(&settings->offload_optimizer);
+    homes[SHERD_ARRAY_WEIGHTS] = home_of_weights(plan, request, unit, settings->stage < 3 || persistent);
 
-    if (settings->stage < 3 || persistent)
-        homes[SHERD_ARRAY_WEIGHTS] = whole;
-    else if (goes_to_file(request, unit, SPILL_WEIGHTS))
-        homes[SHERD_ARRAY_WEIGHTS].store = SHERD_STORE_PARAM_FILE;
-    else
-        homes[SHERD_ARRAY_WEIGHTS] = (struct sherd_home){.store = memory_store(&settings->offload_param),
-                                                         .whole = request->ranks == 1};
-
+    /* Replicas gather their sums in memory. */
     if (settings->stage < 2)
-        homes[SHERD_ARRAY_SUM] = whole;
+        homes[SHERD_ARRAY_SUM] = (struct sherd_home){.store = SHERD_STORE_HOST, .whole = true};
+    else if (!plan->replicated && goes_to_file(request, unit, SPILL_SUM))
+        homes[SHERD_ARRAY_SUM].store = SHERD_STORE_OPTIMIZER_FILE;
     else
-        homes[SHERD_ARRAY_SUM].store =
-            goes_to_file(request, unit, SPILL_SUM) ? SHERD_STORE_OPTIMIZER_FILE : with_optimizer;
+        homes[SHERD_ARRAY_SUM].store = with_optimizer;
 
     for (int array = SHERD_ARRAY_MASTER; array < SHERD_ARRAY_STATE + request->states; array++)
         homes[array].store =
@@ -126,9 +139,23 @@ static void reserve_space(struct sherd_plan *plan, struct sherd_unit_plan *unit,
         *end += unit->layout.bytes[sherd_array_layout(array)];
     else if (unit->shard.first < unit->shard.end)
         *end = sherd_plan_extent(plan, unit, array, sherd_plan_tile(plan, unit, unit->shard.end - 1)).end;
-    plan->array_bytes[array] += *end - home->offset;
+    plan->array_bytes[array] +=
+        (*end - home->offset) / (home->store == SHERD_STORE_SHARED ? plan->sharing.neighbours : 1);
     if (!sherd_home_is_staged(home) && *end - home->offset >= SMALLEST_STAGGERED)
         *end += STAGGER_BYTES;
+}
+
+static void reserve_secondary(struct sherd_plan *plan, struct sherd_unit_plan *unit)
+{
+    unit->has_secondary = plan->partition.secondary_ranks > 1 && !unit->homes[SHERD_ARRAY_WEIGHTS].whole;
+    if (!unit->has_secondary)
+        return;
+    int64_t bytes = sherd_range_size(
+        sherd_layout_bytes(&unit->layout, SHERD_LAYOUT_WEIGHTS,
+                           sherd_own_slice(plan->partition, &unit->layout, SHERD_TEAM_SECONDARY)));
+    unit->secondary_offset = plan->store_bytes[SHERD_STORE_HOST];
+    plan->store_bytes[SHERD_STORE_HOST] += bytes;
+    plan->array_bytes[SHERD_ARRAY_WEIGHTS] += bytes;
 }
 
 static void place_units(struct sherd_plan *plan, const struct sherd_plan_request *request)
@@ -137,8 +164,8 @@ static void place_units(struct sherd_plan *plan, const struct sherd_plan_request
     int64_t persistent_elements = 0;
     for (int i = 0; i < plan->unit_count; i++) {
         struct sherd_unit_plan *unit = &plan->units[i];
-        unit->slice = sherd_layout_slice(&unit->layout, plan->rank, plan->ranks);
-        unit->shard = plan->replicated ? (struct sherd_range){0, unit->layout.blocks} : unit->slice;
+        unit->slice = sherd_own_slice(plan->partition, &unit->layout, SHERD_TEAM_ALL);
+        unit->shard = sherd_own_slice(plan->partition, &unit->layout, SHERD_TEAM_SHARDS);
         unit->first_own_block = plan->own_blocks;
         plan->own_blocks += sherd_range_size(unit->shard);
 
@@ -147,11 +174,12 @@ static void place_units(struct sherd_plan *plan, const struct sherd_plan_request
                           elements <= settings->param_persistence_threshold &&
                           persistent_elements + elements <= settings->model_persistence_threshold;
         persistent_elements += persistent ? elements : 0;
-        choose_homes(request, i, persistent, unit->homes);
+        choose_homes(plan, request, i, persistent, unit->homes);
         sherd_gpu_place_unit(plan, request, i, settings->stage < 3 || persistent);
-        plan->gathers |= !unit->homes[SHERD_ARRAY_WEIGHTS].whole || (plan->ranks > 1 && !plan->replicated);
+        plan->gathers |= !unit->homes[SHERD_ARRAY_WEIGHTS].whole || plan->partition.shard_ranks > 1;
         for (int array = 0; array < plan->array_count; array++)
             reserve_space(plan, unit, array);
+        reserve_secondary(plan, unit);
     }
 }
 
@@ -164,14 +192,30 @@ static int64_t table_bytes(const struct sherd_plan *plan, const struct sherd_mod
            plan->own_blocks * (lamb ? 3 : 1) * (int64_t)sizeof(double);
 }
 
+/* A sum in fp16 has no room for the terms of all ranks and micro-steps, so it holds about their mean. */
+static double sum_scale(const struct sherd_settings *settings, int ranks)
+{
+    double terms = (double)settings->accumulation_steps * ranks;
+    return settings->accumulation_type == SHERD_F16 ? ldexp(1, -ilogb(terms)) : 1;
+}
+
 int sherd_plan_make(struct sherd_plan *plan, const struct sherd_plan_request *request)
 {
     const struct sherd_settings *settings = request->settings;
     const struct sherd_model *model = request->model;
+    struct sherd_partition partition = sherd_partition_for(settings, request->rank, request->ranks);
     *plan = (struct sherd_plan){
         .rank = request->rank,
         .ranks = request->ranks,
-        .replicated = settings->stage == 0,
+        .partition = partition,
+        .sharing = request->sharing,
+        .replicated = partition.shard_ranks < request->ranks,
+        .reduce_in_group =
+            settings->stage == 3 && !settings->reproducible && partition.shard_ranks < request->ranks,
+        .shares_weights = request->sharing.used && partition.shard_ranks > 1,
+        .pins_shared_store =
+            settings->stage == 3 && memory_store(&settings->offload_param) == SHERD_STORE_PINNED,
+        .sum_scale = sum_scale(settings, request->ranks),
         .reduce_at_boundary = settings->stage < 2 && !settings->reproducible && request->ranks > 1,
         .update_passes = !model->rule && settings->optimizer.kind == SHERD_LAMB ? 2 : 1,
         .array_count = SHERD_ARRAY_STATE + request->states,
@@ -202,10 +246,16 @@ void sherd_plan_destroy(struct sherd_plan *plan)
     *plan = (struct sherd_plan){0};
 }
 
+int64_t sherd_plan_share_of(const struct sherd_plan *plan, int64_t bytes)
+{
+    return bytes > 0 ? sherd_segment_part_bytes(sherd_ceil_div(bytes, plan->sharing.neighbours)) : 0;
+}
+
 int64_t sherd_plan_host_bytes(const struct sherd_plan *plan)
 {
     return plan->store_bytes[SHERD_STORE_HOST] + plan->store_bytes[SHERD_STORE_PINNED] +
-           sherd_plan_buffer_bytes(plan) + sherd_checkpoint_buffer_bytes(plan) + plan->other_bytes;
+           sherd_plan_share_of(plan, plan->store_bytes[SHERD_STORE_SHARED]) + sherd_plan_buffer_bytes(plan) +
+           sherd_checkpoint_buffer_bytes(plan) + plan->other_bytes;
 }
 
 int64_t sherd_plan_device_bytes(const struct sherd_plan *plan)

@@ -4,7 +4,7 @@
 #ifndef SHERD_LIB_PLAN_H
 #define SHERD_LIB_PLAN_H
 
-#include "lib/layout.h"
+#include "lib/teams.h"
 #include "offload/io_queue.h"
 #include "offload/pool.h"
 
@@ -24,6 +24,7 @@ enum sherd_array {
 enum sherd_store {
     SHERD_STORE_HOST,
     SHERD_STORE_PINNED,
+    SHERD_STORE_SHARED, /* whole weights, once for the node */
     SHERD_STORE_DEVICE,
     SHERD_STORE_OPTIMIZER_FILE, /* this and the next are swap files */
     SHERD_STORE_PARAM_FILE,
@@ -42,9 +43,16 @@ struct sherd_home {
 struct sherd_unit_plan {
     struct sherd_unit_layout layout;
     struct sherd_range slice; /* the blocks whose gradients this rank sums */
-    struct sherd_range shard; /* those it stores and updates: the slice, or at stage 0 all */
+    struct sherd_range shard; /* those it stores and updates: the slices of all its replicas */
     int64_t first_own_block;  /* counts this rank's shards of earlier units */
     struct sherd_home homes[SHERD_ARRAYS];
+    bool has_secondary; /* a part of a second copy of the weights, at this place in host memory: */
+    int64_t secondary_offset;
+
+    /* Small units share messages. Gradients are bundled as they come, and gathers in chains of mates. */
+    int64_t bundled_piece_bytes; /* the most that it adds to a bundle's message; 0 if it travels alone */
+    int first_mate, next_mate;   /* the latter is -1 at the end */
+
     bool updated_on_gpu;
     bool updated_at_once; /* nothing is staged for that, so the whole shard is one tile */
 };
@@ -84,6 +92,8 @@ struct sherd_gpu_plan {
  */
 enum { SHERD_HORIZON = 32, SHERD_REDUCE_JOBS = 4, SHERD_RELAY_ROUNDS = 2 };
 
+enum { SHERD_MOST_BUNDLED = 64 };
+
 /* Limits on the units that are gathered without being held. */
 struct sherd_lookahead {
     int64_t bytes;
@@ -96,11 +106,19 @@ enum { SHERD_AMPLE, SHERD_NO_LOOKAHEAD, SHERD_SMALL_STAGING };
 /* A unit's optimizer state, gradient and weights; the first two leave a GPU together. */
 enum { SHERD_SPILLS_PER_UNIT = 3, SHERD_EVICTIONS_PER_UNIT = 2 };
 
+/* Whom a rank shares memory with. Apart from `neighbours` it is the same on all ranks. */
+struct sherd_sharing {
+    bool used, one_node;
+    bool holds_all_weights; /* every node has a whole shard group, or a whole second copy */
+    int neighbours;         /* itself included */
+};
+
 struct sherd_plan_request {
     const struct sherd_model *model;
     const struct sherd_settings *settings;
     int states; /* the optimizer's number of arrays */
     int rank, ranks;
+    struct sherd_sharing sharing;
     int thrift;
     int spills;    /* where the settings leave offload open: how many things go to files, cheapest first */
     int evictions; /* and how many go from the GPU to the host */
@@ -109,10 +127,15 @@ struct sherd_plan_request {
 
 struct sherd_plan {
     int rank, ranks;
-    bool replicated;         /* every rank updates everything */
+    struct sherd_partition partition;
+    struct sherd_sharing sharing;
+    bool replicated;         /* several ranks update each shard */
     bool reduce_at_boundary; /* earlier micro-steps add up locally */
-    bool gathers;            /* weights are ever out of date, or not whole */
-    bool updates_behind;     /* the update goes on after sherd_step has returned */
+    bool reduce_in_group;    /* or within the shard group */
+    bool shares_weights, pins_shared_store;
+    double sum_scale;    /* a power of two by which sums are kept in range */
+    bool gathers;        /* weights are ever out of date, or not whole */
+    bool updates_behind; /* the update goes on after sherd_step has returned */
     int update_passes;
     int array_count;
 
@@ -128,7 +151,10 @@ struct sherd_plan {
     int64_t gather_piece_bytes;
     int receive_slots;
     int64_t receive_slot_bytes;
-    int64_t scratch_bytes; /* a chunk of any type */
+    int64_t scratch_bytes;                    /* a chunk of any type */
+    int64_t bundle_bytes, bundle_piece_bytes; /* limits on all units of a bundle, and on one message */
+    int64_t outgoing_bytes;                   /* for bundles and a node's sums, on their way to other nodes */
+    int64_t gathered_sums_bytes;              /* shared, where neighbours are replicas */
     struct sherd_pool_shape weights_pool, gradient_pool;
     struct sherd_lookahead lookahead;
     struct sherd_stream_plan streams[SHERD_STREAMS];
@@ -149,6 +175,9 @@ void sherd_plan_destroy(struct sherd_plan *plan);
 int64_t sherd_plan_buffer_bytes(const struct sherd_plan *plan);
 int64_t sherd_plan_pinned_buffer_bytes(const struct sherd_plan *plan);
 int64_t sherd_plan_device_buffer_bytes(const struct sherd_plan *plan);
+
+/* What this rank pays for `bytes` of which the node has one copy. */
+int64_t sherd_plan_share_of(const struct sherd_plan *plan, int64_t bytes);
 
 /* All the memory that the plan takes on this rank. */
 int64_t sherd_plan_host_bytes(const struct sherd_plan *plan);

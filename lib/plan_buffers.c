@@ -1,5 +1,7 @@
 #include "lib/plan_buffers.h"
 
+#include "mpi/segment.h"
+
 enum {
     /* A chunk stays in the second-level cache from its arrival to its sum. */
     CHUNK_BLOCKS = 64,
@@ -18,6 +20,8 @@ enum {
     MOST_IO_REQUEST_BYTES = 1 << 30,
     IO_THREADS = 4,
     WIDEST_TYPE = 8,
+    BUNDLE_BYTES = 2 << 20,
+    FEWEST_PER_BUNDLE = 8,
     /* Looking ahead by two units hides a gather, unless they are so small that latency dominates. */
     LOOKAHEAD_UNITS = 2,
     SMALLEST_LOOKAHEAD = 1 << 20
@@ -116,9 +120,83 @@ static void plan_staging(struct sherd_plan *plan, const struct sherd_plan_reques
     for (const struct sherd_unit_plan *unit = plan->units;
          plan->ranks > 1 && unit < plan->units + plan->unit_count; unit++)
         for (int layout = SHERD_LAYOUT_SENT_GRADIENT; layout <= SHERD_LAYOUT_SENT_SUM; layout++)
-            plan->receive_slot_bytes =
-                sherd_max(plan->receive_slot_bytes, sherd_most_bytes(&unit->layout, (enum sherd_layout)layout,
-                                                                     unit->slice, plan->chunk_blocks));
+            plan->receive_slot_bytes = sherd_max(
+                plan->receive_slot_bytes,
+                sherd_most_bytes(&unit->layout, (enum sherd_layout)layout,
+                                 plan->reduce_in_group ? unit->shard : unit->slice, plan->chunk_blocks));
+}
+
+/* ---- Between nodes ---- */
+
+/* An upper bound on the bytes of `count` slices out of `parts`, in any message. */
+static int64_t most_slice_bytes(const struct sherd_unit_layout *unit, int64_t count, int parts)
+{
+    int64_t widest =
+        sherd_max(widest_element(unit, SHERD_LAYOUT_WEIGHTS), widest_element(unit, SHERD_LAYOUT_SUM));
+    double elements = (double)count * ((double)unit->elements / parts + 2 * SHERD_BLOCK);
+    double bytes = elements * (double)widest + (double)unit->member_count * SHERD_LOAN_ALIGNMENT;
+    return bytes < (double)sherd_widest_bytes(unit) ? (int64_t)bytes : sherd_widest_bytes(unit);
+}
+
+static void chain_mates(struct sherd_plan *plan)
+{
+    int last = -1, count = 0;
+    int64_t bytes = 0;
+    for (int id = 0; id < plan->unit_count; id++) {
+        struct sherd_unit_plan *unit = &plan->units[id];
+        unit->first_mate = id;
+        unit->next_mate = -1;
+        if (unit->bundled_piece_bytes == 0 || !unit->homes[SHERD_ARRAY_WEIGHTS].whole)
+            continue;
+        bytes += sherd_widest_bytes(&unit->layout);
+        if (last >= 0 && count++ < SHERD_MOST_BUNDLED && bytes <= plan->bundle_bytes) {
+            plan->units[last].next_mate = id;
+            unit->first_mate = plan->units[last].first_mate;
+        } else {
+            count = 1;
+            bytes = sherd_widest_bytes(&unit->layout);
+        }
+        last = id;
+    }
+}
+
+/* Every rank must find the same bundles, so no size here is that of its own slice. */
+static void plan_bundles(struct sherd_plan *plan)
+{
+    bool sends = plan->ranks > 1 && !plan->sharing.one_node && !plan->gpu.used;
+    int64_t piece_limit = plan->chunk_blocks * SHERD_BLOCK * (int64_t)sizeof(float);
+    int owners = plan->reduce_in_group ? plan->partition.shard_ranks : plan->ranks;
+    for (struct sherd_unit_plan *unit = plan->units; sends && unit < plan->units + plan->unit_count; unit++) {
+        int64_t bytes = sherd_widest_bytes(&unit->layout), piece = most_slice_bytes(&unit->layout, 1, owners);
+        if (bytes > BUNDLE_BYTES / FEWEST_PER_BUNDLE || piece > piece_limit / FEWEST_PER_BUNDLE ||
+            sherd_home_is_staged(&unit->homes[SHERD_ARRAY_SUM]))
+            continue;
+        unit->bundled_piece_bytes = piece;
+        plan->bundle_bytes = sherd_min(plan->bundle_bytes + bytes, BUNDLE_BYTES);
+        plan->bundle_piece_bytes = sherd_min(plan->bundle_piece_bytes + piece, piece_limit);
+    }
+    plan->receive_slot_bytes = sherd_max(plan->receive_slot_bytes, plan->bundle_piece_bytes);
+    chain_mates(plan);
+}
+
+static void plan_node_buffers(struct sherd_plan *plan)
+{
+    const struct sherd_sharing *sharing = &plan->sharing;
+    bool has_replicas = sharing->used && plan->partition.shard_ranks == 1;
+    plan->outgoing_bytes = plan->bundle_bytes;
+    plan->gathered_sums_bytes = has_replicas ? plan->bundle_bytes : 0;
+    for (const struct sherd_unit_plan *unit = plan->units;
+         sharing->used && unit < plan->units + plan->unit_count; unit++) {
+        /* A rank is the deputy of at most one owner in every `neighbours`. */
+        if (sharing->neighbours > 1 && !sharing->one_node)
+            plan->outgoing_bytes =
+                sherd_max(plan->outgoing_bytes,
+                          most_slice_bytes(&unit->layout, plan->ranks / sharing->neighbours,
+                                           plan->ranks / sharing->neighbours * sharing->neighbours));
+        if (has_replicas)
+            plan->gathered_sums_bytes =
+                sherd_max(plan->gathered_sums_bytes, unit->layout.bytes[SHERD_LAYOUT_SUM]);
+    }
 }
 
 /* ---- Pools. They have room for any two units to be held at once, such as a tied embedding and a layer. ----
@@ -176,7 +254,8 @@ static void plan_weights_pool(struct sherd_plan *plan, const struct sherd_plan_r
 
 static void plan_gradient_pool(struct sherd_plan *plan, const struct sherd_plan_request *request)
 {
-    bool sends_sums = plan->reduce_at_boundary && request->settings->accumulation_steps > 1;
+    bool sends_sums =
+        (plan->reduce_at_boundary || plan->reduce_in_group) && request->settings->accumulation_steps > 1;
     struct loan_sizes sizes = {0};
     for (const struct sherd_unit_plan *unit = plan->units; unit < plan->units + plan->unit_count; unit++) {
         const int64_t *bytes = unit->layout.bytes;
@@ -184,6 +263,8 @@ static void plan_gradient_pool(struct sherd_plan *plan, const struct sherd_plan_
                             (unit->layout.narrowed_for_sending ? bytes[SHERD_LAYOUT_SENT_GRADIENT] : 0);
         note_loan(&sizes, loan_bytes(sherd_max(handed_in, sends_sums ? bytes[SHERD_LAYOUT_SENT_SUM] : 0)));
     }
+    for (int open_and_sent = 0; plan->bundle_bytes > 0 && open_and_sent < 2; open_and_sent++)
+        note_loan(&sizes, plan->bundle_bytes);
     /* The spare slot is being reduced behind the caller. */
     bool waits = plan->ranks > 1 || plan->gpu.used || plan->streams[SHERD_STREAM_REDUCE].has_files;
     plan->gradient_pool = shape_pool(sizes, waits && request->thrift == SHERD_AMPLE);
@@ -192,6 +273,8 @@ static void plan_gradient_pool(struct sherd_plan *plan, const struct sherd_plan_
 void sherd_plan_buffers(struct sherd_plan *plan, const struct sherd_plan_request *request)
 {
     plan_staging(plan, request);
+    plan_bundles(plan);
+    plan_node_buffers(plan);
     plan_weights_pool(plan, request);
     plan_gradient_pool(plan, request);
 }
@@ -200,7 +283,16 @@ void sherd_plan_buffers(struct sherd_plan *plan, const struct sherd_plan_request
 
 static int64_t pool_bytes(const struct sherd_plan *plan)
 {
-    return sherd_pool_shape_bytes(plan->weights_pool) + sherd_pool_shape_bytes(plan->gradient_pool);
+    struct sherd_pool_shape weights = plan->weights_pool, gradients = plan->gradient_pool;
+    if (plan->shares_weights) {
+        weights.small_bytes = sherd_plan_share_of(plan, weights.small_bytes);
+        weights.large_bytes = sherd_plan_share_of(plan, weights.large_bytes);
+    }
+    if (plan->sharing.used) {
+        gradients.small_bytes = sherd_segment_part_bytes(gradients.small_bytes);
+        gradients.large_bytes = sherd_segment_part_bytes(gradients.large_bytes);
+    }
+    return sherd_pool_shape_bytes(weights) + sherd_pool_shape_bytes(gradients);
 }
 
 static int64_t received_bytes(const struct sherd_plan *plan)
@@ -228,6 +320,7 @@ int64_t sherd_plan_pinned_buffer_bytes(const struct sherd_plan *plan)
 int64_t sherd_plan_buffer_bytes(const struct sherd_plan *plan)
 {
     return sherd_plan_pinned_buffer_bytes(plan) + staging_bytes(plan, false) + plan->scratch_bytes +
+           plan->bundle_bytes + plan->outgoing_bytes + sherd_plan_share_of(plan, plan->gathered_sums_bytes) +
            (plan->gpu.used ? 0 : pool_bytes(plan) + received_bytes(plan));
 }
 

@@ -43,7 +43,7 @@ static double warmup_length(const struct sherd_schedule_settings *schedule)
 
 static double decay_length(const struct sherd_schedule_settings *schedule)
 {
-    return fmax((double)schedule->total_steps - warmup_length(schedule), 1);
+    return fmax(schedule->total_steps - warmup_length(schedule), 1);
 }
 
 static double ramp(const struct sherd_schedule_settings *schedule, double position)
@@ -61,7 +61,7 @@ static double warmup_share(const struct sherd_schedule_settings *schedule, doubl
         return ramp(schedule, position);
     if (schedule->kind == SHERD_WARMUP)
         return 1;
-    return fmax(((double)schedule->total_steps - position) / decay_length(schedule), 0);
+    return fmax((schedule->total_steps - position) / decay_length(schedule), 0);
 }
 
 static double cosine_ratio(const struct sherd_schedule_settings *schedule, double position)
@@ -81,18 +81,18 @@ static double range_test_factor(const struct sherd_schedule_settings *schedule, 
 }
 
 /* The height of a slope `length` updates long at `distance` from its foot, from 0 to 1. */
-static double slope(double distance, int64_t length, int64_t stairs)
+static double slope(double distance, double length, int64_t stairs)
 {
     if (stairs == 0)
-        return distance / (double)length;
-    return floor(distance * (double)stairs / (double)length) / (double)stairs;
+        return distance / length;
+    return floor(distance * (double)stairs / length) / (double)stairs;
 }
 
 static void one_cycle(const struct sherd_schedule_settings *schedule, int group, double updates,
                       struct sherd_rates *rates)
 {
-    double peak = (double)schedule->first_step_size;
-    double end = peak + (double)schedule->second_step_size;
+    double peak = schedule->first_step_size;
+    double end = peak + schedule->second_step_size;
     double height = 0;
     double decay = 0;
     if (updates <= peak)

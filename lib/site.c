@@ -32,6 +32,7 @@ int sherd_site_survey(sherd_engine *engine)
                                 sherd_thread_limit());
     bool has_files = settings->offload_optimizer.device == SHERD_OFFLOAD_NVME ||
                      settings->offload_param.device == SHERD_OFFLOAD_NVME || settings->offload_is_open;
+    site->threads_may_call_mpi = level >= MPI_THREAD_MULTIPLE;
     site->threads_allowed = level >= MPI_THREAD_FUNNELED;
     site->threads_denied = !site->threads_allowed && (wanted > 1 || has_files);
     engine->threads = site->threads_allowed ? wanted : 1;
@@ -99,6 +100,7 @@ int sherd_site_settle(sherd_engine *engine)
     int64_t split = engine->settings.ranks_per_node ? engine->settings.ranks_per_node : group->node_ranks;
     engine->site.node_ranks = (int)sherd_range_size(
         sherd_grid_cell(split, group->node_rank, (struct sherd_range){0, group->node_ranks}));
+    engine->site.part = (int)(group->node_rank / split);
     SHERD_TRY(count_bound_cores(engine));
     SHERD_TRY(choose_folder(engine, engine->settings.offload_optimizer.nvme_path));
     return choose_folder(engine, engine->settings.offload_param.nvme_path);

@@ -8,9 +8,12 @@
 struct sherd_site {
     bool is_imagined; /* a dry run: the next three are as given, and there is no topology */
     int rank, ranks;
-    int node_ranks; /* those that share sherd.host_memory */
+    int node_ranks;          /* those that share sherd.host_memory */
+    int part;                /* of its machine, where sherd.ranks_per_node splits that */
+    int imagined_node_ranks; /* of a full node, in a dry run */
     struct sherd_topology topology;
     int node_bound_cores;
+    bool threads_may_call_mpi;
     bool threads_allowed, threads_denied; /* by MPI's thread level; and whether we had a use for them */
 };
 

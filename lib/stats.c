@@ -31,6 +31,7 @@ static bool find_setting(const sherd_engine *engine, const char *name, double *v
         {"rank", engine->site.rank},
         {"ranks", engine->site.ranks},
         {"node_ranks", engine->site.node_ranks},
+        {"sharing_ranks", (double)sherd_max(engine->node.sharing.neighbours, 1)},
         {"node_cores", engine->site.topology.cores},
         {"bound_cores", engine->site.topology.bound_cores},
         {"node_bound_cores", engine->site.node_bound_cores},
@@ -75,13 +76,15 @@ static bool find_planned(const sherd_engine *engine, const char *name, double *v
     int64_t optimizer_bytes = 0;
     for (int array = SHERD_ARRAY_MASTER; array < SHERD_ARRAYS; array++)
         optimizer_bytes += plan->array_bytes[array];
+    int64_t pinned_bytes =
+        plan->store_bytes[SHERD_STORE_PINNED] + sherd_plan_pinned_buffer_bytes(plan) +
+        (plan->pins_shared_store ? sherd_plan_share_of(plan, plan->store_bytes[SHERD_STORE_SHARED]) : 0);
     const struct statistic table[] = {
         {"weight_bytes", (double)plan->array_bytes[SHERD_ARRAY_WEIGHTS]},
         {"gradient_bytes", (double)plan->array_bytes[SHERD_ARRAY_SUM]},
         {"optimizer_bytes", (double)optimizer_bytes},
         {"planned_host_bytes", (double)sherd_plan_host_bytes(plan)},
-        {"planned_pinned_bytes",
-         (double)(plan->store_bytes[SHERD_STORE_PINNED] + sherd_plan_pinned_buffer_bytes(plan))},
+        {"planned_pinned_bytes", (double)pinned_bytes},
         {"planned_buffer_bytes", (double)sherd_plan_buffer_bytes(plan)},
         {"planned_device_bytes", (double)sherd_plan_device_bytes(plan)},
         {"planned_nvme_bytes",
@@ -122,8 +125,11 @@ int sherd_stat(sherd_engine *engine, const char *name, double *value)
     SHERD_TRY(sherd_check_pointer(engine, "engine"));
     SHERD_TRY(sherd_check_pointer(name, "name"));
     SHERD_TRY(sherd_check_pointer(value, "value"));
-    if (find_setting(engine, name, value) || find_progress(engine, name, value) ||
-        find_planned(engine, name, value) || find_resource(engine, name, value))
+    sherd_progress_pause(engine->progress_thread);
+    bool found = find_setting(engine, name, value) || find_progress(engine, name, value) ||
+                 find_planned(engine, name, value) || find_resource(engine, name, value);
+    sherd_progress_resume(engine->progress_thread);
+    if (found)
         return 0;
     return SHERD_FAIL(SHERD_ERR_ARGUMENT, "there is no statistic \"%s\"; sherd.h lists them", name);
 }

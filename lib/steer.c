@@ -3,6 +3,9 @@
 #include "base/hash.h"
 #include "lib/call.h"
 
+/* Weighted sums of ordinary gradients then stay well inside the range of fp32. */
+#define WEIGHT_RANGE 1e15
+
 int sherd_loss_scale(sherd_engine *engine, double *scale)
 {
     SHERD_TRY(sherd_check_pointer(engine, "engine"));
@@ -16,6 +19,11 @@ int sherd_set_sample_weight(sherd_engine *engine, double weight)
 {
     SHERD_TRY(sherd_check_committed(engine));
     SHERD_TRY(sherd_check_amount("sample weight", weight));
+    if (weight != 0 && (weight < 1 / WEIGHT_RANGE || weight > WEIGHT_RANGE))
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT,
+                          "the sample weight is %g, but it must be 0 or from %g to %g; only the ratios of "
+                          "weights count, so scale them all",
+                          weight, 1 / WEIGHT_RANGE, WEIGHT_RANGE);
     if (engine->accumulation.begun)
         return SHERD_FAIL(SHERD_ERR_STATE,
                           "the sample weight must be set before the micro-step's first hand-in");
@@ -79,7 +87,7 @@ int sherd_set_learning_rate(sherd_engine *engine, int group, double rate)
     int checked = check_group(engine, group);
     if (!checked)
         checked = sherd_check_amount("learning rate", rate);
-    SHERD_TRY(sherd_call_begin(engine, SHERD_OP_SET_LEARNING_RATE, group, sherd_hash_real(0, rate), checked));
+    SHERD_TRY(sherd_call_begin(engine, SHERD_OP_SET_LEARNING_RATE, group, sherd_bits_of_real(rate), checked));
     engine->model.groups[group].lr = rate;
     engine->model.groups[group].rate_is_callers = true;
     return sherd_call_end(engine, 0);

@@ -13,6 +13,7 @@ enum { MOST_HOPELESS_SKIPS = 50 };
 /* What the ranks pool at a boundary, in one round trip. */
 struct totals {
     struct sherd_exact_sum squares, weight;
+    int weighted_ranks;                   /* those whose weight is not 0 */
     int nonfinite_tensor, nonfinite_rank; /* the first such tensor, or INT_MAX */
     bool writing_checkpoint;              /* on any rank */
 };
@@ -46,32 +47,21 @@ void sherd_switch_phase(sherd_engine *engine, enum sherd_phase phase)
     timers->phase_started = now;
 }
 
-static double divisor_for(const sherd_engine *engine, double total_weight, int64_t micro_steps)
+static double divisor_for(const sherd_engine *engine, const struct totals *totals, int64_t micro_steps)
 {
     bool over_ranks = engine->summation & SHERD_SUM_RANKS,
          over_steps = engine->summation & SHERD_SUM_MICRO_STEPS;
-    double divisor = total_weight;
+    double divisor = sherd_exact_value(&totals->weight);
     if (over_ranks && over_steps)
-        divisor = total_weight > 0;
+        divisor = divisor > 0;
     else if (over_ranks)
-        divisor /= engine->group->ranks;
+        divisor /= (double)sherd_max(totals->weighted_ranks, 1);
     else if (over_steps)
         divisor /= (double)micro_steps;
     /* Without counting, the config's number of passes all fall into one micro-step. */
     if (!engine->settings.managed_accumulation && !over_steps && micro_steps == 1)
         divisor *= (double)engine->settings.accumulation_steps;
-    return divisor * engine->scaler.scale;
-}
-
-int sherd_gradient_divisor(sherd_engine *engine, double *divisor)
-{
-    const struct sherd_accumulation *accumulation = &engine->accumulation;
-    bool current_counts = accumulation->begun || accumulation->micro_steps == 0;
-    struct sherd_exact_sum weight = accumulation->weights;
-    sherd_exact_add(&weight, current_counts ? accumulation->weight : 0);
-    SHERD_TRY(sherd_group_sum(engine->group, &weight, 1));
-    *divisor = divisor_for(engine, sherd_exact_value(&weight), accumulation->micro_steps + current_counts);
-    return 0;
+    return divisor * engine->scaler.scale * engine->plan.sum_scale;
 }
 
 static void merge_totals(void *into, const void *item)
@@ -80,11 +70,27 @@ static void merge_totals(void *into, const void *item)
     const struct totals *b = item;
     sherd_exact_merge(&a->squares, &b->squares);
     sherd_exact_merge(&a->weight, &b->weight);
+    a->weighted_ranks += b->weighted_ranks;
     a->writing_checkpoint |= b->writing_checkpoint;
-    if (b->nonfinite_tensor < a->nonfinite_tensor) {
-        a->nonfinite_tensor = b->nonfinite_tensor;
-        a->nonfinite_rank = b->nonfinite_rank;
-    }
+    a->nonfinite_tensor = (int)sherd_min(a->nonfinite_tensor, b->nonfinite_tensor);
+    a->nonfinite_rank = (int)sherd_min(a->nonfinite_rank, b->nonfinite_rank);
+}
+
+static int combine_totals(sherd_engine *engine, struct totals *totals)
+{
+    totals->weighted_ranks = sherd_exact_value(&totals->weight) > 0;
+    return sherd_group_combine(engine->group, totals, 1, sizeof *totals, merge_totals);
+}
+
+int sherd_gradient_divisor(sherd_engine *engine, double *divisor)
+{
+    const struct sherd_accumulation *accumulation = &engine->accumulation;
+    bool current_counts = accumulation->begun || accumulation->micro_steps == 0;
+    struct totals totals = {.weight = accumulation->weights};
+    sherd_exact_add(&totals.weight, current_counts ? accumulation->weight : 0);
+    SHERD_TRY(combine_totals(engine, &totals));
+    *divisor = divisor_for(engine, &totals, accumulation->micro_steps + current_counts);
+    return 0;
 }
 
 static void add_squares(const sherd_engine *engine, struct totals *totals)
@@ -99,12 +105,22 @@ static void add_squares(const sherd_engine *engine, struct totals *totals)
                 continue;
             double squares = engine->reducer.squares[sherd_own_block(unit, block.index)];
             sherd_exact_add(&totals->squares, squares);
-            if (!isfinite(squares) && tensor < totals->nonfinite_tensor) {
+            if (!isfinite(squares) && tensor < totals->nonfinite_tensor)
                 totals->nonfinite_tensor = tensor;
-                totals->nonfinite_rank = engine->tensors[tensor].nonfinite_rank;
-            }
         }
     }
+}
+
+/* Where terms were summed on their way, the rank that saw the fault may not be the one that owns the slice.
+ */
+static int find_culprit(sherd_engine *engine, struct totals *totals)
+{
+    SHERD_TRY(sherd_gpu_pull_squares(engine));
+    int seen = engine->tensors[totals->nonfinite_tensor].nonfinite_rank;
+    struct totals blame = {.nonfinite_rank = seen < 0 ? SHERD_SEVERAL_RANKS : seen};
+    SHERD_TRY(combine_totals(engine, &blame));
+    totals->nonfinite_rank = blame.nonfinite_rank;
+    return 0;
 }
 
 static int pool_totals(sherd_engine *engine, struct totals *totals)
@@ -116,7 +132,8 @@ static int pool_totals(sherd_engine *engine, struct totals *totals)
     SHERD_TRY(sherd_gpu_add_squares(engine, &totals->squares, &added));
     if (!added)
         add_squares(engine, totals);
-    return sherd_group_combine(engine->group, totals, 1, sizeof *totals, merge_totals);
+    SHERD_TRY(combine_totals(engine, totals));
+    return totals->nonfinite_tensor == INT_MAX ? 0 : find_culprit(engine, totals);
 }
 
 static void describe_nonfinite(const sherd_engine *engine, const struct totals *totals, char *text,
@@ -127,8 +144,11 @@ static void describe_nonfinite(const sherd_engine *engine, const struct totals *
         return;
     }
     const struct sherd_tensor *tensor = &engine->model.tensors[totals->nonfinite_tensor];
-    snprintf(text, size, "the gradient of \"%s\" in unit \"%s\" has Inf or NaN from rank %d", tensor->name,
-             engine->model.unit_names[tensor->unit], totals->nonfinite_rank);
+    char origin[32] = "a sum over ranks";
+    if (totals->nonfinite_rank != SHERD_SEVERAL_RANKS)
+        snprintf(origin, sizeof origin, "rank %d", totals->nonfinite_rank);
+    snprintf(text, size, "the gradient of \"%s\" in unit \"%s\" has Inf or NaN from %s", tensor->name,
+             engine->model.unit_names[tensor->unit], origin);
 }
 
 /* Returns an error, which all ranks reach alike, if skipping has stopped being useful. */
@@ -180,7 +200,7 @@ static int cross_boundary(sherd_engine *engine, int *verdict)
     if (!totals.writing_checkpoint)
         SHERD_TRY(sherd_save_conclude(engine));
     int64_t micro_steps = engine->accumulation.micro_steps;
-    double divisor = divisor_for(engine, sherd_exact_value(&totals.weight), micro_steps);
+    double divisor = divisor_for(engine, &totals, micro_steps);
 
     counters->steps++;
     counters->samples += micro_steps * engine->group->ranks * sherd_max(engine->settings.micro_batch_size, 1);
@@ -225,9 +245,12 @@ static int step(sherd_engine *engine, int *verdict)
     struct sherd_accumulation *accumulation = &engine->accumulation;
     bool boundary = sherd_at_boundary(engine);
     sherd_switch_phase(engine, SHERD_PHASE_STEP);
+    SHERD_TRY(sherd_reduce_end_micro_step(engine));
     SHERD_TRY(sherd_prefetch_end_micro_step(engine));
-    sherd_exact_add(&accumulation->weights, accumulation->weight);
-    accumulation->micro_steps++;
+    bool only_flushes = engine->boundary_mode == SHERD_BOUNDARY_FORCED && !accumulation->begun &&
+                        accumulation->micro_steps > 0;
+    sherd_exact_add(&accumulation->weights, only_flushes ? 0 : accumulation->weight);
+    accumulation->micro_steps += !only_flushes;
     accumulation->weight = 1;
     accumulation->begun = false;
     engine->micro_step_serial++;

@@ -61,11 +61,22 @@ int sherd_storage_open(struct sherd_storage *storage, const struct sherd_plan *p
     SHERD_TRY(map_buffer(storage, &storage->received, plan->receive_slots * plan->receive_slot_bytes,
                          plan->gpu.direct_messages));
     SHERD_TRY(sherd_region_map(&storage->scratch, plan->scratch_bytes, false, ledger));
-    SHERD_TRY(sherd_pool_init(&storage->weights_pool, plan->weights_pool, plan->unit_count, ledger));
-    /* A unit can have a gradient and a local sum on loan; each reduction has one buffer, and one more is
-     * being filled. */
+    SHERD_TRY(sherd_region_map(&storage->outgoing, plan->outgoing_bytes, false, ledger));
+    SHERD_TRY(sherd_region_map(&storage->bundle, plan->bundle_bytes, false, ledger));
+    struct sherd_slot_source private = {0};
+    return plan->sharing.used ? 0 : sherd_storage_open_pools(storage, plan, private, private);
+}
+
+int sherd_storage_open_pools(struct sherd_storage *storage, const struct sherd_plan *plan,
+                             struct sherd_slot_source weights, struct sherd_slot_source gradients)
+{
+    SHERD_TRY(sherd_pool_init(&storage->weights_pool, plan->weights_pool, plan->unit_count, weights,
+                              &storage->ledger));
+    /* A unit can have a gradient and a local sum on loan, the reductions have theirs, and one more is being
+     * filled. */
     return sherd_pool_init(&storage->gradient_pool, plan->gradient_pool,
-                           2 * plan->unit_count + SHERD_REDUCE_JOBS + 1, ledger);
+                           2 * plan->unit_count + SHERD_REDUCE_JOBS * SHERD_MOST_BUNDLED + 1, gradients,
+                           &storage->ledger);
 }
 
 /* Returns NULL after the last. */
@@ -78,6 +89,9 @@ static struct sherd_region *buffer_number(struct sherd_storage *storage, int num
                   {storage->gradient_pool.slots, storage->gradient_pool.slot_count},
                   {&storage->received, 1},
                   {&storage->scratch, 1},
+                  {&storage->outgoing, 1},
+                  {&storage->bundle, 1},
+                  {&storage->gathered_sums, 1},
                   {storage->gpu_buffers, SHERD_GPU_BUFFERS}};
     for (int i = 0; i < SHERD_COUNT_OF(groups); number -= groups[i++].count)
         if (number < groups[i].count)

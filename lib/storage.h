@@ -15,13 +15,17 @@ struct sherd_storage {
     struct sherd_swap files[SHERD_STORES];
     struct sherd_stream streams[SHERD_STREAMS];
     struct sherd_pool weights_pool, gradient_pool;
-    struct sherd_region received, scratch, gpu_buffers[SHERD_GPU_BUFFERS];
+    struct sherd_region received, scratch, outgoing, bundle, gathered_sums, gpu_buffers[SHERD_GPU_BUFFERS];
 };
 
 /* The ledger's limits, topology and device are set beforehand. `plan` and `settings` must outlive the
  * storage. Close it even if this fails. */
 int sherd_storage_open(struct sherd_storage *storage, const struct sherd_plan *plan,
                        const struct sherd_settings *settings, bool threads_allowed);
+
+/* Where slots are to come from elsewhere; otherwise sherd_storage_open makes the pools. */
+int sherd_storage_open_pools(struct sherd_storage *storage, const struct sherd_plan *plan,
+                             struct sherd_slot_source weights, struct sherd_slot_source gradients);
 
 /* With `keep_memory`, everything that MPI might still touch stays mapped. */
 void sherd_storage_close(struct sherd_storage *storage, bool keep_memory);

@@ -3,20 +3,20 @@
 #include "lib/call.h"
 #include "mpi/collective.h"
 
-enum { HOST_REGIONS = 3 };
+enum { HOST_REGIONS = 4 };
 
 /* The regions of host memory that hold arrays. */
 static struct sherd_region *host_region(sherd_engine *engine, int number)
 {
-    struct sherd_region *regions[HOST_REGIONS] = {&engine->storage.regions[SHERD_STORE_HOST],
-                                                  &engine->storage.regions[SHERD_STORE_PINNED],
-                                                  &engine->gpu.evacuated};
+    struct sherd_region *regions[HOST_REGIONS] = {
+        &engine->storage.regions[SHERD_STORE_HOST], &engine->storage.regions[SHERD_STORE_PINNED],
+        &engine->storage.regions[SHERD_STORE_SHARED], &engine->gpu.evacuated};
     return regions[number];
 }
 
 static int64_t page_bytes(const struct sherd_region *region)
 {
-    return sherd_round_up(region->bytes, SHERD_PAGE);
+    return sherd_round_up(sherd_region_own_bytes(region), SHERD_PAGE);
 }
 
 static int await_transfers(sherd_engine *engine, struct sherd_io_queue *queue, const int64_t *outstanding)
@@ -40,8 +40,8 @@ static int move_arrays(sherd_engine *engine, bool writing)
     int status = sherd_io_queue_create(&storage->io, HOST_REGIONS, &queue);
     for (int i = 0; !status && i < HOST_REGIONS; i++) {
         const struct sherd_region *region = host_region(engine, i);
-        struct sherd_transfer transfer = {&engine->parked.file, offset,  page_bytes(region),
-                                          region->data,         writing, &outstanding};
+        struct sherd_transfer transfer = {&engine->parked.file,          offset,  page_bytes(region),
+                                          sherd_region_own_data(region), writing, &outstanding};
         if (transfer.bytes > 0)
             sherd_io_queue_add(queue, &transfer);
         offset += transfer.bytes;
@@ -82,6 +82,7 @@ static int suspend(sherd_engine *engine, int *verdict)
     SHERD_TRY(sherd_prefetch_flush(engine));
     SHERD_TRY(sherd_reduce_settle(engine));
     SHERD_TRY(sherd_update_finish(engine));
+    SHERD_TRY(sherd_node_meet(engine));
     SHERD_TRY(sherd_group_agree(engine->group, park_arrays(engine), verdict));
     if (*verdict) {
         sherd_swap_close(&engine->parked, &storage->ledger);

@@ -1,5 +1,7 @@
 #include "lib/traffic.h"
 
+#include <math.h>
+
 #include "base/alloc.h"
 #include "lib/horizon.h"
 
@@ -44,10 +46,55 @@ static double file_bytes(const struct sherd_plan *plan, const struct sherd_unit_
     return (double)bytes;
 }
 
-static double slice_bytes(const struct sherd_unit_plan *unit, enum sherd_layout layout)
+/* ---- Messages ---- */
+
+struct sender {
+    const struct sherd_plan *plan;
+    const struct sherd_node *node;
+    const struct sherd_unit_plan *unit;
+};
+
+static double bytes_in(struct sender sender, enum sherd_layout layout, struct sherd_range blocks)
 {
-    return (double)sherd_range_size(sherd_layout_bytes(&unit->layout, layout, unit->slice));
+    return (double)sherd_range_size(sherd_layout_bytes(&sender.unit->layout, layout, blocks));
 }
+
+static double own_bytes(struct sender sender, enum sherd_team_id team, enum sherd_layout layout)
+{
+    return bytes_in(sender, layout, sherd_own_slice(sender.plan->partition, &sender.unit->layout, team));
+}
+
+static double gather_bytes(struct sender sender, enum sherd_team_id team, enum sherd_layout layout)
+{
+    return (sender.node->node_counts[team] - 1) * own_bytes(sender, team, layout);
+}
+
+/* Among neighbours this takes all slices to be as large as this rank's. */
+static double reduce_bytes(struct sender sender, enum sherd_team_id team, enum sherd_layout layout)
+{
+    enum sherd_routing routing = sender.node->routings[team];
+    int neighbours = routing == SHERD_APART ? 1 : sender.plan->sharing.neighbours;
+    bool relays = routing == SHERD_TWO_LEVELS && neighbours > 1;
+    layout = relays ? SHERD_LAYOUT_SENT_SUM : layout;
+    struct sherd_range all = team == SHERD_TEAM_REPLICAS
+                                 ? sender.unit->shard
+                                 : (struct sherd_range){0, sender.unit->layout.blocks};
+    double leaving = fmax(bytes_in(sender, layout, all) - neighbours * own_bytes(sender, team, layout), 0);
+    return sender.node->node_counts[team] == 1 ? 0 : relays ? leaving / neighbours : leaving;
+}
+
+static double gradient_bytes(struct sender sender, double micro_steps)
+{
+    double shared_out = gather_bytes(sender, SHERD_TEAM_REPLICAS, SHERD_LAYOUT_SUM);
+    if (sender.plan->reduce_at_boundary && micro_steps > 1)
+        return shared_out + reduce_bytes(sender, SHERD_TEAM_ALL, SHERD_LAYOUT_SENT_SUM);
+    if (sender.plan->reduce_in_group && micro_steps > 1)
+        return shared_out + reduce_bytes(sender, SHERD_TEAM_REPLICAS, SHERD_LAYOUT_SENT_SUM) +
+               micro_steps * reduce_bytes(sender, SHERD_TEAM_SHARDS, SHERD_LAYOUT_SENT_GRADIENT);
+    return shared_out + micro_steps * reduce_bytes(sender, SHERD_TEAM_ALL, SHERD_LAYOUT_SENT_GRADIENT);
+}
+
+/* ---- A step ---- */
 
 static void add_update(const struct sherd_plan *plan, const struct sherd_unit_plan *unit,
                        struct sherd_traffic_plan *traffic)
@@ -65,35 +112,30 @@ static void add_update(const struct sherd_plan *plan, const struct sherd_unit_pl
     }
 }
 
-static void add_gradients(const struct sherd_plan *plan, const struct sherd_unit_plan *unit,
-                          double micro_steps, struct sherd_traffic_plan *traffic)
+static void add_unit(struct sender sender, int gathers, double micro_steps,
+                     struct sherd_traffic_plan *traffic)
 {
-    bool once = plan->reduce_at_boundary && micro_steps > 1;
-    enum sherd_layout sent = once ? SHERD_LAYOUT_SENT_SUM : SHERD_LAYOUT_SENT_GRADIENT;
-    traffic->sent += (once ? 1 : micro_steps) * ((double)unit->layout.bytes[sent] - slice_bytes(unit, sent));
-    if (plan->replicated)
-        traffic->sent += (plan->ranks - 1) * slice_bytes(unit, SHERD_LAYOUT_SUM);
-    double stored = file_bytes(plan, unit, SHERD_ARRAY_SUM);
-    traffic->written += micro_steps * stored;
-    traffic->read += (micro_steps - 1) * stored;
-}
-
-static void add_unit(const struct sherd_plan *plan, const struct sherd_unit_plan *unit, int gathers,
-                     double micro_steps, struct sherd_traffic_plan *traffic)
-{
+    const struct sherd_plan *plan = sender.plan;
+    const struct sherd_unit_plan *unit = sender.unit;
     bool trained = unit->layout.bytes[SHERD_LAYOUT_GRADIENT] > 0;
-    double gathered = gathers * micro_steps;
-    if (unit->homes[SHERD_ARRAY_WEIGHTS].whole)
-        gathered = gathers > 0 && trained && !plan->replicated;
-    traffic->sent += gathered * (plan->ranks - 1) * slice_bytes(unit, SHERD_LAYOUT_WEIGHTS);
-    traffic->read += gathered * file_bytes(plan, unit, SHERD_ARRAY_WEIGHTS);
+    bool stays = unit->homes[SHERD_ARRAY_WEIGHTS].whole || unit->has_secondary;
+    double from_shards = stays ? gathers > 0 && trained : gathers * micro_steps;
+    traffic->sent += from_shards * gather_bytes(sender, SHERD_TEAM_SHARDS, SHERD_LAYOUT_WEIGHTS);
+    traffic->read += from_shards * file_bytes(plan, unit, SHERD_ARRAY_WEIGHTS);
+    if (unit->has_secondary)
+        traffic->sent += (gathers * micro_steps - from_shards) *
+                         gather_bytes(sender, SHERD_TEAM_SECONDARY, SHERD_LAYOUT_WEIGHTS);
     if (!trained)
         return;
-    add_gradients(plan, unit, micro_steps, traffic);
+    double stored = file_bytes(plan, unit, SHERD_ARRAY_SUM);
+    traffic->sent += gradient_bytes(sender, micro_steps);
+    traffic->written += micro_steps * stored;
+    traffic->read += (micro_steps - 1) * stored;
     add_update(plan, unit, traffic);
 }
 
-int sherd_plan_traffic(const struct sherd_plan *plan, const struct sherd_model *model, int64_t micro_steps,
+int sherd_plan_traffic(const struct sherd_plan *plan, const struct sherd_node *node,
+                       const struct sherd_model *model, int64_t micro_steps,
                        struct sherd_traffic_plan *traffic)
 {
     int units = plan->unit_count, *there_and_back = NULL;
@@ -108,7 +150,8 @@ int sherd_plan_traffic(const struct sherd_plan *plan, const struct sherd_model *
                       model->order ? model->order_length : 2 * units, uses);
         *traffic = (struct sherd_traffic_plan){0};
         for (int i = 0; i < units; i++)
-            add_unit(plan, &plan->units[i], uses[i].gathers, (double)micro_steps, traffic);
+            add_unit((struct sender){plan, node, &plan->units[i]}, uses[i].gathers, (double)micro_steps,
+                     traffic);
     }
     free(there_and_back);
     free(uses);

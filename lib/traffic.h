@@ -3,7 +3,7 @@
 #ifndef SHERD_LIB_TRAFFIC_H
 #define SHERD_LIB_TRAFFIC_H
 
-#include "lib/plan.h"
+#include "lib/node.h"
 
 /* This rank's bytes; doubles, since accumulation has no bound. */
 struct sherd_traffic_plan {
@@ -11,7 +11,8 @@ struct sherd_traffic_plan {
     double read, written;
 };
 
-int sherd_plan_traffic(const struct sherd_plan *plan, const struct sherd_model *model, int64_t micro_steps,
+int sherd_plan_traffic(const struct sherd_plan *plan, const struct sherd_node *node,
+                       const struct sherd_model *model, int64_t micro_steps,
                        struct sherd_traffic_plan *traffic);
 
 #endif

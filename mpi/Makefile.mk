@@ -1,9 +1,12 @@
 libengine_la_SOURCES += \
+	mpi/board.h \
 	mpi/calls.c mpi/calls.h \
 	mpi/collective.c mpi/collective.h \
 	mpi/exchange.c mpi/exchange.h \
 	mpi/gather.c mpi/gather.h \
 	mpi/group.c mpi/group.h \
 	mpi/notices.c mpi/notices.h \
+	mpi/segment.c mpi/segment.h \
+	mpi/team.c mpi/team.h \
 	mpi/wait.c \
 	mpi/window.c mpi/window.h

@@ -8,6 +8,9 @@
 
 enum { NAME_SIZE = 256 };
 
+/* Rank 0 sends this round the ring while it is idle. Idle ranks pass it on and busy ones drop it. */
+static const struct sherd_descriptor all_idle = {.sequence = -1};
+
 static int previous_rank(const struct sherd_group *group)
 {
     return (group->rank + group->ranks - 1) % group->ranks;
@@ -55,7 +58,9 @@ static int explain_mismatch(const struct sherd_group *group, const struct sherd_
     if (a->operation == b->operation && a->subject == b->subject)
         return SHERD_FAIL(SHERD_ERR_MISMATCH, "ranks %d and %d called %s with different arguments", rank_a,
                           rank_b, name_a);
-    return SHERD_FAIL(SHERD_ERR_MISMATCH, "rank %d called %s where rank %d called %s (collective call %lld)",
+    return SHERD_FAIL(SHERD_ERR_MISMATCH,
+                      "rank %d called %s where rank %d called %s (collective call %lld); a rank that has run "
+                      "out of data can call sherd_join",
                       rank_a, name_a, rank_b, name_b, (long long)a->sequence + 1);
 }
 
@@ -70,17 +75,58 @@ static void compare(struct sherd_group *group, const struct sherd_descriptor *mi
     sherd_group_announce(group, status, mine->sequence + 1);
 }
 
+/* Whether `incoming` holds the next message of the rank before. */
+static bool has_arrived(struct sherd_group *group)
+{
+    struct sherd_calls *calls = &group->calls;
+    if (calls->receives->posted == calls->taken)
+        sherd_window_receive(calls->receives, &calls->incoming, sizeof calls->incoming, previous_rank(group),
+                             SHERD_TAG_CALL);
+    return sherd_window_poll(calls->receives);
+}
+
 void sherd_calls_poll(struct sherd_group *group)
 {
     struct sherd_calls *calls = &group->calls;
     sherd_window_poll(calls->sends);
-    while (sherd_calls_laggard(group) >= 0 && !group->status) {
-        if (calls->receives->posted == calls->compared)
-            sherd_window_receive(calls->receives, &calls->incoming, sizeof calls->incoming,
-                                 previous_rank(group), SHERD_TAG_CALL);
-        if (!sherd_window_poll(calls->receives))
-            break;
-        compare(group, &calls->log[calls->compared++ % SHERD_CALL_LOG], &calls->incoming);
+    for (; sherd_calls_laggard(group) >= 0 && !group->status && has_arrived(group); calls->taken++)
+        if (calls->incoming.sequence != all_idle.sequence)
+            compare(group, &calls->log[calls->compared++ % SHERD_CALL_LOG], &calls->incoming);
+}
+
+static void pass_on(struct sherd_group *group, const struct sherd_descriptor *call)
+{
+    sherd_window_send(group->calls.sends, call,
+                      call->status ? sizeof *call : offsetof(struct sherd_descriptor, refusal),
+                      (group->rank + 1) % group->ranks, SHERD_TAG_CALL);
+}
+
+static int ask_if_all_idle(struct sherd_group *group)
+{
+    SHERD_WAIT_UNTIL(group, sherd_window_has_room(group->calls.sends));
+    pass_on(group, &all_idle);
+    return 0;
+}
+
+int sherd_calls_follow(struct sherd_group *group, const struct sherd_descriptor **next)
+{
+    struct sherd_calls *calls = &group->calls;
+    *next = NULL;
+    SHERD_WAIT_UNTIL(group, sherd_calls_laggard(group) < 0);
+    if (group->ranks == 1)
+        return 0;
+    if (group->rank == 0)
+        SHERD_TRY(ask_if_all_idle(group));
+    for (;;) {
+        SHERD_WAIT_UNTIL(group, has_arrived(group));
+        if (calls->incoming.sequence != all_idle.sequence) {
+            *next = &calls->incoming;
+            return 0;
+        }
+        calls->taken++;
+        if (group->rank == 0)
+            return 0;
+        SHERD_TRY(ask_if_all_idle(group));
     }
 }
 
@@ -109,8 +155,6 @@ int sherd_calls_publish(struct sherd_group *group, int operation, int subject, u
     calls->history = sherd_hash_int(sherd_hash_int(hash, (int64_t)arguments), refusal);
 
     if (group->ranks > 1)
-        sherd_window_send(calls->sends, call,
-                          refusal ? sizeof *call : offsetof(struct sherd_descriptor, refusal),
-                          (group->rank + 1) % group->ranks, SHERD_TAG_CALL);
+        pass_on(group, call);
     return refusal;
 }

@@ -19,6 +19,7 @@ struct sherd_descriptor {
 struct sherd_calls {
     struct sherd_descriptor log[SHERD_CALL_LOG], incoming;
     int64_t published, compared;
+    int64_t taken;    /* from the rank before: descriptors, and questions whether all ranks are idle */
     uint64_t history; /* a hash of every call so far */
     struct sherd_window *sends, *receives;
 };
@@ -29,6 +30,10 @@ int sherd_calls_init(struct sherd_group *group);
    error, which stops the group unless all ranks do the same; it is then the result. */
 int sherd_calls_publish(struct sherd_group *group, int operation, int subject, uint64_t arguments,
                         int refusal);
+
+/* For a rank with no calls of its own. Waits for the next call of the rank before it, for this rank to make
+   too. Once all ranks wait here, rank 0 gets NULL; the others then get the call that it makes. */
+int sherd_calls_follow(struct sherd_group *group, const struct sherd_descriptor **next);
 
 void sherd_calls_poll(struct sherd_group *group);
 

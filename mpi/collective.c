@@ -124,6 +124,28 @@ static int share_node_values(struct sherd_group *group, int64_t value, struct no
     return sherd_group_share(group, *all, group->ranks * (int64_t)sizeof **all);
 }
 
+int sherd_group_value_of(struct sherd_group *group, int rank, uint64_t *value)
+{
+    struct node_value *all;
+    int status = share_node_values(group, (int64_t)*value, &all);
+    if (!status)
+        *value = (uint64_t)all[rank].value;
+    free(all);
+    return status;
+}
+
+int sherd_group_find_leaders(struct sherd_group *group, uint64_t key, int *leaders)
+{
+    struct node_value *all;
+    int status = share_node_values(group, (int64_t)key, &all), leader = group->node;
+    while (!status && (all[leader].node != group->node || all[leader].value != (int64_t)key))
+        leader++;
+    free(all);
+    memset(leaders, 0, (size_t)group->ranks * sizeof *leaders);
+    leaders[group->rank] = leader;
+    return status ? status : sherd_group_share(group, leaders, group->ranks * (int64_t)sizeof *leaders);
+}
+
 int sherd_group_alike_on_node(struct sherd_group *group, uint64_t key, struct sherd_alike *alike)
 {
     struct node_value *all;

@@ -21,6 +21,12 @@ int sherd_group_share(struct sherd_group *group, void *bytes, int64_t size);
 
 int sherd_group_barrier(struct sherd_group *group);
 
+/* Replaces *value by that of `rank`, which each rank chooses for itself. */
+int sherd_group_value_of(struct sherd_group *group, int rank, uint64_t *value);
+
+/* Sets leaders[r], for every rank r, to the lowest rank on r's node that passes the same key as r. */
+int sherd_group_find_leaders(struct sherd_group *group, uint64_t key, int *leaders);
+
 struct sherd_alike {
     int index, count; /* this rank's place among them, and their number */
 };

@@ -33,30 +33,26 @@ void sherd_exchange_destroy(struct sherd_exchange *exchange)
 
 void sherd_exchange_start(struct sherd_exchange *exchange, const char *buffer, double label, int tag)
 {
-    int rank = exchange->group->rank, ranks = exchange->group->ranks;
+    const struct sherd_team *team = exchange->team;
     double *labels = exchange->labels;
-    labels[rank] = label;
-    int64_t most_pieces = 0;
-    for (int peer = 0; peer < ranks; peer++) {
-        if (peer == rank)
-            continue;
-        most_pieces = sherd_max(most_pieces, exchange->pieces[peer]);
-        if (exchange->pieces[peer] > 0)
-            sherd_window_send(exchange->label_sends, &labels[rank], sizeof label, peer, tag);
-        if (exchange->pieces[rank] > 0)
-            sherd_window_receive(exchange->label_receives, &labels[peer], sizeof label, peer, tag);
+    labels[team->own] = label;
+    int64_t most_pieces = 0, own_pieces = exchange->pieces[team->own];
+    for (const int *client = team->clients; client < team->clients + team->client_count; client++) {
+        most_pieces = sherd_max(most_pieces, exchange->pieces[*client]);
+        if (exchange->pieces[*client] > 0)
+            sherd_window_send(exchange->label_sends, &labels[team->own], sizeof label,
+                              sherd_team_rank(team, *client), tag);
     }
+    for (const struct sherd_source *source = team->sources;
+         own_pieces > 0 && source < team->sources + team->source_count; source++)
+        if (source->neighbour < 0)
+            sherd_window_receive(exchange->label_receives, &labels[source->member], sizeof label,
+                                 sherd_team_rank(team, source->member), tag);
     exchange->buffer = buffer;
     exchange->tag = tag;
-    exchange->send_turns = most_pieces * (ranks - 1);
-    exchange->receive_turns = exchange->pieces[rank] * (ranks - 1);
+    exchange->send_turns = most_pieces * team->client_count;
+    exchange->receive_turns = own_pieces * team->source_count;
     exchange->next_send = exchange->next_receive = 0;
-}
-
-static int peer_in(const struct sherd_group *group, int64_t turn)
-{
-    int other = (int)(turn % (group->ranks - 1));
-    return other + (other >= group->rank);
 }
 
 static char *slot(const struct sherd_exchange *exchange, int64_t count)
@@ -66,26 +62,31 @@ static char *slot(const struct sherd_exchange *exchange, int64_t count)
 
 static void post_sends(struct sherd_exchange *exchange)
 {
-    const struct sherd_group *group = exchange->group;
+    const struct sherd_team *team = exchange->team;
     for (; exchange->next_send < exchange->send_turns && sherd_window_has_room(exchange->sends);
          exchange->next_send++) {
-        int owner = peer_in(group, exchange->next_send);
-        int64_t piece = exchange->next_send / (group->ranks - 1);
+        int owner = team->clients[exchange->next_send % team->client_count];
+        int64_t piece = exchange->next_send / team->client_count;
         if (piece >= exchange->pieces[owner])
             continue;
         struct sherd_range bytes = exchange->locate(exchange->context, owner, piece);
-        sherd_window_send(exchange->sends, exchange->buffer + bytes.first, bytes.end - bytes.first, owner,
-                          exchange->tag);
+        sherd_window_send(exchange->sends, exchange->buffer + bytes.first, bytes.end - bytes.first,
+                          sherd_team_rank(team, owner), exchange->tag);
     }
 }
 
 static void post_receives(struct sherd_exchange *exchange)
 {
+    const struct sherd_team *team = exchange->team;
     struct sherd_window *receives = exchange->receives;
-    while (exchange->next_receive < exchange->receive_turns &&
-           receives->posted - exchange->consumed < exchange->slots)
-        sherd_window_receive(receives, slot(exchange, receives->posted), exchange->slot_bytes,
-                             peer_in(exchange->group, exchange->next_receive++), exchange->tag);
+    for (; exchange->next_receive < exchange->receive_turns &&
+           receives->posted - exchange->consumed < exchange->slots;
+         exchange->next_receive++) {
+        const struct sherd_source *source = &team->sources[exchange->next_receive % team->source_count];
+        if (source->neighbour < 0)
+            sherd_window_receive(receives, slot(exchange, receives->posted), exchange->slot_bytes,
+                                 sherd_team_rank(team, source->member), exchange->tag);
+    }
 }
 
 bool sherd_exchange_advance(struct sherd_exchange *exchange)

@@ -1,11 +1,11 @@
-/* The messages of a reduce-scatter. Every rank holds a whole buffer and owns a slice of it; it sends each
-   other owner that owner's slice, piece by piece, and is handed the pieces of its own in a fixed order: by
-   piece, then by sender. The summing is the caller's. */
+/* The messages of a reduce-scatter. Each member of a team owns a slice. A rank sends its clients their
+   slices, piece by piece, and is handed the pieces of its own in a fixed order: by piece, then by source. The
+   summing is the caller's. */
 #ifndef SHERD_MPI_EXCHANGE_H
 #define SHERD_MPI_EXCHANGE_H
 
 #include "base/arith.h"
-#include "mpi/group.h"
+#include "mpi/team.h"
 
 /* Where in the buffer a piece of an owner's slice lies. */
 typedef struct sherd_range (*sherd_piece_locator)(void *context, int owner, int64_t piece);
@@ -18,8 +18,11 @@ struct sherd_exchange {
     int64_t slot_bytes;
     sherd_piece_locator locate;
     void *context;
-    int64_t *pieces; /* how many each owner has; filled in before each start */
-    double *labels;  /* by sender: a number that travels with its data */
+    double *labels; /* by member: a number that travels with its data */
+
+    /* Set before each start. */
+    const struct sherd_team *team;
+    int64_t *pieces; /* by member, for this rank and its clients: how many the slice has */
 
     const char *buffer;
     int tag;
@@ -37,7 +40,7 @@ void sherd_exchange_start(struct sherd_exchange *exchange, const char *buffer, d
 /* Moves messages along, and returns true once everything has been sent. */
 bool sherd_exchange_advance(struct sherd_exchange *exchange);
 
-/* The next piece from another rank, or NULL until it and the labels have arrived. */
+/* The next piece from another node, or NULL until it and the labels have arrived. */
 char *sherd_exchange_peek(struct sherd_exchange *exchange);
 
 /* Frees that piece's slot. */

@@ -17,8 +17,8 @@ int sherd_group_status(const struct sherd_group *group)
 int sherd_group_stop(struct sherd_group *group, int status)
 {
     if (!group->status) {
-        group->status = status;
         snprintf(group->message, sizeof group->message, "%s", sherd_last_error());
+        group->status = status;
     }
     return sherd_group_status(group);
 }

@@ -39,7 +39,7 @@ struct sherd_group {
     double timeout;
     struct sherd_group_owner owner;
 
-    int status; /* once set, the group has stopped for good */
+    _Atomic int status; /* once set, the group has stopped for good */
     char message[SHERD_MESSAGE_SIZE];
 
     int64_t activity;   /* rises whenever something completes; a deadline runs only while it stands still */

@@ -17,16 +17,17 @@ static int add_slot(struct sherd_pool *pool, int64_t bytes)
         return SHERD_OUT_OF_MEMORY();
     pool->slots = slots;
     struct sherd_region *slot = &slots[pool->slot_count];
-    SHERD_TRY(pool->shape.on_device ? sherd_region_map_device(slot, bytes, pool->ledger)
-                                    : sherd_region_map(slot, bytes, false, pool->ledger));
+    SHERD_TRY(pool->source.map        ? pool->source.map(pool->source.context, slot, bytes)
+              : pool->shape.on_device ? sherd_region_map_device(slot, bytes, pool->ledger)
+                                      : sherd_region_map(slot, bytes, false, pool->ledger));
     pool->slot_count++;
     return 0;
 }
 
 int sherd_pool_init(struct sherd_pool *pool, struct sherd_pool_shape shape, int most_loans,
-                    struct sherd_ledger *ledger)
+                    struct sherd_slot_source source, struct sherd_ledger *ledger)
 {
-    *pool = (struct sherd_pool){.ledger = ledger, .shape = shape};
+    *pool = (struct sherd_pool){.ledger = ledger, .source = source, .shape = shape};
     SHERD_TRY(SHERD_ALLOCATE(pool->loans, most_loans));
     for (int i = 0; i < planned_slots(pool); i++)
         SHERD_TRY(add_slot(pool, i < shape.small_slots ? shape.small_bytes : shape.large_bytes));
@@ -102,11 +103,22 @@ int sherd_pool_take(struct sherd_pool *pool, int64_t bytes, char **buffer)
     return 0;
 }
 
-void sherd_pool_give(struct sherd_pool *pool, const char *buffer)
+static int position_of(const struct sherd_pool *pool, const char *buffer)
 {
     int position = pool->loan_count - 1;
     while (address(pool, &pool->loans[position]) != buffer)
         position--;
+    return position;
+}
+
+const struct sherd_region *sherd_pool_slot_of(const struct sherd_pool *pool, const char *buffer)
+{
+    return &pool->slots[pool->loans[position_of(pool, buffer)].slot];
+}
+
+void sherd_pool_give(struct sherd_pool *pool, const char *buffer)
+{
+    int position = position_of(pool, buffer);
     struct sherd_loan *place = &pool->loans[position];
     pool->lent_bytes -= place->bytes;
     memmove(place, place + 1, (size_t)(--pool->loan_count - position) * sizeof *place);

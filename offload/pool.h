@@ -25,8 +25,15 @@ struct sherd_loan {
     int64_t offset, bytes;
 };
 
+/* Maps slots in place of the pool, unless `map` is NULL. */
+struct sherd_slot_source {
+    int (*map)(void *context, struct sherd_region *slot, int64_t bytes);
+    void *context;
+};
+
 struct sherd_pool {
     struct sherd_ledger *ledger;
+    struct sherd_slot_source source;
     struct sherd_pool_shape shape;
     struct sherd_region *slots; /* the small, the large, and then those added later */
     int slot_count;
@@ -37,7 +44,7 @@ struct sherd_pool {
 
 /* At most `most_loans` buffers are ever out at once. */
 int sherd_pool_init(struct sherd_pool *pool, struct sherd_pool_shape shape, int most_loans,
-                    struct sherd_ledger *ledger);
+                    struct sherd_slot_source source, struct sherd_ledger *ledger);
 void sherd_pool_destroy(struct sherd_pool *pool);
 
 /* An aligned buffer with arbitrary contents; or NULL if no slot of its own size has room. */
@@ -47,6 +54,9 @@ char *sherd_pool_try(struct sherd_pool *pool, int64_t bytes);
 int sherd_pool_take(struct sherd_pool *pool, int64_t bytes, char **buffer);
 
 void sherd_pool_give(struct sherd_pool *pool, const char *buffer);
+
+/* The slot that a lent buffer is in. */
+const struct sherd_region *sherd_pool_slot_of(const struct sherd_pool *pool, const char *buffer);
 
 /* Unmaps the added slots that come after the last one in use. */
 void sherd_pool_trim(struct sherd_pool *pool);

@@ -20,6 +20,7 @@ include test/unit/Makefile.mk
 include test/device/Makefile.mk
 include test/engine/Makefile.mk
 include test/failure/Makefile.mk
+include test/nodes/Makefile.mk
 include test/config/Makefile.mk
 include test/offload/Makefile.mk
 include test/models/Makefile.mk

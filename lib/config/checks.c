@@ -83,11 +83,11 @@ static void check_schedule(const struct sherd_resolution *resolution)
 {
     const struct sherd_value *total = &resolution->values[SHERD_KEY_TOTAL_STEPS];
     const struct sherd_value *warmup = &resolution->values[SHERD_KEY_WARMUP_STEPS];
-    if (sherd_is_chosen(total) && total->integer < warmup->integer)
+    if (sherd_is_chosen(total) && total->real < (double)warmup->integer)
         sherd_logf(resolution->logger, SHERD_LOG_WARNING,
-                   "scheduler.params.total_num_steps is %" PRId64 " (%s), which ends inside the warm-up: "
+                   "scheduler.params.total_num_steps is %s (%s), which ends inside the warm-up: "
                    "warmup_num_steps is %" PRId64 " (%s)",
-                   total->integer, sherd_value_place(total).text, warmup->integer,
+                   sherd_real_text(total->real).text, sherd_value_place(total).text, warmup->integer,
                    sherd_value_place(warmup).text);
 }
 
@@ -103,6 +103,17 @@ static void check_nvme_path(struct sherd_resolution *resolution, int device, int
         sherd_logf(resolution->logger, SHERD_LOG_WARNING,
                    "%s: %s starts with \"%c\", which is taken literally: no shell expands it",
                    sherd_value_place(folder).text, sherd_keys[path].name, *folder->text);
+}
+
+static void check_shard_groups(struct sherd_resolution *resolution)
+{
+    int64_t size = resolution->values[SHERD_KEY_MICS].integer;
+    char complaint[64] = "";
+    if (size <= 0 || resolution->ranks % size == 0)
+        return;
+    sherd_append(complaint, sizeof complaint, "which does not divide the number of ranks, %d",
+                 resolution->ranks);
+    object_to(resolution, SHERD_ERR_CONFIG, SHERD_KEY_MICS, complaint);
 }
 
 static void check_overridden_rate(const struct sherd_resolution *resolution)
@@ -147,6 +158,7 @@ void sherd_check_resolution(struct sherd_resolution *resolution, const struct sh
     refuse_what_we_lack(resolution);
     check_precision(resolution);
     check_optimizer(resolution);
+    check_shard_groups(resolution);
     check_nvme_path(resolution, SHERD_KEY_STATE_DEVICE, SHERD_KEY_STATE_PATH);
     check_nvme_path(resolution, SHERD_KEY_PARAM_DEVICE, SHERD_KEY_PARAM_PATH);
     if (resolution->problems.count > 0)

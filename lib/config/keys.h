@@ -41,10 +41,11 @@ enum sherd_key_flag {
     SHERD_MINUS_ONE_IS_AUTO = 1 << 4,
     SHERD_ZERO_IS_DEFAULT = 1 << 5,
     SHERD_BOOLEAN_IS_NUMBER = 1 << 6,
-    SHERD_OTHERS_REFUSED = 1 << 7, /* any choice is read, so that an override can still replace it */
-    SHERD_OTHERS_DEFAULT = 1 << 8, /* an unknown choice warns and means the default */
-    SHERD_ON_IF_EMPTY = 1 << 9,    /* a feature that {} switches on */
-    SHERD_MAY_BE_LIST = 1 << 10    /* of texts, which is kept as its JSON */
+    SHERD_OTHERS_REFUSED = 1 << 7,     /* any choice is read, so that an override can still replace it */
+    SHERD_OTHERS_DEFAULT = 1 << 8,     /* an unknown choice warns and means the default */
+    SHERD_ON_IF_EMPTY = 1 << 9,        /* a feature that {} switches on */
+    SHERD_MAY_BE_LIST = 1 << 10,       /* of texts, which is kept as its JSON */
+    SHERD_OFF_UNLESS_ENABLED = 1 << 11 /* a feature whose other members do not switch it on */
 };
 
 /* The one choice of optimizer.type that is no sherd_optimizer_kind. */

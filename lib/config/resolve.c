@@ -243,6 +243,27 @@ static void derive_sharding(struct sherd_resolution *resolution, struct sherd_va
     }
 }
 
+/* A file that was written for a larger job still runs. */
+static void derive_groups(struct sherd_resolution *resolution, const struct sherd_value *defaults)
+{
+    struct sherd_value *shards = &resolution->values[SHERD_KEY_MICS],
+                       *secondary = &resolution->values[SHERD_KEY_HPZ];
+    bool sharded = resolution->values[SHERD_KEY_STAGE].integer == 3;
+    if (shards->integer > 0 && (!sharded || shards->integer > resolution->ranks))
+        *shards =
+            derived(defaults[SHERD_KEY_MICS], sharded ? "there are fewer ranks" : "the stage is below 3");
+    int64_t group = shards->integer > 0 ? shards->integer : resolution->ranks;
+    if (secondary->integer <= 1 ||
+        (sharded && (secondary->integer >= group || group % secondary->integer == 0)))
+        return;
+    sherd_logf(
+        resolution->logger, SHERD_LOG_NOTICE,
+        "%s: ignoring zero_hpz_partition_size, which needs stage 3 and must divide the shard group's %" PRId64
+        " ranks",
+        sherd_value_place(secondary).text, group);
+    *secondary = derived(defaults[SHERD_KEY_HPZ], "it cannot be used");
+}
+
 int sherd_resolve(struct sherd_resolution *resolution, const sherd_config *config, int ranks,
                   const struct sherd_logger *logger)
 {
@@ -270,6 +291,7 @@ int sherd_resolve(struct sherd_resolution *resolution, const sherd_config *confi
     derive_warmup_peak(resolution, peak_is_auto);
     derive_cycle(resolution->values);
     derive_sharding(resolution, defaults);
+    derive_groups(resolution, defaults);
     sherd_check_resolution(resolution, defaults);
     return sherd_report_problems(&resolution->problems);
 }

@@ -48,7 +48,8 @@ struct sherd_schedule_settings {
     int64_t head_start;                 /* updates that count as applied before the first */
     struct sherd_bounds min_lr, max_lr; /* without max_lr, warm-up ends at the group's own rate */
 
-    int64_t warmup_steps, total_steps;
+    int64_t warmup_steps;
+    double total_steps;
     bool linear_warmup;
     double warmup_min_ratio, cos_min_ratio;
 
@@ -56,7 +57,8 @@ struct sherd_schedule_settings {
     double range_step_rate;
     bool range_staircase;
 
-    int64_t first_step_size, second_step_size, first_stair_count, second_stair_count, decay_step_size;
+    double first_step_size, second_step_size;
+    int64_t first_stair_count, second_stair_count, decay_step_size;
     double decay_lr_rate, decay_momentum_rate;
     bool cycle_momentum;
     struct sherd_bounds min_momentum, max_momentum;
@@ -121,8 +123,10 @@ struct sherd_settings {
     enum sherd_choice_or_auto cuda_aware_mpi;
 
     bool reproducible;
-    int64_t host_memory;    /* bytes per node; 0: no limit */
-    int64_t threads;        /* 0: as many as this rank has cores */
+    int64_t host_memory;                  /* bytes per node; 0: no limit */
+    int64_t threads;                      /* 0: as many as this rank has cores */
+    int64_t shard_ranks, secondary_ranks; /* at most 0 and 1: all ranks, and no second copy */
+    bool shared_memory, progress_thread;
     int64_t ranks_per_node; /* 0: as the ranks are really placed */
     double timeout;         /* seconds */
 };

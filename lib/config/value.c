@@ -147,7 +147,7 @@ static bool is_switched_on(const struct sherd_key *key, const struct sherd_node 
 {
     struct switches switches = {0};
     find_switches(node, &switches);
-    if (switches.found)
+    if (switches.found || (key->flags & SHERD_OFF_UNLESS_ENABLED && node->kind == SHERD_NODE_OBJECT))
         return switches.on;
     return asks_for_anything(node) || (key->flags & SHERD_ON_IF_EMPTY && node->kind == SHERD_NODE_OBJECT);
 }

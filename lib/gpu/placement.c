@@ -51,13 +51,15 @@ void sherd_gpu_place_unit(struct sherd_plan *plan, const struct sherd_plan_reque
     if (weights_leave)
         offload(&homes[SHERD_ARRAY_WEIGHTS], &settings->offload_param);
     else
-        homes[SHERD_ARRAY_WEIGHTS] =
-            (struct sherd_home){.store = SHERD_STORE_DEVICE, .whole = keeps_weights || plan->ranks == 1};
+        homes[SHERD_ARRAY_WEIGHTS] = (struct sherd_home){
+            .store = SHERD_STORE_DEVICE, .whole = keeps_weights || plan->partition.shard_ranks == 1};
 
-    /* Other ranks' slices add up in a whole sum, which therefore stays where the gradients are. */
+    /* A sum that has other ranks' slices too stays where the gradients are. */
     bool state_leaves = offloads_state(plan, request, unit);
     for (int array = SHERD_ARRAY_SUM; array < plan->array_count; array++) {
-        if (state_leaves && !(homes[array].whole && plan->ranks > 1))
+        bool has_others =
+            array == SHERD_ARRAY_SUM && plan->ranks > 1 && (homes[array].whole || plan->replicated);
+        if (state_leaves && !has_others)
             offload(&homes[array], &settings->offload_optimizer);
         else
             homes[array].store = SHERD_STORE_DEVICE;
@@ -112,8 +114,8 @@ static void plan_relays(struct sherd_plan *plan)
     int64_t gathered = 0, exchanged = 0;
     for (const struct sherd_unit_plan *unit = plan->units; unit < plan->units + plan->unit_count; unit++) {
         const struct sherd_unit_layout *layout = &unit->layout;
-        gathered =
-            sherd_max(gathered, layout->bytes[plan->replicated ? SHERD_LAYOUT_SUM : SHERD_LAYOUT_WEIGHTS]);
+        gathered = sherd_max(gathered, plan->replicated ? sherd_widest_bytes(layout)
+                                                        : layout->bytes[SHERD_LAYOUT_WEIGHTS]);
         for (int sent = SHERD_LAYOUT_SENT_GRADIENT; sent <= SHERD_LAYOUT_SENT_SUM; sent++)
             exchanged = sherd_max(exchanged, sherd_most_bytes(layout, (enum sherd_layout)sent,
                                                               (struct sherd_range){0, layout->blocks},

@@ -43,18 +43,19 @@ int sherd_gather_relay_init(struct sherd_gather_relay *relay, struct sherd_gathe
                             const struct sherd_storage *storage)
 {
     *relay = (struct sherd_gather_relay){.rounds = plan_rounds(storage), .gather = gather};
-    return relay->rounds.staged ? SHERD_ALLOCATE(relay->cuts, gather->group->ranks + 1) : 0;
+    return relay->rounds.staged ? SHERD_ALLOCATE(relay->ranges, gather->group->ranks) : 0;
 }
 
 void sherd_gather_relay_destroy(struct sherd_gather_relay *relay)
 {
-    free(relay->cuts);
+    free(relay->ranges);
 }
 
 static struct sherd_range gathered_piece(const struct sherd_gather_relay *relay, int64_t round, int owner)
 {
-    int64_t first = relay->cuts[owner] + round * relay->gather->piece_bytes;
-    return (struct sherd_range){first, sherd_min(first + relay->gather->piece_bytes, relay->cuts[owner + 1])};
+    int64_t first = relay->ranges[owner].first + round * relay->gather->piece_bytes;
+    return (struct sherd_range){first,
+                                sherd_min(first + relay->gather->piece_bytes, relay->ranges[owner].end)};
 }
 
 /* One queue takes both directions, so this follows the copies out of the round that had the staging before.
@@ -62,14 +63,14 @@ static struct sherd_range gathered_piece(const struct sherd_gather_relay *relay,
 static void stage_own_piece(struct sherd_gather_relay *relay, int64_t round)
 {
     struct sherd_rounds *rounds = &relay->rounds;
-    int rank = relay->gather->group->rank;
+    int rank = relay->gather->team->own;
     char *place = staging(rounds, SHERD_GPU_GATHERED, round);
     for (int owner = 0; owner < rank; owner++)
         place += sherd_range_size(gathered_piece(relay, round, owner));
     struct sherd_range piece = gathered_piece(relay, round, rank);
     if (piece.first < piece.end)
         sherd_device_copy(rounds->device, SHERD_QUEUE_RELAY, place,
-                          relay->own + (piece.first - relay->cuts[rank]), piece.end - piece.first);
+                          relay->own + (piece.first - relay->ranges[rank].first), piece.end - piece.first);
     rounds->ready[round % SHERD_RELAY_ROUNDS] = sherd_device_mark(rounds->device, SHERD_QUEUE_RELAY);
 }
 
@@ -86,10 +87,10 @@ void sherd_gather_relay_start(struct sherd_gather_relay *relay, const char *own,
     start_rounds(rounds, tag, ready);
     if (!rounds->staged)
         return;
-    int ranks = relay->gather->group->ranks;
-    memcpy(relay->cuts, relay->gather->cuts, (size_t)(ranks + 1) * sizeof *relay->cuts);
+    int ranks = relay->gather->team->roster.size;
+    memcpy(relay->ranges, relay->gather->ranges, (size_t)ranks * sizeof *relay->ranges);
     for (int owner = 0; owner < ranks; owner++)
-        rounds->count = sherd_max(rounds->count, sherd_ceil_div(relay->cuts[owner + 1] - relay->cuts[owner],
+        rounds->count = sherd_max(rounds->count, sherd_ceil_div(sherd_range_size(relay->ranges[owner]),
                                                                 relay->gather->piece_bytes));
     sherd_device_follow(rounds->device, SHERD_QUEUE_RELAY, ready);
     for (int round = 0; round < SHERD_RELAY_ROUNDS; round++)
@@ -104,22 +105,23 @@ static void open_gather_round(struct sherd_gather_relay *relay)
         sherd_gather_start(gather, relay->own, relay->whole, rounds->tag);
         return;
     }
-    for (int owner = 0; owner < gather->group->ranks; owner++)
-        gather->cuts[owner + 1] =
-            gather->cuts[owner] + sherd_range_size(gathered_piece(relay, rounds->current, owner));
+    int64_t used = 0;
+    for (int owner = 0; owner < gather->team->roster.size; used = gather->ranges[owner++].end)
+        gather->ranges[owner] = (struct sherd_range){
+            used, used + sherd_range_size(gathered_piece(relay, rounds->current, owner))};
     char *pieces = staging(rounds, SHERD_GPU_GATHERED, rounds->current);
-    sherd_gather_start(gather, pieces + gather->cuts[gather->group->rank], pieces, rounds->tag);
+    sherd_gather_start(gather, pieces + gather->ranges[gather->team->own].first, pieces, rounds->tag);
 }
 
 static void deliver_round(struct sherd_gather_relay *relay)
 {
     const struct sherd_rounds *rounds = &relay->rounds;
     const struct sherd_gather *gather = relay->gather;
-    for (int owner = 0; owner < gather->group->ranks; owner++) {
+    for (int owner = 0; owner < gather->team->roster.size; owner++) {
         struct sherd_range piece = gathered_piece(relay, rounds->current, owner);
-        if (owner != gather->group->rank && piece.first < piece.end)
+        if (owner != gather->team->own && piece.first < piece.end)
             sherd_device_copy(rounds->device, SHERD_QUEUE_RELAY, relay->whole + piece.first,
-                              gather->whole + gather->cuts[owner], piece.end - piece.first);
+                              gather->whole + gather->ranges[owner].first, piece.end - piece.first);
     }
     stage_own_piece(relay, rounds->current + SHERD_RELAY_ROUNDS);
 }
@@ -178,11 +180,11 @@ void sherd_exchange_relay_destroy(struct sherd_exchange_relay *relay)
 static void stage_outgoing(struct sherd_exchange_relay *relay, int64_t round)
 {
     struct sherd_rounds *rounds = &relay->rounds;
-    const struct sherd_group *group = relay->exchange->group;
+    const struct sherd_team *team = relay->exchange->team;
     int64_t *cuts = cuts_of(relay, round);
-    for (int owner = 0; owner < group->ranks; owner++) {
+    for (int owner = 0; owner < team->roster.size; owner++) {
         struct sherd_range piece = {0};
-        if (owner != group->rank && round < relay->pieces[owner])
+        if (owner != team->own && round < relay->pieces[owner])
             piece = relay->locate(relay->context, owner, round);
         cuts[owner + 1] = cuts[owner] + sherd_range_size(piece);
         sherd_device_copy(rounds->device, SHERD_QUEUE_TO_HOST,
@@ -206,7 +208,7 @@ void sherd_exchange_relay_start(struct sherd_exchange_relay *relay, const char *
     start_rounds(rounds, tag, ready);
     if (!rounds->staged)
         return;
-    for (int owner = 0; owner < relay->exchange->group->ranks; owner++) {
+    for (int owner = 0; owner < relay->exchange->team->roster.size; owner++) {
         relay->pieces[owner] = relay->exchange->pieces[owner];
         rounds->count = sherd_max(rounds->count, relay->pieces[owner]);
     }
@@ -219,9 +221,9 @@ static void open_exchange_round(struct sherd_exchange_relay *relay)
 {
     const struct sherd_rounds *rounds = &relay->rounds;
     struct sherd_exchange *exchange = relay->exchange;
-    for (int owner = 0; rounds->staged && owner < exchange->group->ranks; owner++)
+    for (int owner = 0; rounds->staged && owner < exchange->team->roster.size; owner++)
         exchange->pieces[owner] = rounds->current < relay->pieces[owner];
-    relay->awaited = exchange->pieces[exchange->group->rank] * (exchange->group->ranks - 1);
+    relay->awaited = exchange->pieces[exchange->team->own] * (exchange->team->roster.size - 1);
     sherd_exchange_start(
         exchange, rounds->staged ? staging(rounds, SHERD_GPU_OUTGOING, rounds->current) : relay->buffer,
         relay->label, rounds->tag);
@@ -261,7 +263,7 @@ char *sherd_exchange_relay_peek(struct sherd_exchange_relay *relay)
     char *landing = rounds->storage->gpu_buffers[SHERD_GPU_LANDING].data;
     sherd_device_copy(
         rounds->device, SHERD_QUEUE_COMPUTE, landing, piece,
-        sherd_range_size(relay->locate(relay->context, relay->exchange->group->rank, rounds->current)));
+        sherd_range_size(relay->locate(relay->context, relay->exchange->team->own, rounds->current)));
     return landing;
 }
 

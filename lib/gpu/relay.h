@@ -23,7 +23,7 @@ struct sherd_rounds {
 struct sherd_gather_relay {
     struct sherd_rounds rounds;
     struct sherd_gather *gather;
-    int64_t *cuts; /* of the whole, while the gather has those of a round */
+    struct sherd_range *ranges; /* of the whole, while the gather has those of a round */
     const char *own;
     char *whole;
 };

@@ -1,4 +1,4 @@
-failure_tests = test/failure/divergence test/failure/misuse test/failure/resources
+failure_tests = test/failure/divergence test/failure/join test/failure/misuse test/failure/resources
 check_PROGRAMS += $(failure_tests)
 TESTS += $(failure_tests)
 
@@ -6,6 +6,7 @@ check_LTLIBRARIES += test/failure/libtoy.la
 test_failure_libtoy_la_SOURCES = test/failure/toy.c test/failure/toy.h
 failure_test_libs = test/failure/libtoy.la $(TEST_LIBS)
 test_failure_divergence_LDADD = $(failure_test_libs)
+test_failure_join_LDADD = $(ENGINE_TEST_LIBS)
 test_failure_misuse_LDADD = $(failure_test_libs)
 
 # The linker sends the library's calls of these, and nobody else's, through faults.c.

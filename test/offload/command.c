@@ -69,7 +69,7 @@ static void the_plan_reproduces_the_zero_papers_table(void)
     for (int stage = 0; stage <= 3 && have_program(); stage++) {
         CHECK_EQUAL(shell(SHERD "plan --parameters 7.5e9 --ranks 64 --nodes 8 --json --set bf16.enabled=true "
                                 "--set data_types.grad_accum_dtype=bf16 --set optimizer.type=Adam "
-                                "--set zero_optimization.stage=%d",
+                                "--set sherd.shared_memory=false --set zero_optimization.stage=%d",
                           stage),
                     0);
         CHECK_NEAR(kept("per_rank") / 1e9, gigabytes[stage], 0.03 * gigabytes[stage]);

@@ -18,8 +18,9 @@ static void tiny_buckets_bound_every_message(void)
 {
     for (struct job job = sharded_job("none"); next_stage(&job);) {
         struct model_spec model = equal_layers(2, 50021);
-        struct twin twin = twin_open(&job, &model, adamw_recipe, 2,
-                                     "zero_optimization: {reduce_bucket_size: 1, allgather_bucket_size: 2}");
+        struct twin twin =
+            twin_open(&job, &model, adamw_recipe, 2,
+                      MESSAGES_ONLY "zero_optimization: {reduce_bucket_size: 1, allgather_bucket_size: 2}");
         largest_message = 0;
         twin_train(&twin, 4);
         twin_close(&twin);
@@ -30,7 +31,7 @@ static void tiny_buckets_bound_every_message(void)
 static void default_buckets_keep_messages_far_below_the_limit_of_an_int(void)
 {
     struct job job = sharded_job("none");
-    sherd_engine *engine = make_engine(&job, make_config(&job, DEFAULT_BUFFERS));
+    sherd_engine *engine = make_engine(&job, make_config(&job, MESSAGES_ONLY DEFAULT_BUFFERS));
     add_layers(engine, 1, 3 << 20);
     REQUIRE_OK(sherd_commit(engine));
     largest_message = 0;

@@ -22,7 +22,9 @@ static struct twin open_with(const char *tier, const char *zero_keys, void (*bef
     struct job job = sharded_job(tier);
     struct model_spec model = equal_layers(LAYERS, SIZE);
     model.before_commit = before_commit;
-    snprintf(config, sizeof config, "zero_optimization: {%s}", zero_keys);
+    /* A node that has all the weights in memory gathers nothing. */
+    snprintf(config, sizeof config, "zero_optimization: {%s}, sherd: {shared_memory: %d}", zero_keys,
+             strcmp(tier, "nvme") == 0);
     return twin_open(&job, &model, sgd_recipe, 1, config);
 }
 
@@ -188,7 +190,7 @@ static void the_bucket_bounds_what_is_gathered_ahead(void)
 static void large_units_are_gathered_two_ahead(void)
 {
     struct job job = sharded_job("none");
-    sherd_engine *engine = make_engine(&job, make_config(&job, DEFAULT_BUFFERS));
+    sherd_engine *engine = make_engine(&job, make_config(&job, MESSAGES_ONLY DEFAULT_BUFFERS));
     add_layers(engine, LAYERS, 1 << 20);
     announce_there_and_back(engine);
     REQUIRE_OK(sherd_commit(engine));

@@ -13,7 +13,8 @@
 #define DEFAULT_BUFFERS                                                                                      \
     "zero_optimization: {sub_group_size: 1e9, reduce_bucket_size: 5e8, allgather_bucket_size: 5e8},"         \
     "aio: {block_size: 4194304},"
-#define WITH_ADAMW "optimizer: {type: 'AdamW'},"
+#define MESSAGES_ONLY "sherd: {shared_memory: false},"
+#define WITH_ADAMW    "optimizer: {type: 'AdamW'},"
 
 /* A job in fp32 at stage 3 on all ranks of the launch, with weights and optimizer on `tier`. */
 struct job sharded_job(const char *tier);

@@ -32,6 +32,12 @@ static void training_goes_on_from_wherever_it_was_suspended(void)
     }
 }
 
+static double resident_bytes(void)
+{
+    MPI_Barrier(MPI_COMM_WORLD); /* a neighbour's pages count here too */
+    return process_bytes("RssAnon") + process_bytes("RssShmem");
+}
+
 static void the_kernel_gets_the_memory_back(void)
 {
     enum { LAYERS = 8, SIZE = 1 << 19 };
@@ -45,10 +51,10 @@ static void the_kernel_gets_the_memory_back(void)
             step_through(engine, LAYERS, 1);
         settle(engine);
         double held = statistic(engine, "host_bytes"), nvme = statistic(engine, "nvme_bytes");
-        double pinned = statistic(engine, "pinned_bytes"), resident = process_bytes("RssAnon");
+        double pinned = statistic(engine, "pinned_bytes"), resident = resident_bytes();
 
         REQUIRE_OK(sherd_suspend(engine));
-        CHECK(resident - process_bytes("RssAnon") > 0.9 * held);
+        CHECK(resident - resident_bytes() > 0.9 * held);
         CHECK_EQUAL(process_bytes("VmLck"), 0);
         CHECK_EQUAL(statistic(engine, "pinned_bytes"), 0);
 

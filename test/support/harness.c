@@ -144,14 +144,15 @@ static enum outcome run_case(CU_pSuite suite, const struct test_case *test)
     return outcome;
 }
 
-static void start_mpi(bool plain)
+static void start_mpi(const struct test_program *program)
 {
     int provided;
     test_excuse_leaks(true);
-    if (plain)
+    if (program->plain_mpi_init)
         MPI_Init(NULL, NULL);
     else
-        MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
+        MPI_Init_thread(NULL, NULL, program->threads_call_mpi ? MPI_THREAD_MULTIPLE : MPI_THREAD_FUNNELED,
+                        &provided);
     test_excuse_leaks(false);
     MPI_Comm_rank(MPI_COMM_WORLD, &world_rank);
     using_mpi = true;
@@ -163,7 +164,7 @@ int test_main(int argc, char **argv, const struct test_program *program)
     if (strcmp(filter, "--ranks") == 0)
         return puts(program->ranks ? program->ranks : "") == EOF;
     if (program->ranks)
-        start_mpi(program->plain_mpi_init);
+        start_mpi(program);
     if (CU_initialize_registry() != CUE_SUCCESS)
         test_give_up();
 

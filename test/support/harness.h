@@ -17,6 +17,7 @@ struct test_case {
 struct test_program {
     const char *ranks;             /* counts to launch, such as "1 3"; "": no launcher; NULL: nor any MPI */
     bool plain_mpi_init;           /* MPI_Init in place of MPI_Init_thread */
+    bool threads_call_mpi;         /* asks for MPI_THREAD_MULTIPLE */
     const struct test_case *cases; /* ends with {0} */
 };
 

@@ -26,7 +26,8 @@ static void loans_never_overlap_and_a_repeated_pattern_stops_growing(void)
     enum { LOANS = 8 };
     struct sherd_ledger ledger = {0};
     struct sherd_pool pool;
-    REQUIRE_OK(sherd_pool_init(&pool, (struct sherd_pool_shape){2, 1, 2048, 5888, false}, LOANS, &ledger));
+    REQUIRE_OK(sherd_pool_init(&pool, (struct sherd_pool_shape){2, 1, 2048, 5888, false}, LOANS,
+                               (struct sherd_slot_source){0}, &ledger));
     int64_t after_first_round = 0;
     for (int round = 0; round < 3; round++) {
         uint64_t state = 4;
