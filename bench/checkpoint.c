@@ -54,14 +54,9 @@ static double time_together(void)
 
 int main(int argc, char **argv)
 {
-    int provided, rank;
-    MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    if (argc < 4)
-        bench_check(sherd_set_error(SHERD_ERR_ARGUMENT,
-                                    "usage: checkpoint FOLDER UNITS PARAMETERS_PER_UNIT [KEY=VALUE]..."));
-    int units = (int)strtol(argv[2], NULL, 10);
-    int64_t count = strtoll(argv[3], NULL, 10);
+    int units;
+    int64_t count;
+    int rank = bench_start_on_drive(argc, argv, &units, &count);
 
     sherd_engine *engine = create(units, count, argv + 4);
     fill_moments(engine, units);

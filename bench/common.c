@@ -24,6 +24,19 @@ void bench_offload_everything(sherd_config *config, const char *folder)
     bench_check(sherd_config_set(config, "zero_optimization.offload_optimizer.nvme_path", folder));
 }
 
+int bench_start_on_drive(int argc, char **argv, int *units, int64_t *count)
+{
+    int provided, rank;
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    if (argc < 4)
+        bench_check(sherd_set_error(SHERD_ERR_ARGUMENT,
+                                    "the arguments are FOLDER UNITS PARAMETERS_PER_UNIT [KEY=VALUE]..."));
+    *units = (int)strtol(argv[2], NULL, 10);
+    *count = strtoll(argv[3], NULL, 10);
+    return rank;
+}
+
 void bench_apply_settings(sherd_config *config, char **settings)
 {
     for (char *equals; *settings && (equals = strchr(*settings, '=')); settings++) {

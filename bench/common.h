@@ -11,6 +11,10 @@ sherd_engine *bench_engine(MPI_Comm comm, const char *config_text, int64_t count
 
 void bench_offload_everything(sherd_config *config, const char *folder);
 
+/* Starts MPI for a program that takes FOLDER UNITS PARAMETERS_PER_UNIT [KEY=VALUE]..., and returns the rank.
+ */
+int bench_start_on_drive(int argc, char **argv, int *units, int64_t *count);
+
 /* Applies KEY=VALUE arguments, up to a NULL. */
 void bench_apply_settings(sherd_config *config, char **settings);
 

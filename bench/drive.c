@@ -2,7 +2,6 @@
    one JSON line for bench/drive.py. Usage: mpirun -np N drive FOLDER UNITS PARAMETERS_PER_UNIT [KEY=VALUE]...
  */
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "bench/common.h"
 
@@ -37,14 +36,9 @@ static double time_when_idle(sherd_engine *engine)
 
 int main(int argc, char **argv)
 {
-    int provided, rank;
-    MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    if (argc < 4)
-        bench_check(sherd_set_error(SHERD_ERR_ARGUMENT,
-                                    "usage: drive FOLDER UNITS PARAMETERS_PER_UNIT [KEY=VALUE]..."));
-    int units = (int)strtol(argv[2], NULL, 10);
-    int64_t count = strtoll(argv[3], NULL, 10);
+    int units;
+    int64_t count;
+    int rank = bench_start_on_drive(argc, argv, &units, &count);
     if (units < 1 || count < 1)
         bench_check(sherd_set_error(SHERD_ERR_ARGUMENT, "UNITS and PARAMETERS_PER_UNIT must be positive"));
     sherd_engine *engine = create(argv[1], argv + 4);

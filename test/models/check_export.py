@@ -48,7 +48,8 @@ def fine_tune(options: argparse.Namespace, model: Path, scratch: Path) -> float:
 
 
 def load(folder: Path) -> Any:
-    model, report = GPT2LMHeadModel.from_pretrained(folder, output_loading_info=True)
+    loaded: Any = GPT2LMHeadModel.from_pretrained(folder, output_loading_info=True)
+    model, report = loaded
     if any(report.values()):
         sys.exit(f"transformers does not load {folder} cleanly: {report}")
     return model.eval().requires_grad_(False)
