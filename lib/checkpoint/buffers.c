@@ -4,20 +4,25 @@
 
 enum {
     SMALLEST_FILE_SLOT = 2 * SHERD_PAGE,
-    LARGEST_FILE_SLOT = 2 << 20,
+    /* A drive that completes requests in batches reads a quarter faster into the larger slots. They are for
+       plans that keep everything in memory, and so are not short of it. */
+    MODEST_FILE_SLOT = 2 << 20,
+    LARGEST_FILE_SLOT = 8 << 20,
     ELEMENTS_PER_STAGED_BYTE = 2, /* so that a small model's buffers are small beside it */
     SLICE_SLOTS = 3
 };
 
 struct sherd_stream_plan sherd_plan_file_stream(const struct sherd_plan *plan)
 {
-    int64_t slot_bytes = LARGEST_FILE_SLOT;
+    int64_t slot_bytes = MODEST_FILE_SLOT;
     if (plan) {
         int64_t elements = 0;
         for (int i = 0; i < plan->unit_count; i++)
             elements += plan->units[i].layout.elements;
         int64_t wanted = elements / plan->ranks / ELEMENTS_PER_STAGED_BYTE / SHERD_FILE_SLOTS;
-        slot_bytes = sherd_clamp(sherd_round_up(wanted, SHERD_PAGE), SMALLEST_FILE_SLOT, LARGEST_FILE_SLOT);
+        bool swaps = plan->uses_store[SHERD_STORE_OPTIMIZER_FILE] || plan->uses_store[SHERD_STORE_PARAM_FILE];
+        slot_bytes = sherd_clamp(sherd_round_up(wanted, SHERD_PAGE), SMALLEST_FILE_SLOT,
+                                 swaps ? MODEST_FILE_SLOT : LARGEST_FILE_SLOT);
     }
     return (struct sherd_stream_plan){.slots = SHERD_FILE_SLOTS, .slot_bytes = slot_bytes};
 }

@@ -6,7 +6,7 @@
 
 enum { SHERD_FILE_SLOTS = 8 };
 
-/* For a shard file on its way to or from the disk. Without a plan, the most that is of any use. */
+/* For a shard file on its way to or from the disk. The plan may be NULL. */
 struct sherd_stream_plan sherd_plan_file_stream(const struct sherd_plan *plan);
 
 /* For tiles of one array on their way out of a swap file. */
