@@ -1,17 +1,27 @@
 /* 20 steps against 10, a save, a new process and 10 more. The program is launched twice: the first launch
    makes both runs as far as it can, and leaves the digest of the unbroken one for the second. */
-#include <stdlib.h>
-
+#include "base/hash.h"
 #include "test/checkpoint/folders.h"
 #include "test/checkpoint/subject.h"
 
 enum { HALF = 10 };
 
+/* Of every step, since a loss scale that grows at the wrong time may end up right. */
+static uint64_t digest_half(sherd_engine *engine)
+{
+    uint64_t digest = 0;
+    for (int step = 0; step < HALF; step++) {
+        train(engine, 1);
+        digest = sherd_hash_real(digest, statistic(engine, "loss_scale"));
+    }
+    return sherd_hash_int(digest, (int64_t)digest_state(engine));
+}
+
 static uint64_t unbroken_run(const struct job *job, const char *config)
 {
     sherd_engine *engine = make_subject(job, config, 1);
-    train(engine, 2 * HALF);
-    uint64_t digest = digest_state(engine);
+    train(engine, HALF);
+    uint64_t digest = digest_half(engine);
     CHECK_EQUAL(statistic(engine, "skipped"), 1);
     REQUIRE_OK(sherd_free(engine));
     return digest;
@@ -34,8 +44,7 @@ static void second_half(const struct job *job, const char *config, const char *d
     sherd_engine *engine = make_subject(job, config, 2);
     REQUIRE_OK(sherd_load(engine, dir, NULL, 0));
     REQUIRE_OK(sherd_user_data(engine, "expected", &expected, sizeof expected, &size));
-    train(engine, HALF);
-    CHECK(size == sizeof expected && digest_state(engine) == expected);
+    CHECK(digest_half(engine) == expected);
     REQUIRE_OK(sherd_free(engine));
 }
 
