@@ -259,6 +259,11 @@ WRAP(int, sherd_weights, sherd_engine *engine, int tensor, int type, const void 
     return 0;
 }
 
+int weights_on_device(sherd_engine *engine, int tensor, int type, const void **weights)
+{
+    return __real_sherd_weights(engine, tensor, type, weights);
+}
+
 WRAP(int, sherd_edit_weights, sherd_engine *engine, int tensor, int type, void **weights)
 {
     SHERD_TRY(__real_sherd_edit_weights(engine, tensor, type, weights));

@@ -18,7 +18,7 @@ void stop_imposing_the_device(void);
 /* The stream that was named for an engine on a device. */
 void *callers_stream(const sherd_engine *engine);
 
-/* The library's own, which gives an address on the device. */
-int __real_sherd_weights(sherd_engine *engine, int tensor, int type, const void **weights);
+/* sherd_weights without the copy: the address on the device. */
+int weights_on_device(sherd_engine *engine, int tensor, int type, const void **weights);
 
 #endif

@@ -74,7 +74,7 @@ static struct sherd_launch describe(const struct trial *trial, struct arena *are
 
 static void run(const struct sherd_device_calls *calls, const struct trial *trial, struct arena *after)
 {
-    void *arena, *event;
+    void *arena = NULL, *event = NULL;
     REQUIRE(calls->allocate(&arena, sizeof before) == 0 && calls->create_event(&event) == 0);
     struct sherd_launch launch = describe(trial, arena);
     REQUIRE(calls->copy(NULL, arena, &before, sizeof before) == 0 && calls->launch(NULL, &launch) == 0);

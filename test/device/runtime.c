@@ -29,7 +29,7 @@ static void hand_in_weights(sherd_engine *engine, int vector)
     const void *weights;
     REQUIRE_OK(sherd_acquire(engine, A, SHERD_FORWARD));
     REQUIRE_OK(sherd_acquire(engine, vector, SHERD_BACKWARD));
-    REQUIRE_OK(__real_sherd_weights(engine, A, SHERD_F32, &weights));
+    REQUIRE_OK(weights_on_device(engine, A, SHERD_F32, &weights));
     REQUIRE_OK(sherd_add_gradient(engine, vector, SHERD_F32, weights));
     REQUIRE_OK(sherd_release(engine, vector));
     REQUIRE_OK(sherd_release(engine, A));
@@ -144,21 +144,21 @@ static void the_gpu_is_the_callers_choice_until_commit(void)
     CHECK_OK(sherd_free(engine));
 }
 
+/* The weights change while a read of them is still queued in the old stream, which caller.c checks. */
 static void a_new_stream_continues_the_old_one(void)
 {
+    const void *weights;
     struct job job = job_alone(SHERD_F32);
-    job.stage = 3;
-    job.weight_tier = "cpu";
     sherd_engine *engine = make_pair(&job, ON_DEVICE);
-    REQUIRE_OK(sherd_init_random(engine, A, SHERD_CONSTANT, 1, 0));
-    for (int step = 0; step < 3; step++) {
-        hand_in_weights(engine, B);
-        REQUIRE_OK(sherd_set_stream(engine, step % 2 ? callers_stream(engine) : NULL));
-        hand_in_weights(engine, A);
-        REQUIRE_OK(sherd_step(engine));
-        REQUIRE_OK(sherd_init_random(engine, A, SHERD_CONSTANT, step + 2, 0));
-    }
-    CHECK(field_is(engine, B, "weights", -6, 0));
+    REQUIRE_OK(sherd_acquire(engine, A, SHERD_FORWARD));
+    REQUIRE_OK(sherd_weights(engine, A, SHERD_F32, &weights));
+    REQUIRE_OK(sherd_release(engine, A));
+    REQUIRE_OK(sherd_set_stream(engine, NULL));
+    hand_in_weights(engine, B);
+    REQUIRE_OK(sherd_init_random(engine, A, SHERD_CONSTANT, 2, 0));
+    hand_in_weights(engine, B);
+    REQUIRE_OK(sherd_step(engine));
+    CHECK(field_is(engine, B, "weights", -2, 0));
     REQUIRE_OK(sherd_acquire(engine, A, SHERD_FORWARD));
     CHECK_FAILS(sherd_set_stream(engine, NULL), SHERD_ERR_STATE, "while a unit is held");
     CHECK_OK(sherd_free(engine));
