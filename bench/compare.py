@@ -49,6 +49,7 @@ class Entry:
     name: str
     tuned: bool
     seconds: list[float] = field(default_factory=list)
+    engine_seconds: list[float] = field(default_factory=list)
     peak_bytes: int = 0
 
     @property
@@ -64,6 +65,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--only", nargs="+", choices=CONTESTANTS, default=CONTESTANTS)
     parser.add_argument("--malloc", choices=["both", "plain", "tuned"], default="both")
     parser.add_argument("--no-memory", action="store_true", help="measure time only")
+    parser.add_argument("--plot", type=Path, help="draw the results; needs matplotlib")
     parser.add_argument("--launcher", default="mpiexec")
     parser.add_argument("--scratch", default=".", help="a folder on the drive to use")
     counts = {"ranks": 2, "layers": 12, "width": 768, "batch": 1, "seq": 128}
@@ -170,8 +172,8 @@ def launch(
 
 def train(
     options: argparse.Namespace, entry: Entry, steps: int, watch_memory: bool
-) -> tuple[list[float], int]:
-    """Returns the time of each step, and the peak memory."""
+) -> tuple[list[dict[str, float]], int]:
+    """Returns the metrics of each step, and the peak memory."""
     with tempfile.TemporaryDirectory(dir=options.scratch) as scratch:
         folder = Path(scratch).resolve()
         config, metrics = folder / "ds_config.json", folder / "metrics"
@@ -192,7 +194,7 @@ def train(
         program += ["--metrics", metrics, "--seq", options.seq, "--steps", steps]
         peak = launch(options, program, entry.tuned, watch_memory)[1]
         lines = metrics.read_text().splitlines()
-    return [json.loads(line)["seconds"] for line in lines], peak
+    return [json.loads(line) for line in lines], peak
 
 
 def time_products(options: argparse.Namespace) -> list[float]:
@@ -226,6 +228,37 @@ def print_results(entries: list[Entry], products: Entry) -> None:
             share = ours.peak_bytes / min(variant.peak_bytes for variant in variants)
             line += f", in {share:.0%} of its memory"
         print(line)
+    for entry in entries:
+        if any(entry.engine_seconds):
+            share = sum(entry.engine_seconds) / sum(entry.seconds)
+            print(f"{entry.name} spends {share:.1%} of its steps inside the engine")
+
+
+def plot_results(entries: list[Entry], products: Entry, path: Path) -> None:
+    """One bar for each contestant's better time, and one for its lower memory."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    names = list(dict.fromkeys(entry.name for entry in entries))
+    variants = [[entry for entry in entries if entry.name == name] for name in names]
+    seconds = [min(statistics.median(e.seconds) for e in group) for group in variants]
+    memory = [min(e.peak_bytes for e in group) / 2**30 for group in variants]
+    colours = ["#c2571a" if name.startswith("sherd") else "#8c96a0" for name in names]
+
+    figure = Figure(figsize=(9, 2.8), layout="constrained")
+    left, right = figure.subplots(1, 2, sharey=True)
+    for axes, values, title in (
+        (left, seconds, "Seconds per step (dashed: the matrix products alone)"),
+        (right, memory, "Peak GiB, whole job"),
+    ):
+        axes.bar_label(axes.barh(names, values, color=colours), fmt="%.2f", padding=3)
+        axes.set_title(title, loc="left", fontsize=10)
+        axes.margins(x=0.12)
+        axes.spines[["top", "right"]].set_visible(False)
+    left.axvline(statistics.median(products.seconds), color="black", ls="--", lw=0.8)
+    left.invert_yaxis()
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "sherd"}):
+        figure.savefig(path, metadata={"Date": None})
 
 
 def main() -> None:
@@ -245,13 +278,17 @@ def main() -> None:
     for turn in range(1, options.rounds + 1):
         products.seconds += time_products(options)
         for entry in entries:
-            times = train(options, entry, WARM_UP_STEPS + options.steps, False)[0]
-            entry.seconds += times[WARM_UP_STEPS:]
-            median = statistics.median(times[WARM_UP_STEPS:])
+            steps = train(options, entry, WARM_UP_STEPS + options.steps, False)[0]
+            del steps[:WARM_UP_STEPS]
+            entry.seconds += [step["seconds"] for step in steps]
+            entry.engine_seconds += [step.get("engine_seconds", 0) for step in steps]
+            median = statistics.median(step["seconds"] for step in steps)
             print(f"round {turn}: {entry.label}: {median:.3f} s", file=sys.stderr)
     for entry in [] if options.no_memory else entries:
         entry.peak_bytes = train(options, entry, MEMORY_STEPS, True)[1]
     print_results(entries, products)
+    if options.plot:
+        plot_results(entries, products, options.plot)
 
 
 if __name__ == "__main__":

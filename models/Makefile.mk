@@ -1,4 +1,4 @@
-EXTRA_DIST += models/sherd-models.pc.in bench/compare.py bench/peer.py
+EXTRA_DIST += models/sherd-models.pc.in bench/compare.py bench/large.py bench/peer.py
 
 if HAVE_BLAS
 include_HEADERS += include/sherd_models.h

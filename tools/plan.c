@@ -160,7 +160,7 @@ static void print_table(const struct options *options, const struct summary *sum
         print_bytes(summary->per_node[i]);
         putchar('\n');
     }
-    printf("\nHost memory leaves out the program itself, MPI and BLAS%s.\n",
+    printf("\nThis is a projection. Host memory leaves out the program itself, MPI and BLAS%s.\n",
            options->model ? "" : ", and activations");
     if (summary->node_ranks > MOST_PLANNED_RANKS)
         printf("The figures are estimated from %d of the node's ranks.\n", MOST_PLANNED_RANKS);

@@ -5,3 +5,4 @@ test_unit_exact_sum_LDADD = $(TEST_LIBS)
 test_unit_kernels_LDADD = $(TEST_LIBS)
 test_unit_offload_LDADD = $(TEST_LIBS)
 test_unit_plan_LDADD = $(TEST_LIBS)
+EXTRA_DIST += test/unit/neon-under-qemu
