@@ -22,14 +22,19 @@ struct sherd_roster sherd_team_roster(struct sherd_partition partition, enum she
     return (struct sherd_roster){partition.rank / size * size, 1, size};
 }
 
+int sherd_slice_number(struct sherd_partition partition, int rank)
+{
+    int replicas = partition.ranks / partition.shard_ranks;
+    return rank % partition.shard_ranks * replicas + rank / partition.shard_ranks;
+}
+
 struct sherd_range sherd_member_slice(struct sherd_partition partition, const struct sherd_unit_layout *unit,
                                       enum sherd_team_id team, int member)
 {
     struct sherd_roster roster = sherd_team_roster(partition, team);
     if (team == SHERD_TEAM_SHARDS || team == SHERD_TEAM_SECONDARY)
         return sherd_layout_slice(unit, member, roster.size);
-    int rank = roster.first + member * roster.stride, replicas = partition.ranks / partition.shard_ranks;
-    return sherd_layout_slice(unit, rank % partition.shard_ranks * replicas + rank / partition.shard_ranks,
+    return sherd_layout_slice(unit, sherd_slice_number(partition, roster.first + member * roster.stride),
                               partition.ranks);
 }
 

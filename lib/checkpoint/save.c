@@ -141,7 +141,7 @@ int sherd_save_conclude(sherd_engine *engine)
     int verdict, written = save->status ? SHERD_FAIL(save->status, "%s", save->message) : 0;
     SHERD_TRY(sherd_group_agree(group, written, &verdict));
     if (!verdict) {
-        save->shards[group->rank] = save->writer.record;
+        save->shards[sherd_own_shard_number(engine)] = save->writer.record;
         SHERD_TRY(sherd_group_share(group, save->shards, group->ranks * (int64_t)sizeof *save->shards));
         SHERD_TRY(sherd_group_agree(group, group->rank == 0 ? commit(save, group->ranks) : 0, &verdict));
     }
@@ -177,7 +177,8 @@ static int open_shard(sherd_engine *engine, struct sherd_save *save)
     if (access(draft, F_OK) != 0)
         return SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno,
                                 "all ranks must see the same folder, but rank 0's file is not at %s", draft);
-    SHERD_TRY(sherd_join_path(save->shard_path, folder, sherd_shard_name(save->id, engine->plan.rank).text));
+    SHERD_TRY(sherd_join_path(save->shard_path, folder,
+                              sherd_shard_name(save->id, sherd_own_shard_number(engine)).text));
     SHERD_TRY(SHERD_ALLOCATE(save->shards, engine->plan.ranks));
     SHERD_TRY(sherd_shard_writer_open(&save->writer, engine, save->shard_path, save->id));
     if (save->in_background && engine->site.threads_allowed)

@@ -27,9 +27,10 @@ static int begin_header(struct sherd_header *header, const sherd_engine *engine,
         struct sherd_range range = slice_of(engine, tensor);
         end += sprintf(end, "%s%lld:%lld", tensor ? " " : "", (long long)range.first, (long long)range.end);
     }
-    json_t *metadata = json_pack("{s:s, s:s, s:o, s:s}", "format", "pt", SHERD_SHARD_ID_KEY,
-                                 sherd_hex(id).text, SHERD_SHARD_NUMBER_KEY,
-                                 json_sprintf("%d", engine->plan.rank), SHERD_SHARD_RANGES_KEY, ranges);
+    json_t *metadata =
+        json_pack("{s:s, s:s, s:o, s:s}", "format", "pt", SHERD_SHARD_ID_KEY, sherd_hex(id).text,
+                  SHERD_SHARD_NUMBER_KEY, json_sprintf("%d", sherd_own_shard_number(engine)),
+                  SHERD_SHARD_RANGES_KEY, ranges);
     free(ranges);
     return sherd_header_begin(header, metadata);
 }

@@ -22,6 +22,12 @@ struct sherd_shard_writer {
     struct sherd_shard_record record;
 };
 
+/* Shards are numbered in the order of their ranges, which with shard groups is not that of the ranks. */
+static inline int sherd_own_shard_number(const sherd_engine *engine)
+{
+    return sherd_slice_number(engine->plan.partition, engine->plan.rank);
+}
+
 /* `path` must outlive the writer. Close it even if this fails. */
 int sherd_shard_writer_open(struct sherd_shard_writer *writer, sherd_engine *engine, const char *path,
                             uint64_t id);

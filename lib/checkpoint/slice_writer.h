@@ -17,7 +17,8 @@ static inline int64_t sherd_slice_turn(const sherd_engine *engine, int tensor, i
     return pass * engine->model.tensor_count + tensor + 1;
 }
 
-/* (C) Replaces the first `field_count` fields. No unit may be held, and no save under way. */
+/* (C) Replaces the first `field_count` fields. No unit may be held, and no save under way. All ranks must
+   have met in this call already, since neighbours may read each other's weights until then. */
 int sherd_overwrite_slices(sherd_engine *engine, int field_count, sherd_slice_source source, void *context);
 
 #endif

@@ -60,6 +60,36 @@ static void every_placement_rolls_back_to_its_own_save(void)
     }
 }
 
+/* With shard groups, the ranks' slices are not in rank order. */
+static void shard_groups_and_nodes_save_load_and_export(void)
+{
+    static const char *const layouts[] = {
+        "zero_optimization: {mics_shard_size: 2}",
+        "zero_optimization: {mics_shard_size: 2}, sherd: {ranks_per_node: 2}",
+        "zero_optimization: {zero_hpz_partition_size: 2}, sherd: {ranks_per_node: 2}",
+        "sherd: {shared_memory: false}"};
+    struct job job = job_in(SHERD_BF16, 4);
+    struct path dir = scratch_path("grouped"), exported = scratch_path("grouped-export");
+    job.stage = 3;
+    for (int i = 0; i < COUNT_OF(layouts); i++) {
+        sherd_engine *from = make_subject(&job, layouts[i], 1);
+        sherd_engine *to = make_subject(&job, layouts[(i + 1) % COUNT_OF(layouts)], 2);
+        test_context("%s", layouts[i]);
+        train(from, 2);
+        CHECK_OK(sherd_save(from, dir.text, NULL, SHERD_SAVE_BACKGROUND));
+        CHECK_OK(sherd_export_weights(from, exported.text, SHERD_F32, 0));
+        uint64_t saved = digest_state(from);
+        CHECK(digest_state(to) != saved); /* which leaves gathered copies behind */
+        CHECK_OK(sherd_load(to, dir.text, NULL, 0));
+        CHECK(digest_state(to) == saved);
+        train(from, 1);
+        CHECK_OK(sherd_import_weights(from, exported.text, NULL));
+        CHECK(digest_field(from, "weights") == digest_field(to, "weights"));
+        REQUIRE_OK(sherd_free(from));
+        REQUIRE_OK(sherd_free(to));
+    }
+}
+
 static void check_working_weights(sherd_engine *engine, int type)
 {
     const void *working;
@@ -262,6 +292,7 @@ int main(int argc, char **argv)
     static const struct test_case cases[] = {
         TEST_CASE(any_ranks_stage_tier_and_units_get_the_same_bits),
         TEST_CASE(every_placement_rolls_back_to_its_own_save),
+        TEST_CASE(shard_groups_and_nodes_save_load_and_export),
         TEST_CASE(another_precision_starts_from_the_master),
         TEST_CASE(fp64_is_rounded_once_to_fp32),
         TEST_CASE(weights_only_leaves_the_rest_and_takes_any_optimizer),
