@@ -74,8 +74,9 @@ SHERD_API int sherd_load(sherd_engine *engine, const char *dir, const char *tag,
 
 /* (C) Sets every tensor's weights from safetensors. `path` is a file, or a folder that holds
    model.safetensors or Hugging Face's index of several files. A tensor is looked up by its name, then by
-   `prefix` (which may be NULL) and its name; other entries are ignored. Each rank reads only the ranges it
-   owns. A missing tensor, a wrong shape or a damaged header is reported before any weight changes. */
+   `prefix` (which may be NULL) and its name; other entries get a notice. Each rank reads only the ranges it
+   owns. A missing tensor, a wrong shape or a damaged header is reported before any weight changes; Inf or NaN
+   in a trainable tensor is reported when the copying reaches it. */
 SHERD_API int sherd_import_weights(sherd_engine *engine, const char *path, const char *prefix);
 
 /* User data of this name are exported too, as that file. */

@@ -38,6 +38,22 @@ int sherd_check_convertible(const struct sherd_tensor *tensor, int type)
                       tensor->name, sherd_type_name(tensor->type), sherd_type_name(type));
 }
 
+struct key {
+    char text[LONGEST_NAME + 16];
+};
+
+static struct key key_of(const char *kind, const char *name)
+{
+    struct key key;
+    snprintf(key.text, sizeof key.text, "%s %s", kind, name);
+    return key;
+}
+
+bool sherd_model_has_tensor(const struct sherd_model *model, const char *name)
+{
+    return json_object_get(model->names, key_of("tensor", name).text) != NULL;
+}
+
 /* The last step of an addition that can fail, so that a failed one leaves the name free. */
 static int claim_name(struct sherd_model *model, const char *kind, int count, const char *name, char **copy)
 {
@@ -45,14 +61,13 @@ static int claim_name(struct sherd_model *model, const char *kind, int count, co
         return SHERD_FAIL(SHERD_ERR_ARGUMENT, "a %s needs a name of 1 to %d bytes", kind, LONGEST_NAME);
     if (count >= MOST_IDS)
         return SHERD_FAIL(SHERD_ERR_ARGUMENT, "there is no room for a %s more", kind);
-    char key[LONGEST_NAME + 16];
-    snprintf(key, sizeof key, "%s %s", kind, name);
-    if (json_object_get(model->names, key))
+    struct key key = key_of(kind, name);
+    if (json_object_get(model->names, key.text))
         return SHERD_FAIL(SHERD_ERR_ARGUMENT, "there is a %s named \"%s\" already", kind, name);
     if (!model->names)
         model->names = json_object();
     *copy = strdup(name);
-    if (*copy && json_object_set_new_nocheck(model->names, key, json_null()) == 0)
+    if (*copy && json_object_set_new_nocheck(model->names, key.text, json_null()) == 0)
         return 0;
     free(*copy);
     *copy = NULL;

@@ -46,6 +46,8 @@ int sherd_model_add_group(struct sherd_model *model, double lr, double weight_de
 int sherd_model_set_order(struct sherd_model *model, const int *units, int count);
 int sherd_model_add_state(struct sherd_model *model, const char *name, int *state);
 
+bool sherd_model_has_tensor(const struct sherd_model *model, const char *name);
+
 /* Fails unless `id` is one of `count` things of this `kind`. */
 int sherd_check_id(const char *kind, int id, int count);
 

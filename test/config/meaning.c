@@ -294,6 +294,25 @@ static void a_rate_that_the_scheduler_replaces_is_not_set_in_silence(void)
     sherd_config_free(config);
 }
 
+static void what_deepspeed_lets_pass_is_accepted(void)
+{
+    CHECK_EQUAL(settings_from("scheduler: {type: 'WarmupCosineLR', params: {total_num_steps: 1937.5}}")
+                    .schedule.total_steps,
+                1937.5);
+    CHECK_EQUAL(settings_from("fp16: {hysteresis: -1}").loss_scale.hysteresis, -1);
+    CHECK_TEXT(messages_of("torch_autocast: {dtype: 'bfloat16'}, amp: {opt_level: 'O1'}"), "");
+}
+
+static void groups_of_ranks_must_fit_the_job(void)
+{
+    static struct transcript messages;
+    CHECK_FAILS(try_text("zero_optimization: {stage: 3, mics_shard_size: 4}", 6, NULL), SHERD_ERR_CONFIG,
+                "does not divide the number of ranks, 6");
+    CHECK_OK(try_text("zero_optimization: {stage: 3, mics_shard_size: 8, zero_hpz_partition_size: 4}", 6,
+                      &messages));
+    CHECK_HOLDS(messages.text, "ignoring zero_hpz_partition_size");
+}
+
 static void ignored_settings_share_one_notice(void)
 {
     CHECK_TEXT(messages_of("zero_optimization: {overlap_comm: true}, wandb: {enabled: true, team: 'x'}"),
@@ -381,6 +400,8 @@ int main(int argc, char **argv)
         TEST_CASE(the_rate_that_counts_is_shown),
         TEST_CASE(doubtful_keys_are_named),
         TEST_CASE(a_rate_that_the_scheduler_replaces_is_not_set_in_silence),
+        TEST_CASE(what_deepspeed_lets_pass_is_accepted),
+        TEST_CASE(groups_of_ranks_must_fit_the_job),
         TEST_CASE(ignored_settings_share_one_notice),
         TEST_CASE(what_sherd_lacks_is_refused_by_name),
         TEST_CASE(contradictions_are_errors),

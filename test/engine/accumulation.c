@@ -83,6 +83,20 @@ static void the_caller_can_hold_back_and_force_boundaries(void)
     }
 }
 
+static void a_forced_step_without_a_hand_in_only_flushes(void)
+{
+    for (struct job job = job_on(2); next_stage(&job);) {
+        sherd_engine *engine = make_pair(&job, "gradient_accumulation_steps: 4");
+        step_with(engine, 1);
+        step_with(engine, 2);
+        CHECK(field_is(engine, A, "gradient", 1.5, 0));
+        CHECK_OK(sherd_set_boundary(engine, SHERD_BOUNDARY_FORCED));
+        CHECK_OK(sherd_step(engine));
+        CHECK(field_is(engine, A, "weights", -1.5, 0));
+        CHECK_OK(sherd_free(engine));
+    }
+}
+
 static void unmanaged_accumulation_still_divides_by_the_count(void)
 {
     for (struct job job = job_on(2); next_stage(&job);) {
@@ -275,6 +289,7 @@ int main(int argc, char **argv)
         TEST_CASE(only_every_fourth_step_is_a_boundary),
         TEST_CASE(passes_within_a_micro_step_add_up),
         TEST_CASE(the_caller_can_hold_back_and_force_boundaries),
+        TEST_CASE(a_forced_step_without_a_hand_in_only_flushes),
         TEST_CASE(unmanaged_accumulation_still_divides_by_the_count),
         TEST_CASE(sums_can_replace_means),
         TEST_CASE(the_config_can_ask_for_a_sum_over_ranks),

@@ -1,5 +1,6 @@
 /* Loss scaling, Inf and NaN, and the types in which gradients are summed and sent. */
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "test/engine/rig.h"
@@ -249,6 +250,36 @@ static void sample_weights_of_any_size_fit_fp16_messages(void)
     }
 }
 
+/* Each term is near the top of fp16's range, so only their mean fits. */
+static void long_accumulations_fit_fp16_sums_and_messages(void)
+{
+    static const char *const types[] = {"communication_data_type: 'fp16'",
+                                        "data_types: {grad_accum_dtype: 'fp16'}"};
+    for (int i = 0; i < COUNT_OF(types); i++)
+        for (struct job job = job_in(SHERD_F16, RANKS); next_stage(&job);) {
+            char config[128];
+            snprintf(config, sizeof config, "%s, fp16: {loss_scale: 16384}, gradient_accumulation_steps: 16",
+                     types[i]);
+            sherd_engine *engine = make_pair(&job, config);
+            for (int micro_step = 0; micro_step < 16; micro_step++)
+                step_with(engine, 1);
+            CHECK(field_is(engine, A, "weights", -1, 0));
+            CHECK_OK(sherd_free(engine));
+        }
+}
+
+static void a_sample_weight_that_fp32_could_not_carry_is_refused(void)
+{
+    struct job job = job_on(RANKS);
+    sherd_engine *engine = make_pair(&job, "");
+    CHECK_FAILS(sherd_set_sample_weight(engine, 1e-46), SHERD_ERR_ARGUMENT, "from 1e-15 to 1e+15");
+    CHECK_FAILS(sherd_set_sample_weight(engine, 1e39), SHERD_ERR_ARGUMENT, "from 1e-15 to 1e+15");
+    CHECK_OK(sherd_set_sample_weight(engine, 1e-15));
+    step_with(engine, 1e-9);
+    CHECK(field_is(engine, A, "weights", -1e-9, 1e-15));
+    CHECK_OK(sherd_free(engine));
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -266,6 +297,8 @@ int main(int argc, char **argv)
         TEST_CASE(gradients_are_summed_in_fp32_unless_the_config_says_otherwise),
         TEST_CASE(the_communication_type_rounds_what_is_sent),
         TEST_CASE(sample_weights_of_any_size_fit_fp16_messages),
+        TEST_CASE(long_accumulations_fit_fp16_sums_and_messages),
+        TEST_CASE(a_sample_weight_that_fp32_could_not_carry_is_refused),
         {0},
     };
     return test_main(argc, argv, &(struct test_program){.ranks = "2", .cases = cases});

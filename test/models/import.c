@@ -1,6 +1,7 @@
 /* sherd_import_weights on several ranks. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "sherd.h"
 #include "test/models/files.h"
@@ -106,11 +107,42 @@ static void a_refused_file_changes_nothing(void)
     CHECK_OK(sherd_free(engine));
 }
 
+static void count_notices(void *count, int level, const char *message)
+{
+    *(int *)count +=
+        level == SHERD_LOG_NOTICE && strstr(message, "1 tensor of") && strstr(message, "\"spare\"");
+}
+
+static void nan_is_refused_and_spare_tensors_are_mentioned(void)
+{
+    sherd_config *config;
+    sherd_engine *engine;
+    int notices = 0;
+    REQUIRE_OK(sherd_config_create(&config));
+    REQUIRE_OK(sherd_config_set_log(config, count_notices, &notices));
+    REQUIRE_OK(sherd_create(MPI_COMM_WORLD, config, &engine));
+    sherd_config_free(config);
+    REQUIRE_OK(sherd_add_unit(engine, "all", NULL));
+    REQUIRE_OK(sherd_add_tensor(engine, 0, "pair", SHERD_WORKING, 1, &(int64_t){2}, 0, NULL));
+    REQUIRE_OK(sherd_commit(engine));
+    CHECK_OK(import_small(engine, "spare", "I64", ""));
+    CHECK_EQUAL(notices, rank == 0);
+
+    if (rank == 0)
+        write_safetensors("nan", "{'pair':{'dtype':'F16','shape':[2],'data_offsets':[0,4]}}",
+                          (uint16_t[]){0, 0xffff}, 4);
+    MPI_Barrier(MPI_COMM_WORLD);
+    CHECK_FAILS(sherd_import_weights(engine, scratch_path("nan").text, NULL), SHERD_ERR_FORMAT,
+                "\"pair\" has Inf or NaN");
+    CHECK_OK(sherd_free(engine));
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
         TEST_CASE(long_tensors_arrive_whole),
         TEST_CASE(a_refused_file_changes_nothing),
+        TEST_CASE(nan_is_refused_and_spare_tensors_are_mentioned),
         {0},
     };
     return test_main(argc, argv, &(struct test_program){.ranks = "1 3", .cases = cases});
