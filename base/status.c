@@ -5,6 +5,7 @@
 #include <string.h>
 
 static _Thread_local char last_error[SHERD_MESSAGE_SIZE];
+static _Thread_local unsigned error_count;
 
 static void format_message(const char *format, va_list arguments) SHERD_PRINTF(1, 0);
 
@@ -13,6 +14,12 @@ static void format_message(const char *format, va_list arguments)
     char message[SHERD_MESSAGE_SIZE]; /* an argument may point into last_error */
     vsnprintf(message, sizeof message, format, arguments);
     memcpy(last_error, message, strlen(message) + 1);
+    error_count++;
+}
+
+unsigned sherd_error_count(void)
+{
+    return error_count;
 }
 
 void sherd_format_error(const char *format, ...)

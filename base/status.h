@@ -19,6 +19,9 @@ void sherd_format_error(const char *format, ...) SHERD_PRINTF(1, 2);
 /* The same, followed by ": " and the text of the errno value `error`. */
 void sherd_format_system_error(int error, const char *format, ...) SHERD_PRINTF(2, 3);
 
+/* Changes whenever this thread's message is set. */
+unsigned sherd_error_count(void);
+
 /* Macros, so that compilers and analysers see which status results. */
 #define SHERD_FAIL(status, ...)              (sherd_format_error(__VA_ARGS__), (status))
 #define SHERD_FAIL_ERRNO(status, error, ...) (sherd_format_system_error(error, __VA_ARGS__), (status))

@@ -80,15 +80,16 @@ int sherd_call_progress(void *context)
 
 void sherd_call_enter(sherd_engine *engine)
 {
+    sherd_fp_enter(&engine->callers_fp_env);
     engine->call_started = sherd_now();
     sherd_progress_pause(engine->progress_thread);
-    sherd_fp_enter(&engine->callers_fp_env);
     sherd_gpu_enter(&engine->gpu);
 }
 
 static int leave(sherd_engine *engine, int status)
 {
     engine->failure_returned |= status && engine->group->status;
+    engine->group->calls.known_errors = sherd_error_count();
     engine->timers.engine_seconds += sherd_now() - engine->call_started;
     sherd_gpu_leave(&engine->gpu);
     sherd_fp_leave(&engine->callers_fp_env);

@@ -97,6 +97,7 @@ static int create(MPI_Comm comm, const sherd_config *config, sherd_engine **resu
     engine->group = group;
     engine->logger = owner.logger;
     status = set_up(engine, config, sherd_check_pointer(result, "engine"));
+    group->calls.known_errors = sherd_error_count();
     engine->timers.engine_seconds = sherd_now() - started;
     if (status || !result)
         destroy(engine);

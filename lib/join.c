@@ -18,7 +18,7 @@ static int refuse_to_follow(sherd_engine *engine, const struct sherd_descriptor 
 static int share_refusal(sherd_engine *engine, const struct sherd_descriptor *call)
 {
     sherd_call_begin(engine, (enum sherd_operation)call->operation, call->subject, call->arguments,
-                     SHERD_FAIL(call->status, "%s", call->refusal));
+                     SHERD_FAIL(call->status, "%s", call->error));
     return sherd_group_status(engine->group);
 }
 

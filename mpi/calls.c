@@ -2,6 +2,7 @@
 
 #include <stddef.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/hash.h"
 #include "mpi/group.h"
@@ -52,16 +53,19 @@ static int explain_mismatch(const struct sherd_group *group, const struct sherd_
     describe(group, a, name_a, sizeof name_a);
     describe(group, b, name_b, sizeof name_b);
     if (a->status)
-        return SHERD_FAIL(a->status, "rank %d: %s", rank_a, a->refusal);
+        return SHERD_FAIL(a->status, "rank %d: %s", rank_a, a->error);
     if (b->status)
-        return SHERD_FAIL(b->status, "rank %d: %s", rank_b, b->refusal);
+        return SHERD_FAIL(b->status, "rank %d: %s", rank_b, b->error);
     if (a->operation == b->operation && a->subject == b->subject)
         return SHERD_FAIL(SHERD_ERR_MISMATCH, "ranks %d and %d called %s with different arguments", rank_a,
                           rank_b, name_a);
+    char advice[sizeof a->error + NAME_SIZE] = "a rank that has run out of data can call sherd_join";
+    if (strcmp(a->error, b->error) != 0)
+        snprintf(advice, sizeof advice, "just before, on rank %d: %s", *a->error ? rank_a : rank_b,
+                 *a->error ? a->error : b->error);
     return SHERD_FAIL(SHERD_ERR_MISMATCH,
-                      "rank %d called %s where rank %d called %s (collective call %lld); a rank that has run "
-                      "out of data can call sherd_join",
-                      rank_a, name_a, rank_b, name_b, (long long)a->sequence + 1);
+                      "rank %d called %s where rank %d called %s (collective call %lld); %s", rank_a, name_a,
+                      rank_b, name_b, (long long)a->sequence + 1, advice);
 }
 
 static void compare(struct sherd_group *group, const struct sherd_descriptor *mine,
@@ -79,9 +83,11 @@ static void compare(struct sherd_group *group, const struct sherd_descriptor *mi
 static bool has_arrived(struct sherd_group *group)
 {
     struct sherd_calls *calls = &group->calls;
-    if (calls->receives->posted == calls->taken)
+    if (calls->receives->posted == calls->taken) {
+        *calls->incoming.error = '\0';
         sherd_window_receive(calls->receives, &calls->incoming, sizeof calls->incoming, previous_rank(group),
                              SHERD_TAG_CALL);
+    }
     return sherd_window_poll(calls->receives);
 }
 
@@ -97,7 +103,7 @@ void sherd_calls_poll(struct sherd_group *group)
 static void pass_on(struct sherd_group *group, const struct sherd_descriptor *call)
 {
     sherd_window_send(group->calls.sends, call,
-                      call->status ? sizeof *call : offsetof(struct sherd_descriptor, refusal),
+                      *call->error ? sizeof *call : offsetof(struct sherd_descriptor, error),
                       (group->rank + 1) % group->ranks, SHERD_TAG_CALL);
 }
 
@@ -149,8 +155,9 @@ int sherd_calls_publish(struct sherd_group *group, int operation, int subject, u
     call->subject = subject;
     call->arguments = arguments;
     call->status = refusal;
-    if (refusal)
-        snprintf(call->refusal, sizeof call->refusal, "%s", sherd_last_error());
+    *call->error = '\0';
+    if (refusal || sherd_error_count() != calls->known_errors)
+        snprintf(call->error, sizeof call->error, "%s", sherd_last_error());
     uint64_t hash = sherd_hash_int(sherd_hash_int(calls->history, operation), subject);
     calls->history = sherd_hash_int(sherd_hash_int(hash, (int64_t)arguments), refusal);
 

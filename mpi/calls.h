@@ -12,15 +12,16 @@ struct sherd_descriptor {
     int64_t sequence;
     int32_t operation, subject;
     uint64_t arguments;
-    int32_t status;    /* nonzero if the rank refused the call */
-    char refusal[476]; /* the reason; not sent otherwise */
+    int32_t status;  /* nonzero if the rank refused the call */
+    char error[476]; /* the reason; or else that of a local call which has just failed; or "", and not sent */
 };
 
 struct sherd_calls {
     struct sherd_descriptor log[SHERD_CALL_LOG], incoming;
     int64_t published, compared;
-    int64_t taken;    /* from the rank before: descriptors, and questions whether all ranks are idle */
-    uint64_t history; /* a hash of every call so far */
+    int64_t taken;         /* from the rank before: descriptors, and questions whether all ranks are idle */
+    uint64_t history;      /* a hash of every call so far */
+    unsigned known_errors; /* sherd_error_count when the latest call returned */
     struct sherd_window *sends, *receives;
 };
 

@@ -149,6 +149,19 @@ int sherd_group_create_alone(const struct sherd_group_owner *owner, struct sherd
     return status;
 }
 
+/* Gives every rank the status and message of the lowest one that has failed, with no need of a group. */
+static int agree_on_set_up(MPI_Comm comm, struct membership membership, int status)
+{
+    int mine = status ? membership.rank : INT_MAX, first;
+    SHERD_TRY(mpi_status(MPI_Allreduce(&mine, &first, 1, MPI_INT, MPI_MIN, comm), "MPI_Allreduce"));
+    if (first == INT_MAX || membership.ranks == 1)
+        return status;
+    struct sherd_notice failure = {.status = status};
+    snprintf(failure.message, sizeof failure.message, "%s", sherd_last_error());
+    SHERD_TRY(mpi_status(MPI_Bcast(&failure, sizeof failure, MPI_BYTE, first, comm), "MPI_Bcast"));
+    return SHERD_FAIL(failure.status, "rank %d: %s", first, failure.message);
+}
+
 int sherd_group_create(MPI_Comm comm, int prepared, const struct sherd_group_owner *owner,
                        struct sherd_group **group)
 {
@@ -160,19 +173,17 @@ int sherd_group_create(MPI_Comm comm, int prepared, const struct sherd_group_own
 
     struct sherd_group *built = NULL;
     struct membership membership;
-    int status = find_membership(own, &membership), worst = SHERD_ERR_MPI;
+    int status = find_membership(own, &membership);
     if (!status)
         status = build(own, membership, owner, &built);
-    if (!status)
-        status = prepared;
-    MPI_Allreduce(&status, &worst, 1, MPI_INT, MPI_MAX, own);
-    if (!status && !worst) {
+    status = agree_on_set_up(own, membership, status ? status : prepared);
+    if (!status) {
         *group = built;
         return 0;
     }
     destroy(built);
     MPI_Comm_free(&own);
-    return status ? status : SHERD_FAIL(worst, "another rank could not set up: %s", sherd_status_name(worst));
+    return status;
 }
 
 static bool all_windows_quiet(struct sherd_group *group)

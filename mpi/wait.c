@@ -1,6 +1,7 @@
 /* Polling, backing off, and what happens at the deadline. */
 #include <math.h>
 #include <sched.h>
+#include <stdio.h>
 
 #include "base/clock.h"
 #include "mpi/group.h"
@@ -41,11 +42,13 @@ int sherd_group_poll(struct sherd_group *group)
 
 static void warn(const struct sherd_group *group, int laggard, double idle)
 {
-    char call[NAME_SIZE];
+    char call[NAME_SIZE], cause[NAME_SIZE] = "";
     sherd_calls_describe_latest(group, call, sizeof call);
+    if (laggard >= 0)
+        snprintf(cause, sizeof cause, ", which rank %d has not reached", laggard);
     sherd_logf(&group->owner.logger, SHERD_LOG_WARNING,
-               "rank %d has waited %.3g s in %s, which rank %d has not reached; sherd.timeout is %g s",
-               group->rank, idle, call, laggard, group->timeout);
+               "rank %d has waited %.3g s in %s%s; sherd.timeout is %g s", group->rank, idle, call, cause,
+               group->timeout);
 }
 
 static int close_roll_call(struct sherd_group *group, struct sherd_wait *wait)
@@ -69,7 +72,9 @@ static int watch_deadline(struct sherd_group *group, struct sherd_wait *wait, do
 {
     double idle = now - wait->idle_since;
     int laggard = sherd_calls_laggard(group);
-    if (laggard >= 0 && !wait->warned && idle > fmin(group->timeout / 2, 300)) {
+    /* A rank can also stall ahead of its neighbour. Then, of the first two ranks, one is left to speak. */
+    double patience = fmin(group->timeout / 2, 300) * (laggard >= 0 ? 1 : 1.5);
+    if ((laggard >= 0 || group->rank < 2) && !wait->warned && idle > patience) {
         wait->warned = true;
         warn(group, laggard, idle);
     }

@@ -25,8 +25,7 @@ static void expect_failure(int (*astray)(struct toy *), int expected, const char
 
 static int start_with_another_unit(struct toy *toy)
 {
-    SHERD_TRY(sherd_acquire(toy->engine, 1, SHERD_FORWARD));
-    SHERD_TRY(sherd_release(toy->engine, 1));
+    SHERD_TRY(toy_forward(toy, 1));
     return sherd_step(toy->engine);
 }
 
@@ -34,6 +33,58 @@ static void units_of_equal_size_are_not_mixed_up(void)
 {
     expect_failure(start_with_another_unit, SHERD_ERR_MISMATCH,
                    "called sherd_acquire (forward) on unit \"b\"");
+}
+
+static int hand_in_in_another_order(struct toy *toy)
+{
+    for (int unit = 0; unit < TOY_UNITS; unit++)
+        SHERD_TRY(toy_forward(toy, unit));
+    for (int unit = 0; unit < TOY_UNITS; unit++)
+        SHERD_TRY(toy_backward(toy, unit));
+    return sherd_step(toy->engine);
+}
+
+static void gradients_in_another_order_are_not_mixed_up(void)
+{
+    expect_failure(hand_in_in_another_order, SHERD_ERR_MISMATCH,
+                   "called sherd_acquire (backward) on unit \"a\"");
+}
+
+static int use_a_unit_three_times(struct toy *toy)
+{
+    for (int use = 0; use < 2; use++)
+        SHERD_TRY(toy_forward(toy, 0));
+    return toy_step(toy);
+}
+
+static void a_unit_used_more_often_on_one_rank_is_named(void)
+{
+    expect_failure(use_a_unit_three_times, SHERD_ERR_MISMATCH,
+                   "called sherd_acquire (forward) on unit \"a\"");
+}
+
+static void saving_on_one_rank_alone_is_a_mismatch(void)
+{
+    struct toy toy;
+    toy_open(&toy, "");
+    int status = toy.rank == 0 ? sherd_save(toy.engine, test_scratch_dir(), NULL, 0) : sherd_step(toy.engine);
+    CHECK_FAILS(status, SHERD_ERR_MISMATCH, "rank 0 called sherd_save where rank");
+    CHECK_FAILS(status, SHERD_ERR_MISMATCH, "called sherd_step");
+    CHECK_OK(toy_free(&toy));
+}
+
+static void a_rank_that_leaves_after_a_local_error_passes_it_on(void)
+{
+    struct toy toy;
+    const void *weights;
+    toy_open(&toy, "");
+    if (toy.rank == 1) {
+        CHECK_FAILS(sherd_weights(toy.engine, 9, SHERD_F32, &weights), SHERD_ERR_ARGUMENT, "no tensor 9");
+        CHECK_FAILS(toy_free(&toy), SHERD_ERR_MISMATCH, "rank 1 called sherd_free");
+    } else {
+        CHECK_FAILS(toy_step(&toy), SHERD_ERR_MISMATCH, "just before, on rank 1: there is no tensor 9");
+        CHECK_OK(toy_free(&toy));
+    }
 }
 
 static int step_at_once(struct toy *toy)
@@ -114,6 +165,18 @@ static void a_late_rank_is_warned_about_and_awaited(void)
     CHECK_OK(toy_free(&toy));
 }
 
+/* No call has been made that the late rank could be said to lag behind. */
+static void a_rank_that_has_joined_is_warned_too(void)
+{
+    struct toy toy;
+    toy_open(&toy, "sherd.timeout=1");
+    if (toy.rank == 1)
+        usleep(1200000);
+    CHECK_OK(sherd_join(toy.engine));
+    CHECK(toy.rank != 0 || toy_logged(&toy, "rank 0 has waited") == 1);
+    CHECK_OK(toy_free(&toy));
+}
+
 static void an_absent_rank_is_named(void)
 {
     struct toy toy;
@@ -121,6 +184,7 @@ static void an_absent_rank_is_named(void)
     toy_open(&toy, "sherd.timeout=1");
     if (toy.rank != 1) {
         CHECK_FAILS(toy_step(&toy), SHERD_ERR_TIMEOUT, "rank 1 did not reach sherd_acquire");
+        CHECK(toy.rank != (toy.ranks > 2 ? 2 : 0) || toy_logged(&toy, "which rank 1 has not reached") == 1);
         CHECK_OK(sherd_free(toy.engine));
     }
     MPI_Barrier(MPI_COMM_WORLD);
@@ -138,6 +202,10 @@ static void an_absent_rank_is_named(void)
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {TEST_CASE(units_of_equal_size_are_not_mixed_up),
+                                             TEST_CASE(gradients_in_another_order_are_not_mixed_up),
+                                             TEST_CASE(a_unit_used_more_often_on_one_rank_is_named),
+                                             TEST_CASE(saving_on_one_rank_alone_is_a_mismatch),
+                                             TEST_CASE(a_rank_that_leaves_after_a_local_error_passes_it_on),
                                              TEST_CASE(a_rank_that_skips_the_pass_is_named),
                                              TEST_CASE(one_ranks_bad_argument_reaches_all),
                                              TEST_CASE(different_arguments_are_noticed),
@@ -145,6 +213,7 @@ int main(int argc, char **argv)
                                              TEST_CASE(different_configs_are_quoted),
                                              TEST_CASE(different_tensors_are_quoted),
                                              TEST_CASE(a_late_rank_is_warned_about_and_awaited),
+                                             TEST_CASE(a_rank_that_has_joined_is_warned_too),
                                              TEST_CASE(an_absent_rank_is_named),
                                              {0}};
     return test_main(argc, argv, &(struct test_program){.ranks = "2 4", .cases = cases});

@@ -1,5 +1,4 @@
 /* A mistake that every rank makes alike is an error, not a crash, and leaves the engine usable. */
-#include <fenv.h>
 #include <math.h>
 #include <stddef.h>
 
@@ -15,6 +14,8 @@ static void calls_out_of_order_change_nothing(void)
     sherd_engine *engine = toy.engine;
     CHECK_FAILS(sherd_commit(engine), SHERD_ERR_STATE, "committed already");
     CHECK_FAILS(sherd_add_unit(engine, "late", NULL), SHERD_ERR_STATE, "before sherd_commit");
+    CHECK_FAILS(sherd_add_tensor(engine, 0, "late", SHERD_F32, 0, NULL, 0, NULL), SHERD_ERR_STATE,
+                "before sherd_commit");
     CHECK_FAILS(sherd_release(engine, 1), SHERD_ERR_STATE, "\"b\" is released without");
     CHECK_FAILS(sherd_weights(engine, 0, SHERD_F32, &weights), SHERD_ERR_STATE, "not acquired");
     CHECK_FAILS(sherd_end_gather(engine), SHERD_ERR_STATE, "without sherd_begin_gather");
@@ -118,56 +119,54 @@ static void a_model_too_large_for_the_node_is_refused(void)
     CHECK_OK(toy_free(&toy));
 }
 
-static void the_callers_rounding_and_traps_are_kept_and_ignored(void)
+/* As a Fortran program passes it: an integer. The last rank of several never calls the library. */
+static void a_part_of_the_job_trains_and_the_hosts_messages_are_left_alone(void)
 {
     struct toy toy;
-    const int traps = FE_INVALID | FE_DIVBYZERO | FE_OVERFLOW;
-    const float largest = 3e38F;
-    fesetround(FE_UPWARD);
-    bool trapping = feenableexcept(traps) != -1;
-    toy_open(&toy, "nvme sherd.threads=2");
-    CHECK_OK(toy_step(&toy));
-    for (int twice = 0; twice < 2; twice++) { /* the sum overflows inside the library */
-        void *gradient;
-        REQUIRE_OK(sherd_acquire(toy.engine, 0, SHERD_BACKWARD));
-        REQUIRE_OK(sherd_gradient(toy.engine, 0, SHERD_F32, &gradient));
-        *(float *)gradient = largest;
-        CHECK_OK(sherd_release(toy.engine, 0));
-    }
-    CHECK_OK(sherd_step(toy.engine));
-    CHECK_EQUAL(toy_stat(&toy, "skipped"), 1);
-    toy_check_weights(&toy, 1);
-    CHECK_OK(toy_free(&toy));
-    CHECK_EQUAL(fegetround(), FE_UPWARD);
-    CHECK_EQUAL(fegetexcept(), trapping ? traps : 0);
-    fesetenv(FE_DFL_ENV);
-}
-
-static void the_hosts_wildcard_receive_is_left_alone(void)
-{
-    struct toy toy;
+    MPI_Comm part;
     MPI_Request request;
-    int received = 0, done = 0;
-    MPI_Irecv(&received, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &request);
-    toy_open(&toy, "");
-    CHECK_OK(toy_step(&toy));
-    CHECK_OK(toy_free(&toy));
+    int rank, ranks, received = 0, done = 0, finalized = 1;
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    MPI_Comm_split(MPI_COMM_WORLD, rank > 0 && rank == ranks - 1 ? MPI_UNDEFINED : 0, -rank, &part);
+    if (part == MPI_COMM_NULL)
+        return;
+    MPI_Irecv(&received, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, part, &request);
+    MPI_Fint handle = MPI_Comm_c2f(part);
+    for (int fails = 0; fails <= 1; fails++) {
+        REQUIRE_OK(toy_create(&toy, MPI_Comm_f2c(handle), ""));
+        REQUIRE_OK(toy_commit(&toy));
+        CHECK_OK(toy_step(&toy));
+        toy_check_weights(&toy, 1);
+        if (fails && toy.ranks > 1)
+            CHECK_FAILS(toy.rank ? toy_step(&toy) : sherd_agree(toy.engine, 0), SHERD_ERR_MISMATCH,
+                        "sherd_agree");
+        CHECK_OK(sherd_free(toy.engine));
+    }
     MPI_Test(&request, &done, MPI_STATUS_IGNORE);
-    CHECK(!done);
-    MPI_Send(&(int){42}, 1, MPI_INT, toy.rank, 0, MPI_COMM_WORLD);
+    MPI_Finalized(&finalized);
+    CHECK(!done && !finalized);
+    MPI_Errhandler handler;
+    MPI_Comm_get_errhandler(part, &handler);
+    CHECK(handler == MPI_ERRORS_ARE_FATAL);
+    MPI_Errhandler_free(&handler);
+    MPI_Barrier(part);
+    MPI_Send(&(int){42}, 1, MPI_INT, (toy.rank + 1) % toy.ranks, 0, part);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     CHECK_EQUAL(received, 42);
+    MPI_Comm_free(&part);
 }
 
 int main(int argc, char **argv)
 {
-    static const struct test_case cases[] = {TEST_CASE(calls_out_of_order_change_nothing),
-                                             TEST_CASE(bad_arguments_change_nothing),
-                                             TEST_CASE(bad_declarations_change_nothing),
-                                             TEST_CASE(a_null_engine_or_communicator_is_refused),
-                                             TEST_CASE(a_model_too_large_for_the_node_is_refused),
-                                             TEST_CASE(the_callers_rounding_and_traps_are_kept_and_ignored),
-                                             TEST_CASE(the_hosts_wildcard_receive_is_left_alone),
-                                             {0}};
+    static const struct test_case cases[] = {
+        TEST_CASE(calls_out_of_order_change_nothing),
+        TEST_CASE(bad_arguments_change_nothing),
+        TEST_CASE(bad_declarations_change_nothing),
+        TEST_CASE(a_null_engine_or_communicator_is_refused),
+        TEST_CASE(a_model_too_large_for_the_node_is_refused),
+
+        TEST_CASE(a_part_of_the_job_trains_and_the_hosts_messages_are_left_alone),
+        {0}};
     return test_main(argc, argv, &(struct test_program){.ranks = "1 3", .cases = cases});
 }

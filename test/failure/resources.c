@@ -1,5 +1,6 @@
 /* Memory and drives that fail, or are forbidden, on one rank. */
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "test/failure/faults.h"
@@ -174,6 +175,37 @@ static void a_failing_drive_reaches_all_ranks_with_path_and_cause(void)
     faults = (struct faults){0};
 }
 
+static int spoil_one_tensor(void *context, int tensor, int64_t first, int64_t count, int type, void *weights,
+                            const void *gradient, void *const *states, double rate, double decay,
+                            int64_t update)
+{
+    (void)context, (void)first, (void)type, (void)gradient, (void)states, (void)rate, (void)decay;
+    if (update == 2)
+        memset(weights, 0, (size_t)count * sizeof(float));
+    return update == 2 && tensor == 1 && is_victim();
+}
+
+/* The other ranks finish the update, and go on to save at once. */
+static void a_half_updated_state_cannot_be_saved(void)
+{
+    struct toy toy;
+    char dir[4096];
+    snprintf(dir, sizeof dir, "%s/half", test_scratch_dir());
+    REQUIRE_OK(toy_create(&toy, MPI_COMM_WORLD, ""));
+    REQUIRE_OK(sherd_set_update_rule(toy.engine, spoil_one_tensor, NULL));
+    REQUIRE_OK(toy_commit(&toy));
+    CHECK_OK(toy_step(&toy));
+    CHECK_OK(sherd_save(toy.engine, dir, NULL, 0));
+    CHECK(toy_step(&toy) == SHERD_ERR_CALLBACK || !is_victim());
+    CHECK_FAILS(sherd_save(toy.engine, dir, NULL, 0), SHERD_ERR_CALLBACK, "rank 1: the update rule");
+    CHECK_FAILS(sherd_export_weights(toy.engine, dir, SHERD_F32, 0), SHERD_ERR_CALLBACK, "rank 1");
+    CHECK_OK(toy_free(&toy));
+    toy_open(&toy, "");
+    CHECK_OK(sherd_load(toy.engine, dir, NULL, SHERD_LOAD_WEIGHTS_ONLY));
+    toy_check_weights(&toy, 0);
+    CHECK_OK(toy_free(&toy));
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {TEST_CASE(a_steady_step_allocates_nothing),
@@ -185,6 +217,7 @@ int main(int argc, char **argv)
                                              TEST_CASE(short_and_interrupted_transfers_are_resumed),
                                              TEST_CASE(a_full_drive_is_found_at_commit),
                                              TEST_CASE(a_failing_drive_reaches_all_ranks_with_path_and_cause),
+                                             TEST_CASE(a_half_updated_state_cannot_be_saved),
                                              {0}};
     return test_main(argc, argv, &(struct test_program){.ranks = "3", .cases = cases});
 }

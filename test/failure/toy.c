@@ -35,9 +35,9 @@ static int apply_settings(sherd_config *config, const char *settings)
     return 0;
 }
 
-int toy_create(struct toy *toy, MPI_Comm comm, const char *settings)
+sherd_config *toy_configure(struct toy *toy, MPI_Comm comm, const char *settings)
 {
-    *toy = (struct toy){0};
+    *toy = (struct toy){.count = TOY_COUNT};
     MPI_Comm_rank(comm, &toy->rank);
     MPI_Comm_size(comm, &toy->ranks);
     sherd_config *config;
@@ -48,6 +48,12 @@ int toy_create(struct toy *toy, MPI_Comm comm, const char *settings)
                 "zero_optimization: {stage: 3, stage3_param_persistence_threshold: 0, sub_group_size: 4096},"
                 "sherd: {timeout: 60, threads: 1}}"));
     REQUIRE_OK(apply_settings(config, settings));
+    return config;
+}
+
+int toy_create(struct toy *toy, MPI_Comm comm, const char *settings)
+{
+    sherd_config *config = toy_configure(toy, comm, settings);
     int status = sherd_create(comm, config, &toy->engine);
     sherd_config_free(config);
     return status;
@@ -58,23 +64,30 @@ static float initial_weight(int unit, int i)
     return (float)(unit * 100 + i % 61);
 }
 
-int toy_commit(struct toy *toy)
+int toy_declare(struct toy *toy)
+{
+    for (int unit = 0; unit < TOY_UNITS; unit++) {
+        SHERD_TRY(sherd_add_unit(toy->engine, names[unit], NULL));
+        SHERD_TRY(
+            sherd_add_tensor(toy->engine, unit, names[unit], SHERD_F32, 1, &(int64_t){toy->count}, 0, NULL));
+    }
+    return 0;
+}
+
+int toy_write(struct toy *toy, int unit)
 {
     static float values[TOY_COUNT];
-    int status = 0;
-    for (int unit = 0; unit < TOY_UNITS && !status; unit++) {
-        status = sherd_add_unit(toy->engine, names[unit], NULL);
-        if (!status)
-            status = sherd_add_tensor(toy->engine, unit, names[unit], SHERD_F32, 1, &(int64_t){TOY_COUNT}, 0,
-                                      NULL);
-    }
-    SHERD_TRY(sherd_agree(toy->engine, status));
+    for (int i = 0; i < toy->count; i++)
+        values[i] = initial_weight(unit, i);
+    return sherd_write(toy->engine, unit, "weights", 0, toy->count, SHERD_F32, values);
+}
+
+int toy_commit(struct toy *toy)
+{
+    SHERD_TRY(sherd_agree(toy->engine, toy_declare(toy)));
     SHERD_TRY(sherd_commit(toy->engine));
-    for (int unit = 0; unit < TOY_UNITS; unit++) {
-        for (int i = 0; i < TOY_COUNT; i++)
-            values[i] = initial_weight(unit, i);
-        SHERD_TRY(sherd_write(toy->engine, unit, "weights", 0, TOY_COUNT, SHERD_F32, values));
-    }
+    for (int unit = 0; unit < TOY_UNITS; unit++)
+        SHERD_TRY(toy_write(toy, unit));
     return 0;
 }
 
@@ -85,44 +98,59 @@ void toy_open(struct toy *toy, const char *settings)
     REQUIRE_OK(toy_commit(toy));
 }
 
+int toy_forward(struct toy *toy, int unit)
+{
+    SHERD_TRY(sherd_acquire(toy->engine, unit, SHERD_FORWARD));
+    return sherd_release(toy->engine, unit);
+}
+
 /* The ranks' gradients average to the weights themselves. */
-int toy_backward(struct toy *toy, int unit)
+int toy_differentiate(struct toy *toy, int unit)
 {
     const void *weights;
     void *gradient;
     SHERD_TRY(sherd_acquire(toy->engine, unit, SHERD_BACKWARD));
     SHERD_TRY(sherd_weights(toy->engine, unit, SHERD_F32, &weights));
     SHERD_TRY(sherd_gradient(toy->engine, unit, SHERD_F32, &gradient));
-    for (int i = 0; i < TOY_COUNT; i++)
+    for (int i = 0; i < toy->count; i++)
         ((float *)gradient)[i] += ((const float *)weights)[i] + (float)(2 * toy->rank - toy->ranks + 1);
+    return 0;
+}
+
+int toy_backward(struct toy *toy, int unit)
+{
+    SHERD_TRY(toy_differentiate(toy, unit));
     return sherd_release(toy->engine, unit);
 }
 
 int toy_step(struct toy *toy)
 {
-    for (int unit = 0; unit < TOY_UNITS; unit++) {
-        SHERD_TRY(sherd_acquire(toy->engine, unit, SHERD_FORWARD));
-        SHERD_TRY(sherd_release(toy->engine, unit));
-    }
+    for (int unit = 0; unit < TOY_UNITS; unit++)
+        SHERD_TRY(toy_forward(toy, unit));
     for (int unit = TOY_UNITS - 1; unit >= 0; unit--)
         SHERD_TRY(toy_backward(toy, unit));
     return sherd_step(toy->engine);
 }
 
-void toy_check_weights(struct toy *toy, int steps)
+bool toy_weights_are_right(const struct toy *toy, int unit, int steps, const float *weights)
 {
-    static float values[TOY_COUNT];
     float factor = 1, momentum = 0; /* a few steps of these are exact in fp32 */
     for (int step = 0; step < steps; step++) {
         momentum = momentum / 2 + factor;
         factor -= momentum / 4;
     }
+    for (int i = 0; i < toy->count; i++)
+        if (weights[i] != factor * initial_weight(unit, i))
+            return false;
+    return true;
+}
+
+void toy_check_weights(struct toy *toy, int steps)
+{
+    static float values[TOY_COUNT];
     for (int unit = 0; unit < TOY_UNITS; unit++) {
-        REQUIRE_OK(sherd_read(toy->engine, unit, "weights", 0, TOY_COUNT, SHERD_F32, values));
-        int wrong = 0;
-        for (int i = 0; i < TOY_COUNT; i++)
-            wrong += values[i] != factor * initial_weight(unit, i);
-        CHECK_EQUAL(wrong, 0);
+        REQUIRE_OK(sherd_read(toy->engine, unit, "weights", 0, toy->count, SHERD_F32, values));
+        CHECK(toy_weights_are_right(toy, unit, steps, values));
     }
 }
 
