@@ -10,5 +10,6 @@ libengine_la_SOURCES += \
 	base/pages.h \
 	base/parallel.c base/parallel.h \
 	base/status.c base/status.h \
+	base/tiling.c base/tiling.h \
 	base/types.h \
 	base/worker.c base/worker.h

@@ -51,6 +51,9 @@ SHERD_API int sherd_create(MPI_Comm comm, const sherd_config *config, sherd_engi
 SHERD_API int sherd_create_dry(const sherd_config *config, int rank, int ranks, int nodes,
                                sherd_engine **engine);
 
+/* For other languages: sherd_create with a communicator as Fortran has it. */
+SHERD_API int sherd_create_fint(MPI_Fint comm, const sherd_config *config, sherd_engine **engine);
+
 /* Adds a unit: tensors that are used, and so moved, together. Names are unique among units. `unit` may be
    NULL, here and in the other sherd_add calls; ids count up from 0. */
 SHERD_API int sherd_add_unit(sherd_engine *engine, const char *name, int *unit);
@@ -59,6 +62,22 @@ SHERD_API int sherd_add_unit(sherd_engine *engine, const char *name, int *unit);
    it is a scalar and `shape` may be NULL; an extent may be 0. A tied tensor is added once. */
 SHERD_API int sherd_add_tensor(sherd_engine *engine, int unit, const char *name, int type, int ndim,
                                const int64_t *shape, int flags, int *tensor);
+
+/* Adds a tensor that is already split over the ranks, such as a field on a solver's grid. `shape` is that of
+   the whole, and this rank holds `count` of its elements from `first`. The ranks' ranges, in any order and
+   perhaps empty, must cover each element once, which sherd_commit checks. A unit has only local tensors or
+   none.
+
+   A local tensor is never gathered or reduced: sherd_weights and sherd_gradient give this rank's range, and
+   the update takes sum(weight * gradient) / sum(weight) over this rank's micro-steps alone. It is offloaded,
+   counted in the norm, read, written and saved like any other, by its offsets in the whole. */
+SHERD_API int sherd_add_local_tensor(sherd_engine *engine, int unit, const char *name, int type, int ndim,
+                                     const int64_t *shape, int64_t first, int64_t count, int flags,
+                                     int *tensor);
+
+/* Before commit, optional: each update ends by moving the tensor's weights into [lower, upper]. Either may be
+   infinite. In a 16-bit tensor it is the fp32 master that keeps within them. */
+SHERD_API int sherd_set_bounds(sherd_engine *engine, int tensor, double lower, double upper);
 
 /* Before commit, optional: lists the units that one micro-step acquires, in order, leaving out an acquire of
    a unit that is held already. Prefetching then starts in the first step, and the plan's traffic follows this
@@ -87,6 +106,10 @@ SHERD_API int sherd_tensor_count(sherd_engine *engine, int *count);
 SHERD_API int sherd_tensor_info(sherd_engine *engine, int tensor, const char **name, int *type, int *ndim,
                                 int64_t *shape);
 
+/* The elements that sherd_weights and sherd_gradient give on this rank: its range of a local tensor, and all
+   of any other. */
+SHERD_API int sherd_local_range(sherd_engine *engine, int tensor, int64_t *first, int64_t *count);
+
 /* ---- Training ---- */
 
 /* What a unit is acquired for. */
@@ -110,7 +133,7 @@ SHERD_API int sherd_weights(sherd_engine *engine, int tensor, int type, const vo
  */
 SHERD_API int sherd_gradient(sherd_engine *engine, int tensor, int type, void **gradient);
 
-/* Adds the caller's own array, a whole tensor of any floating type, into that buffer. The array may be reused
+/* Adds the caller's own array, of that size and any floating type, into that buffer. The array may be reused
    as soon as the call returns. */
 SHERD_API int sherd_add_gradient(sherd_engine *engine, int tensor, int type, const void *values);
 
@@ -217,8 +240,9 @@ enum { SHERD_MAX_STATES = 8 };
 
 /* Updates elements first to first + count - 1 of a tensor in place, and returns 0 for success. All arrays
    have `count` elements of `type`, SHERD_F32 or SHERD_F64. The gradient is unscaled, averaged and clipped.
-   `states` are in the order of sherd_add_state. `update` counts the tensor's updates from 1. It is called
-   inside sherd_step, on the caller's thread, and must not call Sherd. */
+   `states` are in the order of sherd_add_state, and then NULL up to SHERD_MAX_STATES. `update` counts the
+   tensor's updates from 1. It is called inside sherd_step, on the caller's thread, and must not call Sherd.
+ */
 typedef int (*sherd_update_rule)(void *context, int tensor, int64_t first, int64_t count, int type,
                                  void *weights, const void *gradient, void *const *states,
                                  double learning_rate, double weight_decay, int64_t update);
@@ -247,9 +271,9 @@ SHERD_API int sherd_read(sherd_engine *engine, int tensor, const char *field, in
 SHERD_API int sherd_write(sherd_engine *engine, int tensor, const char *field, int64_t first, int64_t count,
                           int type, const void *values);
 
-/* The range that this rank holds and updates; reading or writing it moves no data between ranks. At stages 1
-   to 3 the ranks' ranges tile the tensor in rank order, and may be empty. At stage 0 it is the whole tensor.
- */
+/* The range that this rank holds and updates; reading it moves no data between ranks. At stages 1 to 3 the
+   ranges of a shard group's ranks tile the tensor in rank order, and may be empty. At stage 0 it is the whole
+   tensor. For a local tensor it is the range that the rank declared. */
 SHERD_API int sherd_owned_range(sherd_engine *engine, int tensor, int64_t *first, int64_t *count);
 
 enum {
@@ -285,6 +309,15 @@ SHERD_API int sherd_agree(sherd_engine *engine, int status);
 /* (C) Sums `count` values from each rank, exactly, and rounds once: *sum does not depend on how the values
    are ordered or divided among the ranks. Each rank has its own count. Allowed before commit. */
 SHERD_API int sherd_sum(sherd_engine *engine, const double *values, int64_t count, double *sum);
+
+/* (C) Maps zeroed memory of which each node has one copy, so its ranks pass the same size. *sharers is their
+   number, and *place this rank's among them. What one writes, the others see after the next sherd_agree. If
+   sherd.shared_memory is false, or /dev/shm has no room on some node, each rank gets memory of its own. It
+   counts against sherd.host_memory only through sherd_reserve_memory. Allowed before commit. */
+SHERD_API int sherd_map_shared(sherd_engine *engine, int64_t bytes, void **memory, int *place, int *sharers);
+
+/* Gives up this rank's view of such memory, as sherd_free does too. NULL is allowed. */
+SHERD_API int sherd_unmap_shared(sherd_engine *engine, void *memory);
 
 /* Passes a message about the whole job to the config's log function, on rank 0; other ranks do nothing. */
 SHERD_API int sherd_log(sherd_engine *engine, int level, const char *message);

@@ -23,6 +23,9 @@ typedef struct sherd_config sherd_config;
 /* Creates an empty config, which is valid: AdamW in fp32 at stage 0. */
 SHERD_API int sherd_config_create(sherd_config **config);
 
+/* Creates a config with the same values and the same log function. */
+SHERD_API int sherd_config_copy(const sherd_config *config, sherd_config **copy);
+
 /* Reads JSON or Hjson of at most 1 MiB. A key that was read before takes the new value. Unknown keys are no
    error: sherd_create and sherd_config_describe warn of them. */
 SHERD_API int sherd_config_read_file(sherd_config *config, const char *path);

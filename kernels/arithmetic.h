@@ -132,6 +132,14 @@ static void lamb_measure(const struct sherd_update *update, const void *weights,
         u[i] = advance_lamb(&c, w[i], sums[i], &m[i], &v[i]);
 }
 
+static void bound(const struct sherd_update *update, void *weights, int64_t count)
+{
+    real *w = weights, lower = (real)update->lower, upper = (real)update->upper;
+    SHERD_SIMD
+    for (int64_t i = 0; i < count; i++)
+        w[i] = bounded(w[i], lower, upper);
+}
+
 static void apply_update(const struct sherd_update *update, void *weights, const void *gradient,
                          void *const *states, int64_t count)
 {

@@ -223,6 +223,11 @@ template <sherd_rule rule, int STATES> KERNEL(update)
         weights.at[i] = apply_rule<rule>(&c, weights.at[i], sum.at[i], &states[0].at[i], &states[1].at[i],
                                          &states[2].at[i]);
 
+    if (strip.update.is_bounded)
+        FOR_EACH (i)
+            weights.at[i] = bounded(weights.at[i], static_cast<real>(strip.update.lower),
+                                    static_cast<real>(strip.update.upper));
+
     for (int k = 0; k < STATES && rule != SHERD_RULE_LAMB; k++)
         row_in<real>(strip.states[k], here) = states[k];
     weights_in(here) = weights;

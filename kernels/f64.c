@@ -5,4 +5,5 @@ typedef double real;
 
 #include "kernels/arithmetic.h"
 
-const struct sherd_arithmetic SHERD_TABLE(sherd_f64) = {add, squares, divide, apply_update, lamb_measure};
+const struct sherd_arithmetic SHERD_TABLE(sherd_f64) = {add,          squares, divide,
+                                                        apply_update, bound,   lamb_measure};

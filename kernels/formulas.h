@@ -87,6 +87,12 @@ SHERD_FORMULA real descend(const struct coefficients *c, real weight, real direc
     return weight - (c->shrink * weight + c->step * direction);
 }
 
+/* NaN stays NaN. */
+SHERD_FORMULA real bounded(real weight, real lower, real upper)
+{
+    return weight < lower ? lower : weight > upper ? upper : weight;
+}
+
 /* ---- The rules. Each advances its states, and returns the new weight. ---- */
 
 SHERD_FORMULA real adam_rule(const struct coefficients *c, real weight, real sum, real *m, real *v)

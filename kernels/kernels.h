@@ -24,6 +24,7 @@ struct sherd_arithmetic {
     void (*divide)(void *quotients, const void *values, double divisor, int64_t count);
     void (*update)(const struct sherd_update *update, void *weights, const void *gradient,
                    void *const *states, int64_t count);
+    void (*bound)(const struct sherd_update *update, void *weights, int64_t count);
     /* Lamb's first pass: advances the moments, and leaves the direction that the second will take. */
     void (*lamb_measure)(const struct sherd_update *update, const void *weights, const void *gradient,
                          void *const *states, void *direction, int64_t count);

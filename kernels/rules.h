@@ -2,6 +2,8 @@
 #ifndef SHERD_KERNELS_RULES_H
 #define SHERD_KERNELS_RULES_H
 
+#include <stdbool.h>
+
 #ifdef __CUDACC__
 #define SHERD_FORMULA static __device__ __forceinline__
 #else
@@ -43,6 +45,8 @@ enum sherd_rule {
 
 struct sherd_update {
     enum sherd_rule rule;
+    bool is_bounded; /* the new weights are then moved between `lower` and `upper` */
+    double lower, upper;
     SHERD_COEFFICIENTS(double);
 };
 

@@ -12,6 +12,7 @@ libengine_la_SOURCES += \
 	lib/horizon.c lib/horizon.h \
 	lib/join.c \
 	lib/layout.c lib/layout.h \
+	lib/mappings.c lib/mappings.h \
 	lib/model.c lib/model.h \
 	lib/node.c lib/node.h \
 	lib/optimizer.c lib/optimizer.h \

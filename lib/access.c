@@ -13,6 +13,7 @@ struct walk {
     const struct sherd_access *access;
     const struct sherd_unit_plan *unit;
     const struct sherd_member *member;
+    struct sherd_roster holders; /* who have the tensor between them, this rank among them */
     bool writing;
     char *values;            /* not changed when writing */
     int array, type;         /* where the values are at full precision; messages have this type too */
@@ -27,14 +28,17 @@ static struct walk begin_walk(sherd_engine *engine, const struct sherd_access *a
     bool mastered =
         access->array == SHERD_ARRAY_WEIGHTS && member->types[SHERD_LAYOUT_MASTER] != SHERD_ABSENT;
     int array = mastered ? SHERD_ARRAY_MASTER : access->array;
-    return (struct walk){.engine = engine,
-                         .access = access,
-                         .unit = &engine->plan.units[engine->model.tensors[access->tensor].unit],
-                         .member = member,
-                         .writing = writing,
-                         .array = array,
-                         .type = member->types[sherd_array_layout(array)],
-                         .divisor = 1};
+    bool is_local = engine->model.tensors[access->tensor].is_local;
+    return (struct walk){
+        .engine = engine,
+        .access = access,
+        .unit = &engine->plan.units[engine->model.tensors[access->tensor].unit],
+        .member = member,
+        .holders = sherd_team_roster(engine->plan.partition, is_local ? SHERD_TEAM_ALL : SHERD_TEAM_SHARDS),
+        .writing = writing,
+        .array = array,
+        .type = member->types[sherd_array_layout(array)],
+        .divisor = 1};
 }
 
 /* ---- This rank's tiles ---- */
@@ -159,14 +163,14 @@ static void collect(const struct walk *walk, struct sherd_range elements, void *
                    walk->access->type, sherd_range_size(elements), 1 / walk->divisor);
 }
 
-/* ---- One chunk; `holder` is the one in this rank's shard group ---- */
+/* ---- One chunk; `holder` is one of the walk's holders ---- */
 
 static int read_chunk(const struct walk *walk, struct sherd_range chunk, int holder)
 {
     sherd_engine *engine = walk->engine;
     char *scratch = engine->storage.scratch.data;
     int rank = engine->plan.rank;
-    struct sherd_roster group = sherd_team_roster(engine->plan.partition, SHERD_TEAM_SHARDS);
+    struct sherd_roster group = walk->holders;
     bool serving = holder == rank;
     for (int reader = serving ? group.first : rank; reader < (serving ? group.first + group.size : rank + 1);
          reader++) {
@@ -186,9 +190,10 @@ static int read_chunk(const struct walk *walk, struct sherd_range chunk, int hol
     return 0;
 }
 
-static int send_to_holders(sherd_engine *engine, int64_t bytes, int holder)
+static int send_to_holders(const struct walk *walk, int64_t bytes, int holder)
 {
-    int stride = engine->plan.partition.shard_ranks;
+    sherd_engine *engine = walk->engine;
+    int stride = walk->holders.size;
     for (int peer = holder % stride; peer < engine->plan.ranks; peer += stride)
         if (peer != engine->plan.rank)
             SHERD_TRY(sherd_group_send(engine->group, engine->storage.scratch.data, bytes, peer));
@@ -217,7 +222,7 @@ static int write_chunk(const struct walk *walk, struct sherd_range chunk, int ho
             continue;
         if (writer == rank) {
             collect(walk, given, scratch);
-            SHERD_TRY(send_to_holders(engine, bytes, holder));
+            SHERD_TRY(send_to_holders(walk, bytes, holder));
         } else {
             SHERD_TRY(sherd_group_receive(engine->group, scratch, bytes, writer));
         }
@@ -229,11 +234,13 @@ static int write_chunk(const struct walk *walk, struct sherd_range chunk, int ho
 
 /* ---- The walk ---- */
 
-static int walk_chunks(const struct walk *walk, struct sherd_range blocks, int holder)
+/* `member` and `blocks` are as the holder has them. */
+static int walk_chunks(const struct walk *walk, const struct sherd_member *member, struct sherd_range blocks,
+                       int holder)
 {
     for (int64_t block = blocks.first; block < blocks.end;) {
         struct sherd_range chunk = sherd_grid_cell(walk->engine->plan.chunk_blocks, block, blocks);
-        struct sherd_range elements = sherd_intersect(sherd_member_elements(walk->member, chunk), walk->hull);
+        struct sherd_range elements = sherd_intersect(sherd_member_elements(member, chunk), walk->hull);
         SHERD_TRY(walk->writing ? write_chunk(walk, elements, holder) : read_chunk(walk, elements, holder));
         block = chunk.end;
     }
@@ -248,11 +255,34 @@ static int walk_own_shard(struct walk *walk)
     for (int64_t block = blocks.first; block < blocks.end;) {
         struct sherd_range tile = sherd_grid_cell(plan->tile_blocks, block, blocks);
         SHERD_TRY(open_tile(walk, tile));
-        SHERD_TRY(walk_chunks(walk, tile, plan->rank));
+        SHERD_TRY(walk_chunks(walk, walk->member, tile, plan->rank));
         sherd_stream_pop(stream_of(walk));
         block = tile.end;
     }
     return 0;
+}
+
+/* Where the walk's local tensor lies in another rank's unit. */
+static struct sherd_member member_on(const struct walk *walk, int holder)
+{
+    const struct sherd_tensor *tensors = walk->engine->model.tensors;
+    struct sherd_range range = tensors[walk->member->tensor].ranges[holder];
+    struct sherd_member there = {.origin = range.first, .count = sherd_range_size(range)};
+    for (const struct sherd_member *before = walk->unit->layout.members; before < walk->member; before++)
+        there.first_block +=
+            sherd_ceil_div(sherd_range_size(tensors[before->tensor].ranges[holder]), SHERD_BLOCK);
+    return there;
+}
+
+static int walk_other_shard(const struct walk *walk, int holder)
+{
+    const struct sherd_unit_layout *layout = &walk->unit->layout;
+    struct sherd_member member = layout->is_local ? member_on(walk, holder) : *walk->member;
+    struct sherd_range blocks = sherd_member_blocks(&member, walk->access->range);
+    if (!layout->is_local)
+        blocks = sherd_intersect(blocks, sherd_member_slice(walk->engine->plan.partition, layout,
+                                                            SHERD_TEAM_SHARDS, holder - walk->holders.first));
+    return walk_chunks(walk, &member, blocks, holder);
 }
 
 static int share_ranges(struct walk *walk)
@@ -262,7 +292,7 @@ static int share_ranges(struct walk *walk)
     memset(engine->requests, 0, size);
     engine->requests[engine->plan.rank] = walk->access->range;
     SHERD_TRY(sherd_group_share(engine->group, engine->requests, (int64_t)size));
-    walk->hull = (struct sherd_range){walk->member->count, 0};
+    walk->hull = (struct sherd_range){engine->model.tensors[walk->access->tensor].count, 0};
     for (const struct sherd_range *range = engine->requests; range < engine->requests + engine->plan.ranks;
          range++)
         if (range->first < range->end)
@@ -277,7 +307,7 @@ static int prepare_gradient(struct walk *walk)
     engine->accumulation.begun |= walk->writing;
     SHERD_TRY(sherd_reduce_materialise(engine, engine->model.tensors[walk->access->tensor].unit));
     SHERD_TRY(sherd_reduce_settle(engine));
-    SHERD_TRY(sherd_gradient_divisor(engine, &walk->divisor));
+    SHERD_TRY(sherd_gradient_divisor(engine, walk->unit->layout.is_local, &walk->divisor));
     if (walk->divisor == 0)
         walk->divisor = 1; /* no sample counts, so the sum is 0 */
     return walk->writing ? sherd_gpu_pull_squares(engine) : 0;
@@ -286,21 +316,13 @@ static int prepare_gradient(struct walk *walk)
 static int walk_tensor(struct walk *walk)
 {
     sherd_engine *engine = walk->engine;
-    const struct sherd_plan *plan = &engine->plan;
     SHERD_TRY(quiesce(walk));
     if (walk->array == SHERD_ARRAY_SUM)
         SHERD_TRY(prepare_gradient(walk));
     SHERD_TRY(share_ranges(walk));
 
-    struct sherd_range wanted = sherd_member_blocks(walk->member, walk->access->range);
-    struct sherd_roster group = sherd_team_roster(plan->partition, SHERD_TEAM_SHARDS);
-    for (int member = 0; member < group.size; member++) {
-        struct sherd_range shard =
-            sherd_member_slice(plan->partition, &walk->unit->layout, SHERD_TEAM_SHARDS, member);
-        int holder = group.first + member;
-        SHERD_TRY(holder == plan->rank ? walk_own_shard(walk)
-                                       : walk_chunks(walk, sherd_intersect(wanted, shard), holder));
-    }
+    for (int holder = walk->holders.first; holder < walk->holders.first + walk->holders.size; holder++)
+        SHERD_TRY(holder == engine->plan.rank ? walk_own_shard(walk) : walk_other_shard(walk, holder));
     return end_walk(walk);
 }
 
@@ -351,7 +373,7 @@ int sherd_fill(sherd_engine *engine, int tensor, int array, int distribution, do
     struct sherd_access access = {.tensor = tensor, .array = array};
     struct walk walk = begin_walk(engine, &access, true);
     struct filling filling = {&walk, distribution, scale, key};
-    walk.hull = (struct sherd_range){0, walk.member->count};
+    walk.hull = (struct sherd_range){0, engine->model.tensors[tensor].count};
     SHERD_TRY(quiesce(&walk));
     SHERD_TRY(array == SHERD_ARRAY_WEIGHTS ? sherd_node_meet(engine) : 0);
     struct sherd_range blocks =

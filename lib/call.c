@@ -36,6 +36,7 @@ static const struct {
     [SHERD_OP_END_GATHER] = {"sherd_end_gather", NOTHING},
     [SHERD_OP_AGREE] = {"sherd_agree", NOTHING},
     [SHERD_OP_SUM] = {"sherd_sum", NOTHING},
+    [SHERD_OP_MAP_SHARED] = {"sherd_map_shared", NOTHING},
     [SHERD_OP_SAVE] = {"sherd_save", NOTHING},
     [SHERD_OP_FINISH_SAVE] = {"sherd_finish_save", NOTHING},
     [SHERD_OP_KEEP_CHECKPOINTS] = {"sherd_keep_checkpoints", NOTHING},
@@ -52,7 +53,7 @@ void sherd_call_describe(void *context, int operation, int subject, char *text, 
     }
     const char *name = operations[operation].name;
     if (operations[operation].subject == UNIT && subject >= 0 && subject < model->unit_count)
-        snprintf(text, size, "%s on unit \"%s\"", name, model->unit_names[subject]);
+        snprintf(text, size, "%s on unit \"%s\"", name, model->units[subject].name);
     else if (operations[operation].subject == TENSOR && subject >= 0 && subject < model->tensor_count)
         snprintf(text, size, "%s on tensor \"%s\"", name, model->tensors[subject].name);
     else
@@ -155,6 +156,6 @@ int sherd_check_nothing_held(const sherd_engine *engine, const char *call)
     for (int unit = 0; engine->open_acquires > 0 && unit < engine->model.unit_count; unit++)
         if (engine->units[unit].holds > 0)
             return SHERD_FAIL(SHERD_ERR_STATE, "%s cannot be called while unit \"%s\" is held", call,
-                              engine->model.unit_names[unit]);
+                              engine->model.units[unit].name);
     return 0;
 }

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "base/alloc.h"
+#include "base/tiling.h"
 #include "lib/access.h"
 #include "lib/budget.h"
 #include "lib/call.h"
@@ -20,6 +21,31 @@ static int name_states(sherd_engine *engine)
          count++)
         engine->state_names[count] = names[count];
     return count;
+}
+
+static int check_tiling(const struct sherd_tensor *tensor, int ranks)
+{
+    struct sherd_flaw flaw;
+    SHERD_TRY(sherd_find_tiling_flaw(tensor->ranges, ranks, tensor->count, &flaw));
+    if (flaw.element < 0)
+        return 0;
+    return SHERD_FAIL(SHERD_ERR_ARGUMENT, "%s element %lld of the local tensor \"%s\"",
+                      flaw.is_repeated ? "more than one rank has" : "no rank has", (long long)flaw.element,
+                      tensor->name);
+}
+
+static int share_ranges(sherd_engine *engine, struct sherd_tensor *tensor)
+{
+    struct sherd_group *group = engine->group;
+    SHERD_TRY(sherd_succeed_together(engine, SHERD_ALLOCATE(tensor->ranges, group->ranks)));
+    struct sherd_range *ranges = tensor->ranges;
+    if (!ranges)
+        return SHERD_ERR_MEMORY;
+    ranges[group->rank] = tensor->held;
+    SHERD_TRY(sherd_group_share(group, ranges, group->ranks * (int64_t)sizeof *ranges));
+    for (int rank = 0; rank < group->ranks; rank++)
+        tensor->most_held = sherd_max(tensor->most_held, sherd_range_size(ranges[rank]));
+    return sherd_succeed_together(engine, check_tiling(tensor, group->ranks));
 }
 
 static int make_plan(sherd_engine *engine, bool may_share)
@@ -152,6 +178,9 @@ static int commit(sherd_engine *engine)
     char *description = NULL;
     int status = sherd_model_describe(&engine->model, &description);
     SHERD_TRY(sherd_compare_texts(engine, status, "the model", description));
+    for (int i = 0; i < engine->model.tensor_count && !engine->site.is_imagined; i++)
+        if (engine->model.tensors[i].is_local)
+            SHERD_TRY(share_ranges(engine, &engine->model.tensors[i]));
     SHERD_TRY(sherd_gpu_open(engine));
     SHERD_TRY(make_plan(engine, engine->settings.shared_memory && !engine->settings.on_gpu));
     engine->planned = true;

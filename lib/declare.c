@@ -1,6 +1,7 @@
 /* The public calls that describe the model, and ask about it. */
 #include <string.h>
 
+#include "base/fp_env.h"
 #include "lib/call.h"
 
 int sherd_add_unit(sherd_engine *engine, const char *name, int *unit)
@@ -14,7 +15,25 @@ int sherd_add_tensor(sherd_engine *engine, int unit, const char *name, int type,
 {
     SHERD_TRY(sherd_check_uncommitted(engine));
     return sherd_model_add_tensor(&engine->model, unit, name, sherd_resolve_type(engine, type), ndim, shape,
-                                  flags, tensor);
+                                  NULL, flags, tensor);
+}
+
+int sherd_add_local_tensor(sherd_engine *engine, int unit, const char *name, int type, int ndim,
+                           const int64_t *shape, int64_t first, int64_t count, int flags, int *tensor)
+{
+    SHERD_TRY(sherd_check_uncommitted(engine));
+    return sherd_model_add_tensor(&engine->model, unit, name, sherd_resolve_type(engine, type), ndim, shape,
+                                  &(struct sherd_elements){first, count}, flags, tensor);
+}
+
+int sherd_set_bounds(sherd_engine *engine, int tensor, double lower, double upper)
+{
+    SHERD_TRY(sherd_check_uncommitted(engine));
+    fenv_t callers;
+    sherd_fp_enter(&callers);
+    int status = sherd_model_set_bounds(&engine->model, tensor, lower, upper);
+    sherd_fp_leave(&callers);
+    return status;
 }
 
 int sherd_add_group(sherd_engine *engine, double learning_rate, double weight_decay, int *group)
@@ -88,14 +107,26 @@ int sherd_tensor_info(sherd_engine *engine, int tensor, const char **name, int *
     return 0;
 }
 
+static int give_range(struct sherd_range range, int64_t *first, int64_t *count)
+{
+    SHERD_TRY(sherd_check_pointer(first, "first"));
+    SHERD_TRY(sherd_check_pointer(count, "count"));
+    *first = range.first;
+    *count = sherd_range_size(range);
+    return 0;
+}
+
+int sherd_local_range(sherd_engine *engine, int tensor, int64_t *first, int64_t *count)
+{
+    SHERD_TRY(sherd_check_pointer(engine, "engine"));
+    SHERD_TRY(sherd_check_id("tensor", tensor, engine->model.tensor_count));
+    return give_range(engine->model.tensors[tensor].held, first, count);
+}
+
 int sherd_owned_range(sherd_engine *engine, int tensor, int64_t *first, int64_t *count)
 {
     SHERD_TRY(sherd_check_tensor(engine, tensor));
-    SHERD_TRY(sherd_check_pointer(first, "first"));
-    SHERD_TRY(sherd_check_pointer(count, "count"));
     const struct sherd_unit_plan *unit = &engine->plan.units[engine->model.tensors[tensor].unit];
-    struct sherd_range owned = sherd_member_elements(sherd_plan_member(&engine->plan, tensor), unit->shard);
-    *first = owned.first;
-    *count = sherd_range_size(owned);
-    return 0;
+    return give_range(sherd_member_elements(sherd_plan_member(&engine->plan, tensor), unit->shard), first,
+                      count);
 }

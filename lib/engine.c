@@ -36,6 +36,7 @@ static void destroy(sherd_engine *engine)
     sherd_swap_close(&engine->parked, &engine->storage.ledger);
     sherd_topology_destroy(&engine->site.topology);
     sherd_node_destroy(&engine->node);
+    sherd_mappings_destroy(&engine->mappings);
     if (!quiet)
         return;
     sherd_prefetch_destroy(&engine->prefetcher);
@@ -115,6 +116,14 @@ int sherd_create(MPI_Comm comm, const sherd_config *config, sherd_engine **engin
     int status = create(comm, config, engine);
     sherd_fp_leave(&callers);
     return status;
+}
+
+int sherd_create_fint(MPI_Fint comm, const sherd_config *config, sherd_engine **engine)
+{
+    int started, finished;
+    MPI_Initialized(&started);
+    MPI_Finalized(&finished);
+    return sherd_create(started && !finished ? MPI_Comm_f2c(comm) : MPI_COMM_NULL, config, engine);
 }
 
 static int imagine(sherd_engine *engine, const sherd_config *config, int rank, int ranks, int nodes)

@@ -8,6 +8,7 @@
 #include "lib/fetch.h"
 #include "lib/gpu/gpu.h"
 #include "lib/loss_scaler.h"
+#include "lib/mappings.h"
 #include "lib/monitor.h"
 #include "lib/node.h"
 #include "lib/prefetch.h"
@@ -95,6 +96,7 @@ struct sherd_engine {
     int threads;
     struct sherd_site site;
     struct sherd_node node;
+    struct sherd_mappings mappings;
     struct sherd_gpu gpu;
 
     struct sherd_model model;
@@ -161,7 +163,7 @@ bool sherd_at_boundary(const sherd_engine *engine);
 
 /* (C) What the settled sum of gradients is divided by to give the unscaled mean. 0 if no sample has weight.
  */
-int sherd_gradient_divisor(sherd_engine *engine, double *divisor);
+int sherd_gradient_divisor(sherd_engine *engine, bool is_local, double *divisor);
 
 /* Charges the time since the previous switch to the phase that ends. */
 void sherd_switch_phase(sherd_engine *engine, enum sherd_phase phase);

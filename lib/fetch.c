@@ -82,6 +82,16 @@ static char *packing(const sherd_engine *engine, const struct sherd_fetch_job *j
                                 : NULL;
 }
 
+static bool is_local(const sherd_engine *engine, int unit)
+{
+    return engine->plan.units[unit].layout.is_local;
+}
+
+static struct sherd_pool *pool_for(sherd_engine *engine, int unit)
+{
+    return is_local(engine, unit) ? &engine->storage.local_pool : &engine->storage.weights_pool;
+}
+
 static char *secondary_copy(const sherd_engine *engine, int unit)
 {
     return engine->storage.regions[SHERD_STORE_HOST].data + engine->plan.units[unit].secondary_offset;
@@ -263,6 +273,8 @@ static bool may_exchange(sherd_engine *engine, const struct sherd_fetch_job *job
 static bool exchange(sherd_engine *engine, const struct sherd_fetch_job *job)
 {
     struct sherd_fetcher *fetcher = &engine->fetcher;
+    if (is_local(engine, job->unit))
+        return true;
     if (!fetcher->exchanging && !may_exchange(engine, job))
         return false;
     if (!fetcher->exchanging)
@@ -368,7 +380,7 @@ static void enqueue(sherd_engine *engine, int unit, int array)
     job->team = array == SHERD_ARRAY_SUM                   ? SHERD_TEAM_REPLICAS
                 : engine->units[unit].secondary_is_current ? SHERD_TEAM_SECONDARY
                                                            : SHERD_TEAM_SHARDS;
-    job->shared = lands_in_shared_memory(engine, job);
+    job->shared = !is_local(engine, unit) && lands_in_shared_memory(engine, job);
     job->stamp = sherd_board_stamp(engine->group, fetcher->queued);
     job->released = sherd_device_latest_mark(engine->gpu.device, SHERD_QUEUE_CALLER);
     if (fills_loan(engine, job))
@@ -381,7 +393,7 @@ bool sherd_fetch_try(sherd_engine *engine, int unit)
 {
     struct sherd_unit_state *state = &engine->units[unit];
     if (!state->weights)
-        state->weights = sherd_pool_try(&engine->storage.weights_pool, weight_bytes(engine, unit));
+        state->weights = sherd_pool_try(pool_for(engine, unit), weight_bytes(engine, unit));
     if (state->weights && !state->current)
         enqueue(engine, unit, SHERD_ARRAY_WEIGHTS);
     return state->current;
@@ -390,7 +402,7 @@ bool sherd_fetch_try(sherd_engine *engine, int unit)
 int sherd_fetch_request(sherd_engine *engine, int unit)
 {
     if (!engine->units[unit].weights)
-        SHERD_TRY(sherd_pool_take(&engine->storage.weights_pool, weight_bytes(engine, unit),
+        SHERD_TRY(sherd_pool_take(pool_for(engine, unit), weight_bytes(engine, unit),
                                   &engine->units[unit].weights));
     sherd_fetch_try(engine, unit);
     return 0;
@@ -408,7 +420,7 @@ void sherd_fetch_drop(sherd_engine *engine, int unit)
     struct sherd_unit_state *state = &engine->units[unit];
     if (engine->plan.units[unit].homes[SHERD_ARRAY_WEIGHTS].whole || !state->weights)
         return;
-    sherd_pool_give(&engine->storage.weights_pool, state->weights);
+    sherd_pool_give(pool_for(engine, unit), state->weights);
     state->weights = NULL;
     state->current = false;
 }
@@ -416,8 +428,8 @@ void sherd_fetch_drop(sherd_engine *engine, int unit)
 void sherd_fetch_invalidate(sherd_engine *engine, int unit)
 {
     const struct sherd_plan *plan = &engine->plan;
-    engine->units[unit].current =
-        plan->units[unit].homes[SHERD_ARRAY_WEIGHTS].whole && plan->partition.shard_ranks == 1;
+    engine->units[unit].current = plan->units[unit].homes[SHERD_ARRAY_WEIGHTS].whole &&
+                                  (plan->partition.shard_ranks == 1 || is_local(engine, unit));
     engine->units[unit].secondary_is_current = false;
 }
 

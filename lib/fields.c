@@ -32,7 +32,7 @@ static int check_not_held(const sherd_engine *engine, const struct sherd_tensor 
     if (engine->units[tensor->unit].holds == 0 && !engine->in_gather_scope)
         return 0;
     return SHERD_FAIL(SHERD_ERR_STATE, "the weights of \"%s\" cannot be set while unit \"%s\" is held",
-                      tensor->name, engine->model.unit_names[tensor->unit]);
+                      tensor->name, engine->model.units[tensor->unit].name);
 }
 
 /* Completes `access`, which comes with the caller's tensor and type. */
@@ -45,10 +45,7 @@ static int check_access(const sherd_engine *engine, struct sherd_access *access,
     if (access->array != SHERD_ARRAY_WEIGHTS && tensor->flags & SHERD_FROZEN)
         return SHERD_FAIL(SHERD_ERR_ARGUMENT, "tensor \"%s\" is frozen, so it has no \"%s\"", tensor->name,
                           field);
-    if (first < 0 || count < 0 || first > tensor->count || count > tensor->count - first)
-        return SHERD_FAIL(SHERD_ERR_ARGUMENT,
-                          "%lld elements from %lld are outside tensor \"%s\", which has %lld",
-                          (long long)count, (long long)first, tensor->name, (long long)tensor->count);
+    SHERD_TRY(sherd_check_elements(tensor->name, tensor->count, (struct sherd_elements){first, count}));
     access->range = (struct sherd_range){first, first + count};
     access->type = sherd_resolve_type(engine, access->type);
     SHERD_TRY(sherd_check_convertible(tensor, access->type));

@@ -29,7 +29,7 @@ static int check_acquire(const sherd_engine *engine, int unit, int use)
             SHERD_ERR_STATE,
             "sherd.reproducible allows one hand-in per unit and micro-step, and unit \"%s\" has had "
             "it; hold the unit across all its uses",
-            engine->model.unit_names[unit]);
+            engine->model.units[unit].name);
     return 0;
 }
 
@@ -107,7 +107,7 @@ static int check_release(const sherd_engine *engine, int unit)
 {
     SHERD_TRY(sherd_check_unit(engine, unit));
     const struct sherd_unit_state *state = &engine->units[unit];
-    const char *name = engine->model.unit_names[unit];
+    const char *name = engine->model.units[unit].name;
     if (state->holds == 0)
         return SHERD_FAIL(SHERD_ERR_STATE, "unit \"%s\" is released without having been acquired", name);
     if (state->holds == state->backward_hold && engine->scaler.dynamic &&
@@ -172,7 +172,7 @@ static int find_weights(sherd_engine *engine, int id, int type, void **weights)
     const struct sherd_unit_state *unit = &engine->units[tensor->unit];
     if (unit->holds == 0 && !engine->in_gather_scope)
         return SHERD_FAIL(SHERD_ERR_STATE, "the weights of \"%s\" are not here: unit \"%s\" is not acquired",
-                          tensor->name, engine->model.unit_names[tensor->unit]);
+                          tensor->name, engine->model.units[tensor->unit].name);
     *weights = unit->weights + sherd_plan_member(&engine->plan, id)->offsets[SHERD_LAYOUT_WEIGHTS];
     return 0;
 }
@@ -196,7 +196,7 @@ static int find_gradient(sherd_engine *engine, int id, void **gradient)
     if (!unit->gradient)
         return SHERD_FAIL(SHERD_ERR_STATE,
                           "\"%s\" has no gradient buffer: unit \"%s\" is not acquired for SHERD_BACKWARD",
-                          tensor->name, engine->model.unit_names[tensor->unit]);
+                          tensor->name, engine->model.units[tensor->unit].name);
     *gradient = unit->gradient + sherd_plan_member(&engine->plan, id)->offsets[SHERD_LAYOUT_GRADIENT];
     return 0;
 }
@@ -217,17 +217,18 @@ int sherd_add_gradient(sherd_engine *engine, int tensor, int type, const void *v
     const struct sherd_tensor *target = &engine->model.tensors[tensor];
     type = sherd_resolve_type(engine, type);
     SHERD_TRY(sherd_check_convertible(target, type));
-    if (target->count > 0)
+    int64_t count = sherd_range_size(target->held);
+    if (count > 0)
         SHERD_TRY(sherd_check_pointer(values, "values"));
     if (engine->plan.gpu.used)
         return sherd_gpu_add_values(engine, target, gradient, type, values);
 
     fenv_t callers;
     sherd_fp_enter(&callers);
-    for (int64_t i = 0; i < target->count; i += SHERD_BLOCK)
+    for (int64_t i = 0; i < count; i += SHERD_BLOCK)
         sherd_block_add(engine->kernels, (char *)gradient + i * sherd_type_size(target->type), target->type,
                         false, (const char *)values + i * sherd_type_size(type), type, 1,
-                        sherd_min(SHERD_BLOCK, target->count - i));
+                        sherd_min(SHERD_BLOCK, count - i));
     sherd_fp_leave(&callers);
     return 0;
 }
@@ -287,7 +288,8 @@ static int write_edit(sherd_engine *engine, const struct sherd_access *edit, con
     if (!engine->plan.gpu.used)
         return sherd_access_write(engine, edit, weights);
     void *copy = NULL;
-    int status = sherd_gpu_download(engine, weights, edit->range.end * sherd_type_size(edit->type), &copy);
+    int status = sherd_gpu_download(engine, weights,
+                                    sherd_range_size(edit->range) * sherd_type_size(edit->type), &copy);
     if (!status)
         status = sherd_access_write(engine, edit, copy);
     free(copy);
@@ -300,7 +302,8 @@ static int publish_edits(sherd_engine *engine)
         const struct sherd_tensor *tensor = &engine->model.tensors[id];
         struct sherd_access edit = {.tensor = id,
                                     .array = SHERD_ARRAY_WEIGHTS,
-                                    .range = {0, engine->tensors[id].edited ? tensor->count : 0},
+                                    .range =
+                                        engine->tensors[id].edited ? tensor->held : (struct sherd_range){0},
                                     .type = tensor->type,
                                     .is_edit = true};
         void *weights;
@@ -320,6 +323,7 @@ static int end_gather(sherd_engine *engine)
     for (int unit = engine->model.unit_count - 1; unit >= 0; unit--)
         sherd_fetch_drop(engine, unit);
     sherd_pool_trim(&engine->storage.weights_pool);
+    sherd_pool_trim(&engine->storage.local_pool);
     return 0;
 }
 

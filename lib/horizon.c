@@ -20,7 +20,8 @@ void sherd_look_ahead(const struct sherd_plan *plan, const int *coming, int leng
         if (!sherd_horizon_find(horizon, coming[i])) {
             if (!unit->homes[SHERD_ARRAY_WEIGHTS].whole && coming[i] != acquired) {
                 live += elements;
-                bytes += size <= plan->weights_pool.small_bytes ? size : 0; /* else it has the large slot */
+                bool has_own_slot = size > plan->weights_pool.small_bytes || unit->layout.is_local;
+                bytes += has_own_slot ? 0 : size;
                 if (live > limits->live_elements || bytes > limits->bytes)
                     return;
             }

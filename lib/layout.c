@@ -20,26 +20,32 @@ static void choose_types(int types[SHERD_LAYOUTS], const struct sherd_tensor *te
     types[SHERD_LAYOUT_MASTER] = tensor->type == precise ? SHERD_ABSENT : precise;
     types[SHERD_LAYOUT_STATE] = precise;
     types[SHERD_LAYOUT_GRADIENT] = tensor->type;
-    types[SHERD_LAYOUT_SENT_GRADIENT] = no_wider_than(tensor->type, settings->communication_type);
-    types[SHERD_LAYOUT_SENT_SUM] = no_wider_than(sum, settings->communication_type);
+    int sent = tensor->is_local ? SHERD_ABSENT : settings->communication_type;
+    types[SHERD_LAYOUT_SENT_GRADIENT] = no_wider_than(tensor->type, sent);
+    types[SHERD_LAYOUT_SENT_SUM] = no_wider_than(sum, sent);
 }
 
 void sherd_layout_append(struct sherd_unit_layout *unit, int id, const struct sherd_tensor *tensor,
                          const struct sherd_settings *settings)
 {
     struct sherd_member *member = &unit->members[unit->member_count++];
-    *member = (struct sherd_member){
-        .tensor = id, .count = tensor->count, .first_element = unit->elements, .first_block = unit->blocks};
+    *member = (struct sherd_member){.tensor = id,
+                                    .origin = tensor->held.first,
+                                    .count = sherd_range_size(tensor->held),
+                                    .first_element = unit->elements,
+                                    .first_block = unit->blocks};
     choose_types(member->types, tensor, settings);
     for (int layout = 0; layout < SHERD_LAYOUTS; layout++) {
-        member->offsets[layout] = unit->bytes[layout];
-        unit->bytes[layout] +=
-            sherd_round_up(tensor->count * sherd_type_size(member->types[layout]), ALIGNMENT);
+        int64_t size = sherd_type_size(member->types[layout]);
+        member->offsets[layout] = unit->used_bytes[layout];
+        unit->used_bytes[layout] += sherd_round_up(member->count * size, ALIGNMENT);
+        unit->bytes[layout] += sherd_round_up(tensor->most_held * size, ALIGNMENT);
     }
     unit->narrowed_for_sending |=
         member->types[SHERD_LAYOUT_SENT_GRADIENT] != member->types[SHERD_LAYOUT_GRADIENT];
-    unit->elements += tensor->count;
-    unit->blocks += sherd_ceil_div(tensor->count, SHERD_BLOCK);
+    unit->is_local = tensor->is_local;
+    unit->elements += tensor->most_held;
+    unit->blocks += sherd_ceil_div(member->count, SHERD_BLOCK);
 }
 
 int sherd_layout_dither(int unit_id)
@@ -77,13 +83,15 @@ static int64_t cut(const struct sherd_unit_layout *unit, int part, int parts)
 
 struct sherd_range sherd_layout_slice(const struct sherd_unit_layout *unit, int part, int parts)
 {
+    if (unit->is_local)
+        return (struct sherd_range){0, unit->blocks};
     return (struct sherd_range){cut(unit, part, parts), cut(unit, part + 1, parts)};
 }
 
 static int64_t block_offset(const struct sherd_unit_layout *unit, enum sherd_layout layout, int64_t block)
 {
     if (block >= unit->blocks)
-        return unit->bytes[layout];
+        return unit->used_bytes[layout];
     const struct sherd_member *member = find_member(unit, block, true);
     return member->offsets[layout] +
            (block - member->first_block) * SHERD_BLOCK * sherd_type_size(member->types[layout]);
@@ -99,12 +107,15 @@ struct sherd_range sherd_layout_bytes(const struct sherd_unit_layout *unit, enum
 struct sherd_range sherd_member_elements(const struct sherd_member *member, struct sherd_range blocks)
 {
     return (struct sherd_range){
-        sherd_clamp((blocks.first - member->first_block) * SHERD_BLOCK, 0, member->count),
-        sherd_clamp((blocks.end - member->first_block) * SHERD_BLOCK, 0, member->count)};
+        member->origin + sherd_clamp((blocks.first - member->first_block) * SHERD_BLOCK, 0, member->count),
+        member->origin + sherd_clamp((blocks.end - member->first_block) * SHERD_BLOCK, 0, member->count)};
 }
 
 struct sherd_range sherd_member_blocks(const struct sherd_member *member, struct sherd_range elements)
 {
+    elements =
+        sherd_intersect((struct sherd_range){elements.first - member->origin, elements.end - member->origin},
+                        (struct sherd_range){0, member->count});
     if (elements.first >= elements.end)
         return (struct sherd_range){0, 0};
     return (struct sherd_range){member->first_block + elements.first / SHERD_BLOCK,

@@ -2,7 +2,10 @@
 
    A unit's tensors are cut into blocks, numbered through the unit, and every range of work is a range of
    blocks. A layout gives each tensor an element type, or leaves it out, and packs the tensors at 64-byte
-   boundaries. So a range of blocks is one contiguous range of bytes in every layout. */
+   boundaries. So a range of blocks is one contiguous range of bytes in every layout.
+
+   Of a local tensor a rank lays out only its own range. Elements are always numbered as in the whole tensor.
+ */
 #ifndef SHERD_LIB_LAYOUT_H
 #define SHERD_LIB_LAYOUT_H
 
@@ -25,7 +28,8 @@ enum sherd_layout {
 /* A tensor's place in its unit. */
 struct sherd_member {
     int tensor;
-    int64_t count, first_element, first_block;
+    int64_t origin, count; /* the tensor's elements that are here */
+    int64_t first_element, first_block;
     int types[SHERD_LAYOUTS];
     int64_t offsets[SHERD_LAYOUTS];
 };
@@ -33,9 +37,10 @@ struct sherd_member {
 struct sherd_unit_layout {
     struct sherd_member *members;
     int member_count;
-    int64_t elements, blocks;
-    int64_t bytes[SHERD_LAYOUTS];
-    bool narrowed_for_sending;
+    int64_t blocks, used_bytes[SHERD_LAYOUTS];
+    /* Ranks must decide alike, so for a local unit these are sizes that would do for any of them. */
+    int64_t elements, bytes[SHERD_LAYOUTS];
+    bool is_local, narrowed_for_sending;
     int dither; /* decides which way cuts are rounded, so that small units land on different ranks */
 };
 
@@ -51,7 +56,8 @@ void sherd_layout_append(struct sherd_unit_layout *unit, int id, const struct sh
 
 int sherd_layout_dither(int unit_id);
 
-/* The blocks of one of `parts` consecutive slices with about equal numbers of elements. */
+/* The blocks of one of `parts` consecutive slices with about equal numbers of elements; all of a local unit.
+ */
 struct sherd_range sherd_layout_slice(const struct sherd_unit_layout *unit, int part, int parts);
 
 struct sherd_range sherd_layout_bytes(const struct sherd_unit_layout *unit, enum sherd_layout layout,
@@ -89,6 +95,7 @@ static inline bool sherd_next_block(struct sherd_block *block)
     while ((block->first = (block->index - block->member->first_block) * SHERD_BLOCK) >= block->member->count)
         block->member++;
     block->count = sherd_min(SHERD_BLOCK, block->member->count - block->first);
+    block->first += block->member->origin;
     return true;
 }
 
@@ -108,8 +115,9 @@ static inline int sherd_view_type(struct sherd_view view, const struct sherd_mem
 static inline void *sherd_view_at(struct sherd_view view, const struct sherd_member *member, int64_t element)
 {
     int64_t size = sherd_type_size(sherd_view_type(view, member));
-    return view.data && size ? view.data + (member->offsets[view.layout] + element * size - view.start)
-                             : NULL;
+    return view.data && size
+               ? view.data + (member->offsets[view.layout] + (element - member->origin) * size - view.start)
+               : NULL;
 }
 
 #endif

@@ -38,6 +38,15 @@ int sherd_check_convertible(const struct sherd_tensor *tensor, int type)
                       tensor->name, sherd_type_name(tensor->type), sherd_type_name(type));
 }
 
+int sherd_check_elements(const char *name, int64_t total, struct sherd_elements elements)
+{
+    if (elements.first >= 0 && elements.count >= 0 && elements.first <= total &&
+        elements.count <= total - elements.first)
+        return 0;
+    return SHERD_FAIL(SHERD_ERR_ARGUMENT, "%lld elements from %lld are outside tensor \"%s\", which has %lld",
+                      (long long)elements.count, (long long)elements.first, name, (long long)total);
+}
+
 struct key {
     char text[LONGEST_NAME + 16];
 };
@@ -84,11 +93,12 @@ static int next_id(int *count, int *id)
 
 int sherd_model_add_unit(struct sherd_model *model, const char *name, int *unit)
 {
-    char **names = sherd_grow(model->unit_names, model->unit_count, sizeof *names);
-    if (!names)
+    struct sherd_unit *units = sherd_grow(model->units, model->unit_count, sizeof *units);
+    if (!units)
         return SHERD_OUT_OF_MEMORY();
-    model->unit_names = names;
-    SHERD_TRY(claim_name(model, "unit", model->unit_count, name, &names[model->unit_count]));
+    model->units = units;
+    units[model->unit_count] = (struct sherd_unit){0};
+    SHERD_TRY(claim_name(model, "unit", model->unit_count, name, &units[model->unit_count].name));
     return next_id(&model->unit_count, unit);
 }
 
@@ -126,13 +136,30 @@ static int check_kind(const char *name, int type, int flags)
     return 0;
 }
 
-int sherd_model_add_tensor(struct sherd_model *model, int unit, const char *name, int type, int ndim,
-                           const int64_t *shape, int flags, int *tensor)
+static int set_range(struct sherd_tensor *tensor, const char *name, const struct sherd_unit *unit,
+                     const struct sherd_elements *local)
 {
-    struct sherd_tensor added = {.unit = unit, .type = type, .flags = flags};
+    struct sherd_elements held = local ? *local : (struct sherd_elements){0, tensor->count};
+    SHERD_TRY(sherd_check_elements(name, tensor->count, held));
+    tensor->is_local = local != NULL;
+    tensor->held = (struct sherd_range){held.first, held.first + held.count};
+    tensor->most_held = held.count;
+    if (unit->has_tensors && unit->is_local != tensor->is_local)
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT,
+                          "tensor \"%s\" cannot join unit \"%s\": a unit has only local tensors or none",
+                          name, unit->name);
+    return 0;
+}
+
+int sherd_model_add_tensor(struct sherd_model *model, int unit, const char *name, int type, int ndim,
+                           const int64_t *shape, const struct sherd_elements *local, int flags, int *tensor)
+{
+    struct sherd_tensor added = {
+        .unit = unit, .type = type, .flags = flags, .lower = -INFINITY, .upper = INFINITY};
     SHERD_TRY(sherd_check_id("unit", unit, model->unit_count));
     SHERD_TRY(check_kind(name ? name : "", type, flags));
     SHERD_TRY(set_shape(&added, name ? name : "", ndim, shape, MOST_ELEMENTS - model->elements));
+    SHERD_TRY(set_range(&added, name ? name : "", &model->units[unit], local));
     struct sherd_tensor *tensors = sherd_grow(model->tensors, model->tensor_count, sizeof *tensors);
     if (!tensors)
         return SHERD_OUT_OF_MEMORY();
@@ -140,9 +167,39 @@ int sherd_model_add_tensor(struct sherd_model *model, int unit, const char *name
     SHERD_TRY(claim_name(model, "tensor", model->tensor_count, name, &added.name));
 
     tensors[model->tensor_count] = added;
+    model->units[unit].has_tensors = true;
+    model->units[unit].is_local = added.is_local;
+    model->has_local_tensors |= added.is_local;
     model->elements += added.count;
     model->trainable_elements += flags & SHERD_FROZEN ? 0 : added.count;
     return next_id(&model->tensor_count, tensor);
+}
+
+/* The nearest value of `type` that is not beyond `bound`, seen from `inside`. */
+static double round_inwards(double bound, double inside, int type)
+{
+    if (type == SHERD_F64)
+        return bound;
+    float rounded = (float)bound;
+    return (inside > bound ? rounded < bound : rounded > bound) ? nextafterf(rounded, (float)inside)
+                                                                : rounded;
+}
+
+int sherd_model_set_bounds(struct sherd_model *model, int tensor_id, double lower, double upper)
+{
+    SHERD_TRY(sherd_check_id("tensor", tensor_id, model->tensor_count));
+    struct sherd_tensor *tensor = &model->tensors[tensor_id];
+    if (tensor->flags & SHERD_FROZEN)
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "tensor \"%s\" is frozen, so bounds would have no effect",
+                          tensor->name);
+    double low = round_inwards(lower, INFINITY, tensor->type),
+           high = round_inwards(upper, -INFINITY, tensor->type);
+    if (!(low <= high && low < INFINITY && high > -INFINITY))
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "no weight of tensor \"%s\" can lie between %.17g and %.17g",
+                          tensor->name, lower, upper);
+    tensor->lower = low;
+    tensor->upper = high;
+    return 0;
 }
 
 int sherd_model_add_group(struct sherd_model *model, double lr, double weight_decay, int *group)
@@ -188,9 +245,12 @@ static void describe_tensor(FILE *out, int id, const struct sherd_tensor *tensor
     fprintf(out, "tensor %d: %s, %s [", id, tensor->name, sherd_type_name(tensor->type));
     for (int i = 0; i < tensor->ndim; i++)
         fprintf(out, "%s%lld", i ? ", " : "", (long long)tensor->shape[i]);
-    fprintf(out, "], unit %d, group %d%s%s\n", tensor->unit, tensor->group,
+    fprintf(out, "], unit %d, group %d%s%s%s", tensor->unit, tensor->group, tensor->is_local ? ", local" : "",
             tensor->flags & SHERD_FROZEN ? ", frozen" : "",
             tensor->flags & SHERD_NO_DECAY ? ", no decay" : "");
+    if (sherd_is_bounded(tensor))
+        fprintf(out, ", from %.17g to %.17g", tensor->lower, tensor->upper);
+    fputc('\n', out);
 }
 
 int sherd_model_describe(const struct sherd_model *model, char **text)
@@ -200,7 +260,7 @@ int sherd_model_describe(const struct sherd_model *model, char **text)
     if (!out)
         return SHERD_OUT_OF_MEMORY();
     for (int i = 0; i < model->unit_count; i++)
-        fprintf(out, "unit %d: %s\n", i, model->unit_names[i]);
+        fprintf(out, "unit %d: %s\n", i, model->units[i].name);
     for (int i = 0; i < model->tensor_count; i++)
         describe_tensor(out, i, &model->tensors[i]);
     for (int i = 0; i < model->group_count; i++)
@@ -218,12 +278,14 @@ int sherd_model_describe(const struct sherd_model *model, char **text)
 void sherd_model_destroy(struct sherd_model *model)
 {
     for (int i = 0; i < model->unit_count; i++)
-        free(model->unit_names[i]);
-    for (int i = 0; i < model->tensor_count; i++)
+        free(model->units[i].name);
+    for (int i = 0; i < model->tensor_count; i++) {
         free(model->tensors[i].name);
+        free(model->tensors[i].ranges);
+    }
     for (int i = 0; i < model->state_count; i++)
         free(model->state_names[i]);
-    free(model->unit_names);
+    free(model->units);
     free(model->tensors);
     free(model->groups);
     free(model->order);

@@ -3,8 +3,10 @@
 #ifndef SHERD_LIB_MODEL_H
 #define SHERD_LIB_MODEL_H
 
+#include <math.h>
 #include <stdbool.h>
 
+#include "base/arith.h"
 #include "sherd.h"
 
 struct json_t;
@@ -13,6 +15,22 @@ struct sherd_tensor {
     char *name;
     int unit, type, flags, group, ndim;
     int64_t shape[SHERD_MAX_DIMS], count;
+    double lower, upper;
+
+    bool is_local;
+    struct sherd_range held;    /* what the caller sees on this rank: all, unless it is local */
+    int64_t most_held;          /* on any rank */
+    struct sherd_range *ranges; /* by rank, for a local tensor of a committed engine; else NULL */
+};
+
+static inline bool sherd_is_bounded(const struct sherd_tensor *tensor)
+{
+    return isfinite(tensor->lower) || isfinite(tensor->upper);
+}
+
+struct sherd_unit {
+    char *name;
+    bool has_tensors, is_local;
 };
 
 struct sherd_parameter_group {
@@ -21,11 +39,12 @@ struct sherd_parameter_group {
 };
 
 struct sherd_model {
-    char **unit_names;
+    struct sherd_unit *units;
     struct sherd_tensor *tensors;
     struct sherd_parameter_group *groups;
     int unit_count, tensor_count, group_count;
     int64_t elements, trainable_elements;
+    bool has_local_tensors;
 
     int *order, order_length; /* the acquires of a micro-step, if announced */
     int64_t reserved_bytes;   /* the caller's own, within the budget */
@@ -38,10 +57,16 @@ struct sherd_model {
     struct json_t *names; /* those taken, as the keys of an object */
 };
 
+/* A rank's part of a local tensor, as the caller gives it. */
+struct sherd_elements {
+    int64_t first, count;
+};
+
 /* Each of these checks its arguments, and changes nothing if it fails. Start from all zeros. */
 int sherd_model_add_unit(struct sherd_model *model, const char *name, int *unit);
 int sherd_model_add_tensor(struct sherd_model *model, int unit, const char *name, int type, int ndim,
-                           const int64_t *shape, int flags, int *tensor);
+                           const int64_t *shape, const struct sherd_elements *local, int flags, int *tensor);
+int sherd_model_set_bounds(struct sherd_model *model, int tensor_id, double lower, double upper);
 int sherd_model_add_group(struct sherd_model *model, double lr, double weight_decay, int *group);
 int sherd_model_set_order(struct sherd_model *model, const int *units, int count);
 int sherd_model_add_state(struct sherd_model *model, const char *name, int *state);
@@ -56,6 +81,9 @@ int sherd_check_amount(const char *what, double value);
 
 /* Fails unless the tensor's values can be given or taken as `type`. */
 int sherd_check_convertible(const struct sherd_tensor *tensor, int type);
+
+/* Fails unless the elements are inside the tensor. */
+int sherd_check_elements(const char *name, int64_t total, struct sherd_elements elements);
 
 /* One line for each thing on which all ranks must agree. The caller frees *text. */
 int sherd_model_describe(const struct sherd_model *model, char **text);

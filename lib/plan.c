@@ -69,6 +69,12 @@ static struct sherd_home home_of_weights(const struct sherd_plan *plan,
                                          const struct sherd_plan_request *request, int unit, bool kept_whole)
 {
     bool in_file = goes_to_file(request, unit, SPILL_WEIGHTS);
+    if (plan->units[unit].layout.is_local && (kept_whole || !in_file))
+        return (struct sherd_home){.store = kept_whole ? SHERD_STORE_HOST
+                                                       : memory_store(&request->settings->offload_param),
+                                   .whole = true};
+    if (plan->units[unit].layout.is_local)
+        return (struct sherd_home){.store = SHERD_STORE_PARAM_FILE};
     /* A second copy would be in memory, so a node that holds one has no use for the first. */
     bool node_has_all = plan->sharing.holds_all_weights && (!in_file || plan->partition.secondary_ranks > 1);
     if (plan->shares_weights && (kept_whole || node_has_all))
@@ -91,7 +97,8 @@ static void choose_homes(const struct sherd_plan *plan, const struct sherd_plan_
     /* Replicas gather their sums in memory. */
     if (settings->stage < 2)
         homes[SHERD_ARRAY_SUM] = (struct sherd_home){.store = SHERD_STORE_HOST, .whole = true};
-    else if (!plan->replicated && goes_to_file(request, unit, SPILL_SUM))
+    else if ((!plan->replicated || plan->units[unit].layout.is_local) &&
+             goes_to_file(request, unit, SPILL_SUM))
         homes[SHERD_ARRAY_SUM].store = SHERD_STORE_OPTIMIZER_FILE;
     else
         homes[SHERD_ARRAY_SUM].store = with_optimizer;
@@ -136,7 +143,7 @@ static void reserve_space(struct sherd_plan *plan, struct sherd_unit_plan *unit,
     int64_t *end = &plan->store_bytes[home->store];
     home->offset = *end;
     if (home->whole)
-        *end += unit->layout.bytes[sherd_array_layout(array)];
+        *end += unit->layout.used_bytes[sherd_array_layout(array)];
     else if (unit->shard.first < unit->shard.end)
         *end = sherd_plan_extent(plan, unit, array, sherd_plan_tile(plan, unit, unit->shard.end - 1)).end;
     plan->array_bytes[array] +=
@@ -147,7 +154,8 @@ static void reserve_space(struct sherd_plan *plan, struct sherd_unit_plan *unit,
 
 static void reserve_secondary(struct sherd_plan *plan, struct sherd_unit_plan *unit)
 {
-    unit->has_secondary = plan->partition.secondary_ranks > 1 && !unit->homes[SHERD_ARRAY_WEIGHTS].whole;
+    unit->has_secondary = plan->partition.secondary_ranks > 1 && !unit->homes[SHERD_ARRAY_WEIGHTS].whole &&
+                          !unit->layout.is_local;
     if (!unit->has_secondary)
         return;
     int64_t bytes = sherd_range_size(
@@ -186,7 +194,11 @@ static void place_units(struct sherd_plan *plan, const struct sherd_plan_request
 static int64_t table_bytes(const struct sherd_plan *plan, const struct sherd_model *model)
 {
     bool lamb = plan->update_passes > 1;
-    return (int64_t)model->tensor_count *
+    int64_t ranges = 0;
+    for (int i = 0; i < model->tensor_count; i++)
+        ranges += model->tensors[i].is_local ? plan->ranks : 0;
+    return ranges * (int64_t)sizeof(struct sherd_range) +
+           (int64_t)model->tensor_count *
                (BYTES_PER_TENSOR + (lamb ? 2 : 0) * (int64_t)sizeof(struct sherd_exact_sum)) +
            (int64_t)model->unit_count * BYTES_PER_UNIT + (int64_t)plan->ranks * BYTES_PER_RANK +
            plan->own_blocks * (lamb ? 3 : 1) * (int64_t)sizeof(double);

@@ -156,6 +156,7 @@ struct sherd_plan {
     int64_t outgoing_bytes;                   /* for bundles and a node's sums, on their way to other nodes */
     int64_t gathered_sums_bytes;              /* shared, where neighbours are replicas */
     struct sherd_pool_shape weights_pool, gradient_pool;
+    struct sherd_pool_shape local_pool; /* for local units' weights, which neighbours cannot share */
     struct sherd_lookahead lookahead;
     struct sherd_stream_plan streams[SHERD_STREAMS];
     struct sherd_io_options io;

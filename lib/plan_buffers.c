@@ -119,7 +119,8 @@ static void plan_staging(struct sherd_plan *plan, const struct sherd_plan_reques
         (int)sherd_min(2 * (int64_t)(plan->ranks - 1) + (plan->ranks == 1), MOST_RECEIVE_SLOTS);
     for (const struct sherd_unit_plan *unit = plan->units;
          plan->ranks > 1 && unit < plan->units + plan->unit_count; unit++)
-        for (int layout = SHERD_LAYOUT_SENT_GRADIENT; layout <= SHERD_LAYOUT_SENT_SUM; layout++)
+        for (int layout = SHERD_LAYOUT_SENT_GRADIENT;
+             layout <= SHERD_LAYOUT_SENT_SUM && !unit->layout.is_local; layout++)
             plan->receive_slot_bytes = sherd_max(
                 plan->receive_slot_bytes,
                 sherd_most_bytes(&unit->layout, (enum sherd_layout)layout,
@@ -169,7 +170,7 @@ static void plan_bundles(struct sherd_plan *plan)
     for (struct sherd_unit_plan *unit = plan->units; sends && unit < plan->units + plan->unit_count; unit++) {
         int64_t bytes = sherd_widest_bytes(&unit->layout), piece = most_slice_bytes(&unit->layout, 1, owners);
         if (bytes > BUNDLE_BYTES / FEWEST_PER_BUNDLE || piece > piece_limit / FEWEST_PER_BUNDLE ||
-            sherd_home_is_staged(&unit->homes[SHERD_ARRAY_SUM]))
+            sherd_home_is_staged(&unit->homes[SHERD_ARRAY_SUM]) || unit->layout.is_local)
             continue;
         unit->bundled_piece_bytes = piece;
         plan->bundle_bytes = sherd_min(plan->bundle_bytes + bytes, BUNDLE_BYTES);
@@ -187,6 +188,8 @@ static void plan_node_buffers(struct sherd_plan *plan)
     plan->gathered_sums_bytes = has_replicas ? plan->bundle_bytes : 0;
     for (const struct sherd_unit_plan *unit = plan->units;
          sharing->used && unit < plan->units + plan->unit_count; unit++) {
+        if (unit->layout.is_local)
+            continue;
         /* A rank is the deputy of at most one owner in every `neighbours`. */
         if (sharing->neighbours > 1 && !sharing->one_node)
             plan->outgoing_bytes =
@@ -234,10 +237,11 @@ static int64_t loan_bytes(int64_t bytes)
 static void plan_weights_pool(struct sherd_plan *plan, const struct sherd_plan_request *request)
 {
     const struct sherd_settings *settings = request->settings;
-    struct loan_sizes sizes = {0};
+    struct loan_sizes sizes = {0}, local_sizes = {0};
     for (const struct sherd_unit_plan *unit = plan->units; unit < plan->units + plan->unit_count; unit++)
         if (!unit->homes[SHERD_ARRAY_WEIGHTS].whole)
-            note_loan(&sizes, loan_bytes(unit->layout.bytes[SHERD_LAYOUT_WEIGHTS]));
+            note_loan(unit->layout.is_local ? &local_sizes : &sizes,
+                      loan_bytes(unit->layout.bytes[SHERD_LAYOUT_WEIGHTS]));
 
     int64_t elements = sherd_max(sizes.second / sherd_type_size(settings->working_type), 1);
     int64_t wanted = sherd_clamp(settings->prefetch_bucket_size, elements, LOOKAHEAD_UNITS * elements);
@@ -246,6 +250,7 @@ static void plan_weights_pool(struct sherd_plan *plan, const struct sherd_plan_r
                   (settings->prefetch_bucket_size > 0 || settings->max_reuse_distance > 0);
     int spare = useful ? (int)sherd_min(allowed / elements, SHERD_HORIZON) : 0;
     plan->weights_pool = shape_pool(sizes, spare);
+    plan->local_pool = shape_pool(local_sizes, useful);
     plan->lookahead = (struct sherd_lookahead){.bytes = spare * sizes.second,
                                                .prefetch_elements = settings->prefetch_bucket_size,
                                                .reuse_elements = settings->max_reuse_distance,
@@ -292,7 +297,8 @@ static int64_t pool_bytes(const struct sherd_plan *plan)
         gradients.small_bytes = sherd_segment_part_bytes(gradients.small_bytes);
         gradients.large_bytes = sherd_segment_part_bytes(gradients.large_bytes);
     }
-    return sherd_pool_shape_bytes(weights) + sherd_pool_shape_bytes(gradients);
+    return sherd_pool_shape_bytes(weights) + sherd_pool_shape_bytes(gradients) +
+           sherd_pool_shape_bytes(plan->local_pool);
 }
 
 static int64_t received_bytes(const struct sherd_plan *plan)

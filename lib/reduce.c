@@ -133,7 +133,8 @@ static int enqueue(sherd_engine *engine, struct request request)
                                                                !state->has_sum, !state->has_group_sum};
     job->bytes += sherd_widest_bytes(&unit->layout);
     job->piece_bytes += unit->bundled_piece_bytes;
-    state->has_sum = state->sum_is_scattered = true;
+    state->has_sum = true;
+    state->sum_is_scattered = !unit->layout.is_local;
     state->has_group_sum |= request.team == SHERD_TEAM_SHARDS;
     return job->exchanges && unit->bundled_piece_bytes > 0 ? 0 : close_job(engine);
 }
@@ -236,7 +237,7 @@ int sherd_reduce_hand_in(sherd_engine *engine, int unit, char *buffer)
     const struct sherd_unit_state *state = &engine->units[unit];
     struct sherd_view gradient = {buffer, 0, SHERD_LAYOUT_GRADIENT};
     double weight = engine->accumulation.weight * plan->sum_scale;
-    bool alone = plan->ranks == 1, early = !sherd_at_boundary(engine);
+    bool alone = plan->ranks == 1 || plan->units[unit].layout.is_local, early = !sherd_at_boundary(engine);
     if (plan->units[unit].layout.bytes[SHERD_LAYOUT_GRADIENT] == 0) {
         sherd_pool_give(&engine->storage.gradient_pool, buffer);
         return 0;
@@ -247,7 +248,7 @@ int sherd_reduce_hand_in(sherd_engine *engine, int unit, char *buffer)
         return defer || plan->units[unit].bundled_piece_bytes > 0 ? 0 : send_local_sum(engine, unit);
     }
     SHERD_TRY(narrow_for_sending(engine, unit, &gradient));
-    bool in_group = plan->reduce_in_group && (early || state->has_group_sum);
+    bool in_group = !alone && plan->reduce_in_group && (early || state->has_group_sum);
     return enqueue(engine, (struct request){unit, gradient, weight, alone ? OWN_TERM : ALL_TERMS,
                                             in_group ? SHERD_TEAM_SHARDS : SHERD_TEAM_ALL});
 }

@@ -108,7 +108,8 @@ static bool find_resource(const sherd_engine *engine, const char *name, double *
         {"device_bytes_peak", (double)storage->ledger.on_device.peak},
         {"nvme_bytes", (double)storage->ledger.nvme.now},
         {"nvme_bytes_peak", (double)storage->ledger.nvme.peak},
-        {"buffer_bytes", (double)(storage->weights_pool.lent_bytes + storage->gradient_pool.lent_bytes)},
+        {"buffer_bytes", (double)(storage->weights_pool.lent_bytes + storage->local_pool.lent_bytes +
+                                  storage->gradient_pool.lent_bytes)},
         {"gathers", (double)engine->fetcher.gathers},
         {"bytes_gathered", (double)engine->fetcher.bytes_gathered},
         {"bytes_sent", (double)sherd_group_bytes_sent(engine->group)},

@@ -13,6 +13,7 @@ enum { MOST_HOPELESS_SKIPS = 50 };
 /* What the ranks pool at a boundary, in one round trip. */
 struct totals {
     struct sherd_exact_sum squares, weight;
+    struct sherd_exact_sum local_squares; /* of local tensors' means; each rank has its own divisor */
     int weighted_ranks;                   /* those whose weight is not 0 */
     int nonfinite_tensor, nonfinite_rank; /* the first such tensor, or INT_MAX */
     bool writing_checkpoint;              /* on any rank */
@@ -64,11 +65,20 @@ static double divisor_for(const sherd_engine *engine, const struct totals *total
     return divisor * engine->scaler.scale * engine->plan.sum_scale;
 }
 
+/* Where this rank has had no weight, its local sums are 0. */
+static double local_divisor(const sherd_engine *engine, const struct sherd_exact_sum *weight,
+                            int64_t micro_steps)
+{
+    double divisor = divisor_for(engine, &(struct totals){.weight = *weight}, micro_steps);
+    return divisor > 0 ? divisor : 1;
+}
+
 static void merge_totals(void *into, const void *item)
 {
     struct totals *a = into;
     const struct totals *b = item;
     sherd_exact_merge(&a->squares, &b->squares);
+    sherd_exact_merge(&a->local_squares, &b->local_squares);
     sherd_exact_merge(&a->weight, &b->weight);
     a->weighted_ranks += b->weighted_ranks;
     a->writing_checkpoint |= b->writing_checkpoint;
@@ -82,12 +92,16 @@ static int combine_totals(sherd_engine *engine, struct totals *totals)
     return sherd_group_combine(engine->group, totals, 1, sizeof *totals, merge_totals);
 }
 
-int sherd_gradient_divisor(sherd_engine *engine, double *divisor)
+int sherd_gradient_divisor(sherd_engine *engine, bool is_local, double *divisor)
 {
     const struct sherd_accumulation *accumulation = &engine->accumulation;
     bool current_counts = accumulation->begun || accumulation->micro_steps == 0;
     struct totals totals = {.weight = accumulation->weights};
     sherd_exact_add(&totals.weight, current_counts ? accumulation->weight : 0);
+    if (is_local) {
+        *divisor = local_divisor(engine, &totals.weight, accumulation->micro_steps + current_counts);
+        return 0;
+    }
     SHERD_TRY(combine_totals(engine, &totals));
     *divisor = divisor_for(engine, &totals, accumulation->micro_steps + current_counts);
     return 0;
@@ -95,6 +109,7 @@ int sherd_gradient_divisor(sherd_engine *engine, double *divisor)
 
 static void add_squares(const sherd_engine *engine, struct totals *totals)
 {
+    double divisor = local_divisor(engine, &totals->weight, engine->accumulation.micro_steps);
     for (int id = 0; id < engine->plan.unit_count; id++) {
         const struct sherd_unit_plan *unit = &engine->plan.units[id];
         if (!engine->units[id].has_sum)
@@ -104,7 +119,10 @@ static void add_squares(const sherd_engine *engine, struct totals *totals)
             if (!engine->tensors[tensor].trainable)
                 continue;
             double squares = engine->reducer.squares[sherd_own_block(unit, block.index)];
-            sherd_exact_add(&totals->squares, squares);
+            if (unit->layout.is_local)
+                sherd_exact_add(&totals->local_squares, squares / divisor / divisor);
+            else
+                sherd_exact_add(&totals->squares, squares);
             if (!isfinite(squares) && tensor < totals->nonfinite_tensor)
                 totals->nonfinite_tensor = tensor;
         }
@@ -148,7 +166,7 @@ static void describe_nonfinite(const sherd_engine *engine, const struct totals *
     if (totals->nonfinite_rank != SHERD_SEVERAL_RANKS)
         snprintf(origin, sizeof origin, "rank %d", totals->nonfinite_rank);
     snprintf(text, size, "the gradient of \"%s\" in unit \"%s\" has Inf or NaN from %s", tensor->name,
-             engine->model.unit_names[tensor->unit], origin);
+             engine->model.units[tensor->unit].name, origin);
 }
 
 /* Returns an error, which all ranks reach alike, if skipping has stopped being useful. */
@@ -178,7 +196,9 @@ static int apply(sherd_engine *engine, double divisor)
     struct sherd_counters *counters = &engine->counters;
     double limit = engine->settings.clipping;
     double excess = limit > 0 ? fmax(1, (counters->grad_norm + 1e-6) / limit) : 1;
-    SHERD_TRY(sherd_update_start(engine, divisor * excess));
+    const struct sherd_accumulation *own = &engine->accumulation;
+    SHERD_TRY(sherd_update_start(engine, divisor * excess,
+                                 local_divisor(engine, &own->weights, own->micro_steps) * excess));
     sherd_loss_scaler_update(&engine->scaler, false);
     counters->updates++;
     counters->hopeless_skips = 0;
@@ -189,6 +209,13 @@ static int start_accumulation(sherd_engine *engine)
 {
     engine->accumulation = (struct sherd_accumulation){.weight = 1};
     return sherd_reduce_reset(engine);
+}
+
+static double norm_of(const struct totals *totals, double divisor)
+{
+    double norm = sqrt(sherd_exact_value(&totals->squares)) / divisor;
+    double local_squares = sherd_exact_value(&totals->local_squares);
+    return local_squares == 0 ? norm : sqrt(norm * norm + local_squares);
 }
 
 static int cross_boundary(sherd_engine *engine, int *verdict)
@@ -205,7 +232,7 @@ static int cross_boundary(sherd_engine *engine, int *verdict)
     counters->steps++;
     counters->samples += micro_steps * engine->group->ranks * sherd_max(engine->settings.micro_batch_size, 1);
     counters->lr = sherd_next_rates(engine, 0).lr;
-    counters->grad_norm = divisor > 0 ? sqrt(sherd_exact_value(&totals.squares)) / divisor : 0;
+    counters->grad_norm = divisor > 0 ? norm_of(&totals, divisor) : 0;
     counters->applied = divisor > 0 && isfinite(counters->grad_norm);
     counters->skipped += !counters->applied;
     if (counters->applied)

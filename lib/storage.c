@@ -64,6 +64,7 @@ int sherd_storage_open(struct sherd_storage *storage, const struct sherd_plan *p
     SHERD_TRY(sherd_region_map(&storage->outgoing, plan->outgoing_bytes, false, ledger));
     SHERD_TRY(sherd_region_map(&storage->bundle, plan->bundle_bytes, false, ledger));
     struct sherd_slot_source private = {0};
+    SHERD_TRY(sherd_pool_init(&storage->local_pool, plan->local_pool, plan->unit_count, private, ledger));
     return plan->sharing.used ? 0 : sherd_storage_open_pools(storage, plan, private, private);
 }
 
@@ -86,6 +87,7 @@ static struct sherd_region *buffer_number(struct sherd_storage *storage, int num
         struct sherd_region *first;
         int count;
     } groups[] = {{storage->weights_pool.slots, storage->weights_pool.slot_count},
+                  {storage->local_pool.slots, storage->local_pool.slot_count},
                   {storage->gradient_pool.slots, storage->gradient_pool.slot_count},
                   {&storage->received, 1},
                   {&storage->scratch, 1},
@@ -102,6 +104,7 @@ static struct sherd_region *buffer_number(struct sherd_storage *storage, int num
 void sherd_storage_vacate_buffers(struct sherd_storage *storage)
 {
     sherd_pool_trim(&storage->weights_pool);
+    sherd_pool_trim(&storage->local_pool);
     sherd_pool_trim(&storage->gradient_pool);
     for (int i = 0; buffer_number(storage, i); i++)
         sherd_region_vacate(buffer_number(storage, i), &storage->ledger);
@@ -131,6 +134,7 @@ void sherd_storage_close(struct sherd_storage *storage, bool keep_memory)
     for (int i = 0; buffer_number(storage, i); i++)
         sherd_region_unmap(buffer_number(storage, i), &storage->ledger);
     sherd_pool_destroy(&storage->weights_pool);
+    sherd_pool_destroy(&storage->local_pool);
     sherd_pool_destroy(&storage->gradient_pool);
 }
 

@@ -14,7 +14,7 @@ struct sherd_storage {
     struct sherd_region regions[SHERD_STORES];
     struct sherd_swap files[SHERD_STORES];
     struct sherd_stream streams[SHERD_STREAMS];
-    struct sherd_pool weights_pool, gradient_pool;
+    struct sherd_pool weights_pool, local_pool, gradient_pool;
     struct sherd_region received, scratch, outgoing, bundle, gathered_sums, gpu_buffers[SHERD_GPU_BUFFERS];
 };
 

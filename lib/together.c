@@ -6,7 +6,9 @@ int sherd_agree(sherd_engine *engine, int status)
 {
     int verdict = 0;
     SHERD_TRY(sherd_call_begin(engine, SHERD_OP_AGREE, 0, 0, sherd_check_pointer(engine, "engine")));
+    atomic_thread_fence(memory_order_release); /* for the memory of sherd_map_shared */
     SHERD_TRY(sherd_call_end(engine, sherd_group_agree(engine->group, status, &verdict)));
+    atomic_thread_fence(memory_order_acquire);
     return verdict;
 }
 

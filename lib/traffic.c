@@ -66,7 +66,9 @@ static double own_bytes(struct sender sender, enum sherd_team_id team, enum sher
 
 static double gather_bytes(struct sender sender, enum sherd_team_id team, enum sherd_layout layout)
 {
-    return (sender.node->node_counts[team] - 1) * own_bytes(sender, team, layout);
+    return sender.unit->layout.is_local
+               ? 0
+               : (sender.node->node_counts[team] - 1) * own_bytes(sender, team, layout);
 }
 
 /* Among neighbours this takes all slices to be as large as this rank's. */
@@ -128,7 +130,7 @@ static void add_unit(struct sender sender, int gathers, double micro_steps,
     if (!trained)
         return;
     double stored = file_bytes(plan, unit, SHERD_ARRAY_SUM);
-    traffic->sent += gradient_bytes(sender, micro_steps);
+    traffic->sent += unit->layout.is_local ? 0 : gradient_bytes(sender, micro_steps);
     traffic->written += micro_steps * stored;
     traffic->read += (micro_steps - 1) * stored;
     add_update(plan, unit, traffic);

@@ -86,6 +86,8 @@ static void update_block(const struct tile *tile, const struct sherd_block *bloc
         call_rule(engine, block, &x);
     else
         sherd_arithmetic(engine->kernels, x.type)->update(update, x.weights, x.sum, x.states, block->count);
+    if (update->is_bounded)
+        sherd_arithmetic(engine->kernels, x.type)->bound(update, x.weights, block->count);
     if (master)
         sherd_convert(engine->kernels, working, member->types[SHERD_LAYOUT_WEIGHTS], master, x.type,
                       block->count);
@@ -268,6 +270,9 @@ static void prepare_tensor(sherd_engine *engine, int id, double divisor)
     else
         state->update = sherd_optimizer_update(&engine->settings.optimizer, rates, decay, state->updates);
     state->update.divisor = divisor;
+    state->update.is_bounded = sherd_is_bounded(tensor);
+    state->update.lower = tensor->lower;
+    state->update.upper = tensor->upper;
 }
 
 /* Returns whether anything in the unit changes. */
@@ -315,14 +320,14 @@ static int measure_trust(sherd_engine *engine)
     return 0;
 }
 
-int sherd_update_start(sherd_engine *engine, double divisor)
+int sherd_update_start(sherd_engine *engine, double divisor, double local_divisor)
 {
     struct sherd_updater *updater = &engine->updater;
     SHERD_TRY(await_pass(engine));
     updater->unit_count = 0;
     for (int i = 0; i < engine->plan.unit_count; i++) {
         int unit = engine->use_order[i];
-        if (prepare_unit(engine, unit, divisor)) {
+        if (prepare_unit(engine, unit, engine->model.units[unit].is_local ? local_divisor : divisor)) {
             updater->order[updater->unit_count++] = unit;
             sherd_fetch_invalidate(engine, unit);
         }

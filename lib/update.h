@@ -33,8 +33,8 @@ void sherd_update_destroy(struct sherd_updater *updater);
 
 int sherd_update_advance(sherd_engine *engine);
 
-/* (C) Starts updating every trainable tensor with the settled sum of gradients over `divisor`. */
-int sherd_update_start(sherd_engine *engine, double divisor);
+/* (C) Starts updating every trainable tensor with the settled sum of gradients over its divisor. */
+int sherd_update_start(sherd_engine *engine, double divisor, double local_divisor);
 
 /* Whether this rank's shard of the unit is up to date in its tier; on a GPU, as of its `updated` mark. */
 bool sherd_update_has_passed(const sherd_engine *engine, int unit);

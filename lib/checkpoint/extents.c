@@ -16,7 +16,12 @@ struct gap {
     const struct sherd_shard *below, *above;
 };
 
-/* Shards hold each tensor in order, so these elements are in the gap. */
+/* Shards hold a tensor in order, unless the manifest lists its ranges. */
+static bool is_in_order(const struct search *search, int tensor)
+{
+    return !search->checkpoint->manifest.tensors[tensor].ranges;
+}
+
 static struct sherd_range elements_in(const struct search *search, struct gap gap, int tensor)
 {
     return (struct sherd_range){gap.below ? gap.below->ranges[tensor].end : 0,
@@ -28,7 +33,8 @@ static struct sherd_range elements_in(const struct search *search, struct gap ga
 static int wanted_in(const struct search *search, struct gap gap)
 {
     for (int tensor = 0; tensor < search->checkpoint->manifest.tensor_count; tensor++)
-        if (sherd_range_size(
+        if (is_in_order(search, tensor) &&
+            sherd_range_size(
                 sherd_intersect(search->demands[tensor].elements, elements_in(search, gap, tensor))) > 0)
             return tensor;
     return -1;
@@ -50,7 +56,7 @@ static int add_tensor(const struct search *search, struct gap gap, const struct 
     const struct sherd_manifest *manifest = shard->manifest;
     const struct sherd_demand *demand = &search->demands[tensor];
     struct sherd_range held = shard->ranges[tensor], room = elements_in(search, gap, tensor);
-    if (held.first < room.first || held.end > room.end)
+    if (is_in_order(search, tensor) && (held.first < room.first || held.end > room.end))
         return SHERD_FAIL(SHERD_ERR_FORMAT,
                           "%s is damaged: its range of tensor \"%s\" overlaps another shard's",
                           shard->contents.file.path, manifest->tensors[tensor].name);
@@ -64,8 +70,8 @@ static int add_tensor(const struct search *search, struct gap gap, const struct 
         SHERD_TRY(sherd_shard_entry(shard, tensor, field, &entry));
         struct sherd_range bytes = {entry->begin + (part.first - held.first) * size,
                                     entry->begin + (part.end - held.first) * size};
-        SHERD_TRY(
-            add_extent(search->extents, (struct sherd_extent){demand->turns[field], shard->number, bytes}));
+        SHERD_TRY(add_extent(search->extents,
+                             (struct sherd_extent){demand->turns[field], part.first, shard->number, bytes}));
     }
     return 0;
 }
@@ -88,7 +94,7 @@ static int search_gap(const struct search *search, struct gap gap)
     struct sherd_shard middle;
     int status = sherd_shard_open(&middle, checkpoint->folder, manifest, first + (end - first) / 2);
     for (int tensor = 0; !status && tensor < manifest->tensor_count; tensor++)
-        status = add_tensor(search, gap, &middle, tensor);
+        status = is_in_order(search, tensor) ? add_tensor(search, gap, &middle, tensor) : 0;
     sherd_safetensors_close(&middle.contents); /* only its ranges are needed from here on */
     if (!status)
         status = search_gap(search, (struct gap){gap.below, &middle});
@@ -98,12 +104,41 @@ static int search_gap(const struct search *search, struct gap gap)
     return status;
 }
 
+static int search_listed_ranges(const struct search *search, int number)
+{
+    const struct sherd_checkpoint *checkpoint = search->checkpoint;
+    struct sherd_shard shard = {0};
+    int status = 0;
+    for (int tensor = 0; !status && tensor < checkpoint->manifest.tensor_count; tensor++) {
+        const struct sherd_range *ranges = checkpoint->manifest.tensors[tensor].ranges;
+        if (!ranges ||
+            sherd_range_size(sherd_intersect(ranges[number], search->demands[tensor].elements)) == 0)
+            continue;
+        if (!shard.manifest)
+            status = sherd_shard_open(&shard, checkpoint->folder, &checkpoint->manifest, number);
+        if (!status)
+            status = add_tensor(search, (struct gap){0}, &shard, tensor);
+        if (!status)
+            status = sherd_stay_present(search->group);
+    }
+    sherd_shard_close(&shard);
+    return status;
+}
+
+static bool lists_ranges(const struct sherd_manifest *manifest)
+{
+    bool found = false;
+    for (int tensor = 0; tensor < manifest->tensor_count; tensor++)
+        found |= manifest->tensors[tensor].ranges != NULL;
+    return found;
+}
+
 static int compare_turns(const void *left, const void *right)
 {
     const struct sherd_extent *a = left, *b = right;
     if (a->turn != b->turn)
         return a->turn < b->turn ? -1 : 1;
-    return (a->shard > b->shard) - (a->shard < b->shard);
+    return (a->first_element > b->first_element) - (a->first_element < b->first_element);
 }
 
 /* So that many small tensors are read in few requests. */
@@ -123,7 +158,11 @@ int sherd_find_extents(const struct sherd_checkpoint *checkpoint, const struct s
                        struct sherd_group *group, struct sherd_extents *extents)
 {
     *extents = (struct sherd_extents){0};
-    SHERD_TRY(search_gap(&(struct search){checkpoint, demands, group, extents}, (struct gap){0}));
+    struct search search = {checkpoint, demands, group, extents};
+    SHERD_TRY(search_gap(&search, (struct gap){0}));
+    int shards = lists_ranges(&checkpoint->manifest) ? checkpoint->manifest.shard_count : 0;
+    for (int number = 0; number < shards; number++)
+        SHERD_TRY(search_listed_ranges(&search, number));
     if (extents->count > 0) {
         qsort(extents->items, (size_t)extents->count, sizeof *extents->items, compare_turns);
         join_neighbours(extents);

@@ -11,7 +11,7 @@ struct sherd_demand {
 };
 
 struct sherd_extent {
-    int64_t turn;
+    int64_t turn, first_element;
     int shard;
     struct sherd_range bytes; /* of the file; never empty */
 };

@@ -21,6 +21,7 @@ struct sherd_saved_tensor {
     int64_t shape[SHERD_MAX_DIMS], count;
     bool frozen, trainable;
     int64_t updates;
+    struct sherd_range *ranges; /* by shard, where they need not be in order; else NULL */
 };
 
 struct sherd_shard_record {

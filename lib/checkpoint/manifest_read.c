@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "base/alloc.h"
+#include "base/tiling.h"
 #include "lib/checkpoint/manifest.h"
 #include "lib/checkpoint/names.h"
 #include "lib/checkpoint/safetensors.h"
@@ -166,6 +167,25 @@ static void read_tensor(struct parser *parser, const json_t *json, struct sherd_
     tensor->updates = get_count(parser, json, "updates");
 }
 
+static int read_ranges(struct parser *parser, const json_t *list, int shard_count,
+                       struct sherd_saved_tensor *tensor)
+{
+    if (!list || !expect(parser, json_array_size(list) == (size_t)shard_count, "ranges"))
+        return 0;
+    SHERD_TRY(SHERD_ALLOCATE(tensor->ranges, shard_count));
+    for (int i = 0; i < shard_count; i++) {
+        const json_t *pair = json_array_get(list, (size_t)i);
+        struct sherd_range *range = &tensor->ranges[i];
+        range->first = as_count(parser, json_array_get(pair, 0), "ranges");
+        range->end = as_count(parser, json_array_get(pair, 1), "ranges");
+        expect(parser, range->first <= range->end && range->end <= tensor->count, "ranges");
+    }
+    struct sherd_flaw flaw;
+    SHERD_TRY(sherd_find_tiling_flaw(tensor->ranges, shard_count, tensor->count, &flaw));
+    expect(parser, flaw.element < 0, "ranges");
+    return 0;
+}
+
 static int read_tensors(struct parser *parser, struct sherd_manifest *manifest)
 {
     const json_t *list = get_list(parser, manifest->json, "tensors", INT_MAX);
@@ -175,7 +195,9 @@ static int read_tensors(struct parser *parser, struct sherd_manifest *manifest)
     int64_t elements = 0;
     for (int i = 0; i < manifest->tensor_count && !parser->bad_key; i++) {
         struct sherd_saved_tensor *tensor = &manifest->tensors[i];
-        read_tensor(parser, json_array_get(list, (size_t)i), tensor);
+        const json_t *json = json_array_get(list, (size_t)i);
+        read_tensor(parser, json, tensor);
+        SHERD_TRY(read_ranges(parser, json_object_get(json, "ranges"), manifest->shard_count, tensor));
         if (expect(parser, tensor->count <= LARGEST_COUNT - elements, "shape"))
             elements += tensor->count;
         expect(parser, sherd_manifest_find(manifest, tensor->name) < 0, "name");
@@ -236,8 +258,8 @@ int sherd_manifest_parse(struct sherd_manifest *manifest, const char *path, cons
     read_fields(&parser, manifest);
     read_progress(&parser, manifest);
     read_user_data(&parser, manifest);
-    SHERD_TRY(read_tensors(&parser, manifest));
     SHERD_TRY(read_shards(&parser, manifest));
+    SHERD_TRY(read_tensors(&parser, manifest));
     if (parser.bad_key)
         return SHERD_FAIL(SHERD_ERR_FORMAT, "%s is damaged: \"%s\" is missing or invalid", path,
                           parser.bad_key);
@@ -261,6 +283,8 @@ void sherd_manifest_free(struct sherd_manifest *manifest)
 {
     json_decref(manifest->json);
     json_decref(manifest->tensor_numbers);
+    for (int i = 0; manifest->tensors && i < manifest->tensor_count; i++)
+        free(manifest->tensors[i].ranges);
     free(manifest->tensors);
     free(manifest->shards);
     *manifest = (struct sherd_manifest){0};

@@ -62,14 +62,36 @@ static json_t *rate_json(const sherd_engine *engine, int group)
     return parameters->rate_is_callers ? json_real(parameters->lr) : json_null();
 }
 
+/* Of a local tensor, in the order of the shards. */
+static json_t *ranges_json(const sherd_engine *engine, const struct sherd_range *by_rank)
+{
+    json_t *list = json_array();
+    bool complete = true;
+    for (int rank = 0; rank < engine->plan.ranks; rank++)
+        complete &= json_array_append_new(list, json_null()) == 0;
+    for (int rank = 0; rank < engine->plan.ranks; rank++)
+        complete &= json_array_set_new(list, (size_t)sherd_slice_number(engine->plan.partition, rank),
+                                       json_pack("[I, I]", (json_int_t)by_rank[rank].first,
+                                                 (json_int_t)by_rank[rank].end)) == 0;
+    if (complete)
+        return list;
+    json_decref(list);
+    return NULL;
+}
+
 static json_t *tensor_json(const sherd_engine *engine, int id)
 {
     const struct sherd_tensor *tensor = &engine->model.tensors[id];
     const struct sherd_tensor_state *state = &engine->tensors[id];
-    return json_pack("{s:o, s:s, s:o, s:b, s:b, s:I}", "name", name_json(tensor->name), "dtype",
-                     sherd_dtype_name(sherd_precise_type(sherd_plan_member(&engine->plan, id))), "shape",
-                     sherd_shape_json(tensor->ndim, tensor->shape), "frozen", tensor->flags & SHERD_FROZEN,
-                     "trainable", state->trainable, "updates", (json_int_t)state->updates);
+    json_t *json =
+        json_pack("{s:o, s:s, s:o, s:b, s:b, s:I}", "name", name_json(tensor->name), "dtype",
+                  sherd_dtype_name(sherd_precise_type(sherd_plan_member(&engine->plan, id))), "shape",
+                  sherd_shape_json(tensor->ndim, tensor->shape), "frozen", tensor->flags & SHERD_FROZEN,
+                  "trainable", state->trainable, "updates", (json_int_t)state->updates);
+    if (!tensor->is_local || json_object_set_new(json, "ranges", ranges_json(engine, tensor->ranges)) == 0)
+        return json;
+    json_decref(json);
+    return NULL;
 }
 
 static json_t *counters_json(const struct sherd_counters *counters)

@@ -67,7 +67,8 @@ static int read_ranges(struct sherd_shard *shard)
         struct sherd_range *range = &shard->ranges[i];
         if (!scan_count(&text, ':', tensor->count, &range->first) ||
             !scan_count(&text, i + 1 < manifest->tensor_count ? ' ' : '\0', tensor->count, &range->end) ||
-            range->end < range->first)
+            range->end < range->first ||
+            (tensor->ranges && memcmp(range, &tensor->ranges[shard->number], sizeof *range) != 0))
             return SHERD_FAIL(SHERD_ERR_FORMAT, "%s is damaged: it has no valid range for tensor \"%s\"",
                               shard->contents.file.path, tensor->name);
     }

@@ -34,6 +34,22 @@ void sherd_config_free(sherd_config *config)
     free(config);
 }
 
+int sherd_config_copy(const sherd_config *config, sherd_config **copy)
+{
+    REQUIRE_ARGUMENT(copy);
+    *copy = NULL;
+    REQUIRE_ARGUMENT(config);
+    SHERD_TRY(sherd_config_create(copy));
+    (*copy)->logger = config->logger;
+    if (sherd_layer_copy(&(*copy)->overrides, &config->overrides) &&
+        sherd_layer_copy(&(*copy)->files, &config->files) &&
+        sherd_layer_copy(&(*copy)->expectations, &config->expectations))
+        return 0;
+    sherd_config_free(*copy);
+    *copy = NULL;
+    return SHERD_ERR_MEMORY;
+}
+
 /* Reads one byte beyond the limit at most, so that a huge file or an endless pipe is refused at once. */
 static int read_stream(sherd_config *config, const char *path, FILE *stream)
 {

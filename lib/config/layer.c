@@ -280,3 +280,34 @@ int sherd_layer_assign(struct sherd_layer *layer, int origin, const char *name, 
         load_node(&loader, path.text, &node, false);
     return finish(&loader, status, layer);
 }
+
+static bool rehouse_text(struct sherd_arena *arena, const char **text)
+{
+    if (!*text)
+        return true;
+    *text = sherd_arena_copy(arena, *text, strlen(*text));
+    return *text != NULL;
+}
+
+static bool rehouse_list(struct sherd_arena *arena, struct sherd_value *value)
+{
+    if (value->count == 0)
+        return true;
+    size_t size = (size_t)value->count * sizeof *value->list;
+    double *list = sherd_arena_allocate(arena, size);
+    value->list = list ? memcpy(list, value->list, size) : NULL;
+    return list != NULL;
+}
+
+bool sherd_layer_copy(struct sherd_layer *to, const struct sherd_layer *from)
+{
+    *to = *from;
+    to->arena = (struct sherd_arena){0};
+    bool copied = true;
+    for (struct sherd_value *value = to->values; copied && value < to->values + SHERD_KEY_COUNT; value++)
+        copied = rehouse_text(&to->arena, &value->text) && rehouse_text(&to->arena, &value->source) &&
+                 rehouse_list(&to->arena, value);
+    for (int i = 0; copied && i < SHERD_MAX_WARNINGS; i++)
+        copied = rehouse_text(&to->arena, &to->warnings[i]);
+    return copied;
+}

@@ -36,7 +36,8 @@ static bool next_strip(struct sherd_block *strip)
     strip->index += sherd_max(sherd_ceil_div(strip->count, SHERD_BLOCK) - 1, 0);
     if (!sherd_next_block(strip))
         return false;
-    strip->count = sherd_min((strip->end - strip->index) * SHERD_BLOCK, strip->member->count - strip->first);
+    strip->count = sherd_min((strip->end - strip->index) * SHERD_BLOCK,
+                             strip->member->origin + strip->member->count - strip->first);
     return true;
 }
 
@@ -97,10 +98,11 @@ int sherd_gpu_add_values(sherd_engine *engine, const struct sherd_tensor *tensor
     struct sherd_device *device = engine->gpu.device;
     const struct sherd_region *scratch = &engine->storage.gpu_buffers[SHERD_GPU_SCRATCH];
     struct batch batch = {device, SHERD_QUEUE_CALLER, .launch = {.pass = SHERD_PASS_ADD, .weight = 1}};
-    int64_t size = sherd_type_size(type), most = scratch->bytes / size;
+    int64_t size = sherd_type_size(type), most = scratch->bytes / size,
+            total = sherd_range_size(tensor->held);
     sherd_gpu_enter(&engine->gpu);
-    for (int64_t first = 0; first < tensor->count; first += most) {
-        int64_t count = sherd_min(most, tensor->count - first);
+    for (int64_t first = 0; first < total; first += most) {
+        int64_t count = sherd_min(most, total - first);
         sherd_device_copy(device, batch.queue, scratch->data, (const char *)values + first * size,
                           count * size);
         append(&batch, (struct sherd_strip){
@@ -109,7 +111,7 @@ int sherd_gpu_add_values(sherd_engine *engine, const struct sherd_tensor *tensor
                            .source = {scratch->data, type}});
         flush(&batch);
     }
-    if (tensor->count > 0 && !sherd_device_holds(device, values))
+    if (total > 0 && !sherd_device_holds(device, values))
         sherd_device_await(device, sherd_device_mark(device, batch.queue));
     sherd_gpu_leave(&engine->gpu);
     return sherd_device_status(device);
@@ -244,8 +246,8 @@ int sherd_gpu_add_squares(sherd_engine *engine, struct sherd_exact_sum *sum, boo
 {
     struct sherd_device *device = engine->gpu.device;
     *added = false;
-    if (!device)
-        return 0;
+    if (!device || engine->model.has_local_tensors)
+        return sherd_gpu_pull_squares(engine);
     struct sherd_tally *tally = (void *)engine->storage.gpu_buffers[SHERD_GPU_REPORT].data;
     queue_tally(engine, tally);
     struct sherd_mark copied = sherd_device_mark(device, SHERD_QUEUE_COMPUTE);

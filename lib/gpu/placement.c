@@ -7,11 +7,13 @@ enum { MOST_SLOTS = 4, MOST_SCRATCH_BYTES = 4 << 20, TABLE_ALIGNMENT = 64 };
 
 /* ---- Homes ---- */
 
-static int64_t trainable_elements(const struct sherd_unit_layout *unit)
+static int64_t trainable_elements(const struct sherd_model *model, const struct sherd_unit_layout *unit)
 {
     int64_t elements = 0;
     for (int i = 0; i < unit->member_count; i++)
-        elements += unit->members[i].types[SHERD_LAYOUT_SUM] != SHERD_ABSENT ? unit->members[i].count : 0;
+        elements += unit->members[i].types[SHERD_LAYOUT_SUM] != SHERD_ABSENT
+                        ? model->tensors[unit->members[i].tensor].count
+                        : 0;
     return elements;
 }
 
@@ -27,7 +29,7 @@ static bool offloads_state(struct sherd_plan *plan, const struct sherd_plan_requ
     const struct sherd_settings *settings = request->settings;
     if (settings->offload_optimizer.device == SHERD_OFFLOAD_NONE)
         return is_evicted(request, unit, false);
-    plan->gpu.placed_elements += trainable_elements(&plan->units[unit].layout);
+    plan->gpu.placed_elements += trainable_elements(request->model, &plan->units[unit].layout);
     return (double)plan->gpu.placed_elements >
            (1 - settings->offload_ratio) * (double)request->model->trainable_elements;
 }
@@ -52,13 +54,14 @@ void sherd_gpu_place_unit(struct sherd_plan *plan, const struct sherd_plan_reque
         offload(&homes[SHERD_ARRAY_WEIGHTS], &settings->offload_param);
     else
         homes[SHERD_ARRAY_WEIGHTS] = (struct sherd_home){
-            .store = SHERD_STORE_DEVICE, .whole = keeps_weights || plan->partition.shard_ranks == 1};
+            .store = SHERD_STORE_DEVICE,
+            .whole = keeps_weights || plan->partition.shard_ranks == 1 || placed->layout.is_local};
 
     /* A sum that has other ranks' slices too stays where the gradients are. */
     bool state_leaves = offloads_state(plan, request, unit);
     for (int array = SHERD_ARRAY_SUM; array < plan->array_count; array++) {
-        bool has_others =
-            array == SHERD_ARRAY_SUM && plan->ranks > 1 && (homes[array].whole || plan->replicated);
+        bool has_others = array == SHERD_ARRAY_SUM && plan->ranks > 1 && !placed->layout.is_local &&
+                          (homes[array].whole || plan->replicated);
         if (state_leaves && !has_others)
             offload(&homes[array], &settings->offload_optimizer);
         else
@@ -114,6 +117,8 @@ static void plan_relays(struct sherd_plan *plan)
     int64_t gathered = 0, exchanged = 0;
     for (const struct sherd_unit_plan *unit = plan->units; unit < plan->units + plan->unit_count; unit++) {
         const struct sherd_unit_layout *layout = &unit->layout;
+        if (layout->is_local)
+            continue;
         gathered = sherd_max(gathered, plan->replicated ? sherd_widest_bytes(layout)
                                                         : layout->bytes[SHERD_LAYOUT_WEIGHTS]);
         for (int sent = SHERD_LAYOUT_SENT_GRADIENT; sent <= SHERD_LAYOUT_SENT_SUM; sent++)
@@ -147,7 +152,7 @@ void sherd_gpu_plan_buffers(struct sherd_plan *plan, const struct sherd_plan_req
 {
     if (!plan->gpu.used)
         return;
-    plan->weights_pool.on_device = plan->gradient_pool.on_device = true;
+    plan->weights_pool.on_device = plan->local_pool.on_device = plan->gradient_pool.on_device = true;
     plan->gpu.buffer_bytes[SHERD_GPU_SCRATCH] = sherd_min(plan->scratch_bytes, MOST_SCRATCH_BYTES);
     plan_crossings(plan, request->settings);
     if (plan->ranks > 1 && !plan->gpu.direct_messages)

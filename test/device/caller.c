@@ -189,7 +189,7 @@ static void reflect(sherd_engine *engine, int id, enum role role, void **address
     if (!caller)
         return;
     const struct sherd_tensor *tensor = &engine->model.tensors[id];
-    int64_t bytes = tensor->count * sherd_type_size(tensor->type);
+    int64_t bytes = sherd_range_size(tensor->held) * sherd_type_size(tensor->type);
     struct mirror *mirror = caller->mirrors, *end = mirror + caller->mirror_count;
     while (mirror < end && (mirror->original != *address || mirror->bytes != bytes))
         mirror++;

@@ -88,6 +88,8 @@ static void update(const struct block *block)
         return;
     }
     arithmetic->update(&strip->update, weights, sum, states, block->count);
+    if (strip->update.is_bounded)
+        arithmetic->bound(&strip->update, weights, block->count);
     if (strip->master)
         sherd_convert(block->kernels, target_of(block), strip->target.type, weights, real, block->count);
 }

@@ -12,7 +12,7 @@ run() {
 
 status=0
 run engine/property engine/accumulation engine/training engine/precision engine/optimizers engine/access \
-    engine/reproducible engine/reports engine/start_up checkpoint/load checkpoint/background checkpoint/export
+    engine/local engine/reproducible engine/reports engine/start_up checkpoint/load checkpoint/background checkpoint/export
 if [ "$TEST_DEVICE" = strict ]; then
     export TEST_DIRECT=1
     run engine/property

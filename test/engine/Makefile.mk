@@ -14,6 +14,7 @@ ENGINE_TESTS = \
 	test/engine/precision \
 	test/engine/optimizers \
 	test/engine/access \
+	test/engine/local \
 	test/engine/same_bits \
 	test/engine/reproducible \
 	test/engine/reports \
@@ -34,6 +35,8 @@ test_engine_optimizers_LDADD = $(PORTABLE_TEST_LIBS)
 test_engine_optimizers_LDFLAGS = $(DEVICE_TEST_FLAGS)
 test_engine_access_LDADD = $(PORTABLE_TEST_LIBS)
 test_engine_access_LDFLAGS = $(DEVICE_TEST_FLAGS)
+test_engine_local_LDADD = $(PORTABLE_TEST_LIBS)
+test_engine_local_LDFLAGS = $(DEVICE_TEST_FLAGS)
 test_engine_same_bits_LDADD = $(PORTABLE_TEST_LIBS)
 test_engine_same_bits_LDFLAGS = $(DEVICE_TEST_FLAGS)
 test_engine_reproducible_LDADD = $(PORTABLE_TEST_LIBS)

@@ -100,6 +100,9 @@ static void declare(sherd_engine *engine)
     FAILS(sherd_add_group(engine, SIGNALLING_NAN, 0, NULL), SHERD_ERR_ARGUMENT);
     WORKS(sherd_add_group(engine, 0.7, 1e-320, NULL));
     WORKS(sherd_set_group(engine, 0, 1));
+    FAILS(sherd_set_bounds(engine, 0, SIGNALLING_NAN, 1), SHERD_ERR_ARGUMENT);
+    WORKS(sherd_set_bounds(engine, 0, -1e300, 0.7));
+    FAILS(sherd_add_local_tensor(engine, 0, "l", SHERD_F32, 0, NULL, 0, 1, 0, NULL), SHERD_ERR_ARGUMENT);
     WORKS(sherd_expect_order(engine, &(int){0}, 1));
     WORKS(sherd_reserve_memory(engine, 12345));
     WORKS(sherd_tensor_count(engine, &count));
@@ -181,6 +184,11 @@ static void report(sherd_engine *engine)
     for (size_t i = 0; i < sizeof facts / sizeof *facts; i++)
         WORKS(sherd_describe(engine, facts[i], text, sizeof text));
     WORKS(sherd_owned_range(engine, 0, &first, &count));
+    WORKS(sherd_local_range(engine, 0, &first, &count));
+    void *memory;
+    int place, sharers;
+    WORKS(sherd_map_shared(engine, 1, &memory, &place, &sharers));
+    WORKS(sherd_unmap_shared(engine, memory));
     WORKS(sherd_log(engine, SHERD_LOG_INFO, "hello"));
     FAILS(sherd_set_error(SHERD_ERR_IO, "mine"), SHERD_ERR_IO);
     STRICTLY(sherd_last_error());
@@ -240,8 +248,14 @@ static void no_call_traps_or_changes_the_callers_settings(void)
     CHECK(statistic(engine, "planned_bytes_sent") > 0);
     WORKS(sherd_free(engine));
 
-    WORKS(sherd_create(MPI_COMM_WORLD, config, &engine));
+    WORKS(sherd_create_fint(MPI_Comm_c2f(MPI_COMM_SELF), NULL, &engine));
+    WORKS(sherd_free(engine));
+
+    sherd_config *copy;
+    WORKS(sherd_config_copy(config, &copy));
     STRICTLY(sherd_config_free(config));
+    WORKS(sherd_create(MPI_COMM_WORLD, copy, &engine));
+    STRICTLY(sherd_config_free(copy));
     declare(engine);
     train(engine);
     report(engine);

@@ -27,7 +27,7 @@ static void add_unit(struct sherd_model *model, const int64_t *counts, int tenso
         snprintf(name, sizeof name, "tensor %d", model->tensor_count);
         int type = state ? SHERD_F64 + (int)(test_random(state) % 4) : SHERD_F32;
         int flags = state && test_random(state) % 4 == 0 ? SHERD_FROZEN : 0;
-        REQUIRE_OK(sherd_model_add_tensor(model, unit, name, type, 1, &counts[i], flags, NULL));
+        REQUIRE_OK(sherd_model_add_tensor(model, unit, name, type, 1, &counts[i], NULL, flags, NULL));
     }
 }
 
