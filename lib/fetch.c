@@ -179,7 +179,7 @@ static int advance_loads(sherd_engine *engine)
             return 0;
         if (!fetcher->loading) {
             fetcher->next_pushed = fetcher->next_loaded = engine->plan.units[job->unit].shard.first;
-            sherd_gpu_load(engine, job->unit, job->released);
+            sherd_gpu_load(engine, job->unit, fills_loan(engine, job), job->released);
         }
         fetcher->loading = true;
         bool loaded = true;

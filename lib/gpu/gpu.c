@@ -17,13 +17,13 @@ void sherd_gpu_hand_over(sherd_engine *engine, int unit)
     sherd_device_follow(engine->gpu.device, SHERD_QUEUE_CALLER, engine->units[unit].loaded);
 }
 
-void sherd_gpu_load(sherd_engine *engine, int unit, struct sherd_mark released)
+void sherd_gpu_load(sherd_engine *engine, int unit, bool fills_loan, struct sherd_mark released)
 {
     struct sherd_device *device = engine->gpu.device;
     const struct sherd_unit_plan *plan = &engine->plan.units[unit];
     const struct sherd_home *home = &plan->homes[SHERD_ARRAY_WEIGHTS];
     sherd_device_follow(device, SHERD_QUEUE_FETCH, engine->units[unit].updated);
-    if (!device || home->whole)
+    if (!device || !fills_loan)
         return;
     sherd_device_follow(device, SHERD_QUEUE_FETCH, released);
     struct sherd_range bytes = sherd_layout_bytes(&plan->layout, SHERD_LAYOUT_WEIGHTS, plan->shard);

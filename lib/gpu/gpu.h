@@ -47,7 +47,7 @@ void sherd_gpu_hand_over(sherd_engine *engine, int unit);
 
 /* Starts bringing this rank's shard into the unit's gathered weights, if its home is in memory, once the
    caller's work before `released` has let go of them. */
-void sherd_gpu_load(sherd_engine *engine, int unit, struct sherd_mark released);
+void sherd_gpu_load(sherd_engine *engine, int unit, bool fills_loan, struct sherd_mark released);
 
 /* Needs a GPU: a copy in host memory, for the caller to free, of what the caller's stream leaves at `data`.
  */
