@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/fp_env.h"
+
 static _Thread_local char last_error[SHERD_MESSAGE_SIZE];
 static _Thread_local unsigned error_count;
 
@@ -12,7 +14,10 @@ static void format_message(const char *format, va_list arguments) SHERD_PRINTF(1
 static void format_message(const char *format, va_list arguments)
 {
     char message[SHERD_MESSAGE_SIZE]; /* an argument may point into last_error */
+    fenv_t callers;
+    sherd_fp_enter(&callers);
     vsnprintf(message, sizeof message, format, arguments);
+    sherd_fp_leave(&callers);
     memcpy(last_error, message, strlen(message) + 1);
     error_count++;
 }

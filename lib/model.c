@@ -7,6 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/arith.h"
+#include "base/hash.h"
 #include "base/types.h"
 
 /* With these, no count of bytes or of ids overflows. */
@@ -22,7 +23,9 @@ int sherd_check_id(const char *kind, int id, int count)
 
 int sherd_check_amount(const char *what, double value)
 {
-    return isfinite(value) && isgreaterequal(value, 0)
+    /* By its bits, since even a quiet comparison traps on a signalling NaN. */
+    uint64_t bits = sherd_bits_of_real(value);
+    return bits < sherd_bits_of_real(INFINITY) || bits == sherd_bits_of_real(-0.0)
                ? 0
                : SHERD_FAIL(SHERD_ERR_ARGUMENT, "the %s is %g; it must be finite and not negative", what,
                             value);

@@ -19,7 +19,8 @@ int sherd_set_sample_weight(sherd_engine *engine, double weight)
 {
     SHERD_TRY(sherd_check_committed(engine));
     SHERD_TRY(sherd_check_amount("sample weight", weight));
-    if (weight != 0 && (weight < 1 / WEIGHT_RANGE || weight > WEIGHT_RANGE))
+    bool is_zero = sherd_bits_of_real(weight) << 1 == 0; /* the caller may be taking denormals for 0 */
+    if (!is_zero && (weight < 1 / WEIGHT_RANGE || weight > WEIGHT_RANGE))
         return SHERD_FAIL(SHERD_ERR_ARGUMENT,
                           "the sample weight is %g, but it must be 0 or from %g to %g; only the ratios of "
                           "weights count, so scale them all",

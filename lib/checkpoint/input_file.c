@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/fp_env.h"
 #include "base/status.h"
 
 int sherd_input_open(struct sherd_input_file *file, const char *path)
@@ -54,7 +55,10 @@ int sherd_parse_json(const char *path, const char *text, int64_t size, json_t **
     if (size == 0 || text[0] != '{')
         return SHERD_FAIL(SHERD_ERR_FORMAT, "%s is damaged: its JSON does not start with '{'", path);
     json_error_t error;
+    fenv_t callers;
+    sherd_fp_enter(&callers);
     *object = json_loadb(text, (size_t)size, JSON_REJECT_DUPLICATES, &error);
+    sherd_fp_leave(&callers);
     if (!*object)
         return SHERD_FAIL(SHERD_ERR_FORMAT, "%s is damaged: at byte %d of its JSON, %s", path, error.position,
                           error.text);

@@ -1,6 +1,7 @@
 #include "lib/checkpoint/verify.h"
 
 #include "base/alloc.h"
+#include "base/fp_env.h"
 #include "lib/call.h"
 #include "lib/checkpoint/checksum.h"
 #include "lib/checkpoint/extent_reader.h"
@@ -71,5 +72,9 @@ int sherd_checkpoint_verify(const sherd_checkpoint *checkpoint)
 {
     SHERD_TRY(sherd_check_pointer(checkpoint, "checkpoint"));
     SHERD_TRY(check_completeness(checkpoint));
-    return sherd_verify_shards(checkpoint, NULL);
+    fenv_t callers;
+    sherd_fp_enter(&callers);
+    int status = sherd_verify_shards(checkpoint, NULL);
+    sherd_fp_leave(&callers);
+    return status;
 }
