@@ -12,15 +12,19 @@ dist_man_MANS =
 include_HEADERS = include/sherd.h include/sherd_base.h include/sherd_checkpoint.h include/sherd_config.h
 lib_LTLIBRARIES = libsherd.la
 noinst_LTLIBRARIES = libengine.la
-pkgconfig_DATA = sherd.pc
+pkgconfig_DATA =
 CLEANFILES =
-EXTRA_DIST = LICENSE README.md docs quickstart
+EXTRA_DIST = CONTRIBUTING.md LICENSE README.md docs quickstart \
+	maint/bindings.py maint/headers.py maint/manual.py maint/plot_closure.py maint/update.py
 EXTRA_PROGRAMS =
+INSTALL_HOOKS =
 TESTS =
+UNINSTALL_HOOKS =
 
 # The library's objects, with their internal names still visible to the tests.
 libengine_la_SOURCES =
-libengine_la_LIBADD = $(HWLOC_LIBS) $(JANSSON_LIBS) $(XXHASH_LIBS) $(LIBURING_LIBS) $(CUDA_LIBS)
+engine_libs = $(HWLOC_LIBS) $(JANSSON_LIBS) $(XXHASH_LIBS) $(LIBURING_LIBS) $(CUDA_LIBS)
+libengine_la_LIBADD = $(engine_libs)
 
 libsherd_la_SOURCES =
 libsherd_la_LIBADD = libengine.la
@@ -35,7 +39,13 @@ include lib/config/Makefile.mk
 include lib/checkpoint/Makefile.mk
 include lib/gpu/Makefile.mk
 include models/Makefile.mk
+include fortran/Makefile.mk
 include tools/Makefile.mk
+include packaging/Makefile.mk
+include man/Makefile.mk
 include examples/Makefile.mk
 include bench/Makefile.mk
 include test/Makefile.mk
+
+install-data-local: $(INSTALL_HOOKS)
+uninstall-local: $(UNINSTALL_HOOKS)

@@ -9,6 +9,7 @@ AM_INIT_AUTOMAKE([1.14 foreign subdir-objects tar-ustar -Wall])
 AM_SILENT_RULES([yes])
 
 SHERD_PROG_MPICC
+SHERD_PROG_MPIFC
 AM_PROG_AR
 LT_INIT([disable-static])
 PKG_PROG_PKG_CONFIG
@@ -18,6 +19,7 @@ AC_SYS_LARGEFILE
 SHERD_CHECK_MPI
 SHERD_CHECK_FLAGS
 SHERD_CHECK_ISAS
+SHERD_CHECK_VERSION_SCRIPT
 AC_OPENMP
 # Not a search: with -Werror in CFLAGS, Autoconf's test for a function that the compiler knows always fails.
 LIBS="-lm $LIBS"
@@ -35,14 +37,14 @@ sherd_saved_LIBS=$LIBS LIBS="$LIBURING_LIBS $LIBS"
 AC_CHECK_FUNCS([io_uring_register_iowq_aff])
 LIBS=$sherd_saved_LIBS
 SHERD_CHECK_CUDA
-SHERD_DEPENDENCY([openblas], [BLAS], [openblas], [cblas.h], [cblas_sgemm], [optional])
+SHERD_CHECK_BLAS
 SHERD_DEPENDENCY([cunit], [CUNIT], [cunit], [CUnit/Basic.h], [CU_initialize_registry], [optional])
 
 AC_ARG_VAR([MPIEXEC], [launcher for the tests @<:@mpiexec@:>@])
 AC_ARG_VAR([MPIEXEC_NP], [the launcher's flag for the number of ranks @<:@-n@:>@])
 : "${MPIEXEC:=mpiexec}" "${MPIEXEC_NP:=-n}"
 
-AC_CONFIG_FILES([Makefile sherd.pc])
+AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
 
 AC_MSG_RESULT([
@@ -53,6 +55,7 @@ Sherd $PACKAGE_VERSION
   OpenMP             ${OPENMP_CFLAGS:-no}
   io_uring           $have_liburing
   CUDA               $have_cuda${with_cuda_arch:+, for $with_cuda_arch}
-  models and command $have_openblas
+  BLAS, for models   $have_blas
+  Fortran            $FC${FCFLAGS:+ $FCFLAGS}
   tests              $have_cunit, launched with $MPIEXEC $MPIEXEC_NP
 ])

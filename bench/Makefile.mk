@@ -20,13 +20,18 @@ bench_scaling_SOURCES = bench/scaling.c $(bench_common)
 bench_scaling_LDADD = libengine.la
 
 if HAVE_CUDA
-EXTRA_PROGRAMS += bench/gpu bench/gpu_mlp
-CLEANFILES += bench/gpu bench/gpu_mlp
+EXTRA_PROGRAMS += bench/gpu
+CLEANFILES += bench/gpu
 endif
-EXTRA_DIST += bench/gpu_mlp.py
 bench_gpu_SOURCES = bench/gpu.c $(bench_common)
 bench_gpu_LDADD = libengine.la
-bench_gpu_mlp_SOURCES = bench/gpu_mlp.cu $(bench_common)
-bench_gpu_mlp_LDADD = libengine.la -lcublas
+
+if HAVE_BLAS
+EXTRA_PROGRAMS += bench/mlp
+CLEANFILES += bench/mlp
+endif
+EXTRA_DIST += bench/mlp.py bench/mlp_peer.py
+bench_mlp_SOURCES = bench/mlp.c $(bench_common)
+bench_mlp_LDADD = libmodels.la libengine.la
 
 bench-programs: $(bin_PROGRAMS) $(EXTRA_PROGRAMS)

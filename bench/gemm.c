@@ -1,7 +1,9 @@
 /* Times the matrix products of a GPT-2 step and nothing else: for each weight matrix, one plain call each for
    the output, the input's gradient and the weight's. Attention is left out. bench/compare.py runs one copy
    per rank, and reads a line for each step. */
-#include <cblas.h>
+#include "config.h"
+
+#include CBLAS_HEADER
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>

@@ -1,8 +1,19 @@
 examplesdir = $(docdir)/examples
-dist_examples_DATA = examples/fit.c examples/fit_gpu.cu examples/tiny.json examples/zero3-nvme.json
+dist_examples_DATA = examples/CMakeLists.txt examples/closure.f90 examples/fit.c examples/fit_gpu.cu \
+	examples/inverse.c examples/load_mlp.py examples/tiny.json examples/zero3-nvme.json
 
-check_PROGRAMS += examples/fit
+check_PROGRAMS += examples/fit examples/inverse
 examples_fit_LDADD = libengine.la
+examples_inverse_LDADD = libengine.la
+
+if HAVE_FORTRAN
+if HAVE_BLAS
+check_PROGRAMS += examples/closure
+endif
+endif
+examples_closure_SOURCES = examples/closure.f90
+examples_closure_LDADD = $(FORTRAN_LIBS)
+examples/closure.$(OBJEXT): libsherd-fortran.la
 
 if HAVE_CUDA
 EXTRA_PROGRAMS += examples/fit_gpu

@@ -89,9 +89,9 @@ SHERD_API int sherd_import_weights(sherd_engine *engine, const char *path, const
    ones are on disk. */
 SHERD_API int sherd_export_weights(sherd_engine *engine, const char *dir, int type, int64_t file_bytes);
 
-/* ---- Reading a checkpoint without an engine; none of these uses MPI or more than about 20 MiB of buffers
- * ---- */
+/* ---- Reading a checkpoint without an engine ---- */
 
+/* None of these calls uses MPI, or more than about 20 MiB of buffers. */
 typedef struct sherd_checkpoint sherd_checkpoint;
 
 /* Finds a checkpoint as sherd_load does, and reads its manifest. On failure *checkpoint is NULL. */

@@ -1,18 +1,9 @@
 /* Ready-made models on Sherd's engine, for callers that do not compute gradients themselves.
    Link with `pkg-config --libs sherd-models`.
 
-       sherd_create(comm, config, &engine);
-       sherd_gpt2_create("gpt2", &model);
-       sherd_gpt2_attach(model, engine, samples, length, 0);
-       sherd_gpt2_init_weights(model, seed);
-       for each micro-step:   sherd_gpt2_train(model, samples, tokens, losses);
-       sherd_gpt2_free(model);
-       sherd_free(engine);
-
    Status codes, messages and the mark (C) are those of sherd.h. A bad argument that one rank passes to a
-   collective call is reported on every rank, and changes nothing. The engine stays the caller's, for
-   statistics, reading weights and the like. A model works on the engine's threads, so it is fastest if the
-   caller gives BLAS one. */
+   collective call is reported on every rank, and changes nothing. A model works on the engine's threads, so
+   it is fastest if the caller gives BLAS one. */
 #ifndef SHERD_MODELS_H
 #define SHERD_MODELS_H
 
@@ -22,11 +13,124 @@
 extern "C" {
 #endif
 
+/* ---- The MLP ---- */
+
+/* A stack of fully connected layers, which the config's sherd.mlp keys describe further.
+
+       sherd_mlp_create(comm, config, 4, (int64_t[]){3, 64, 64, 1}, &model);
+       for each micro-step:   sherd_mlp_train(model, samples, SHERD_F64, inputs, targets, &loss);
+       sherd_mlp_snapshot(model);
+       on any rank:           sherd_mlp_predict_alone(model, samples, SHERD_F64, inputs, outputs);
+       sherd_mlp_free(model);
+
+   A batch is `samples` runs of features: inputs[samples][width] in C, inputs(width, samples) in Fortran. Its
+   `type` is SHERD_F32 or SHERD_F64. Each rank brings its own type and number of samples, which may be 0.
+   Values are scaled in fp64 and then rounded to fp32. The weights have the config's precision, which cannot
+   be fp64. */
+typedef struct sherd_mlp sherd_mlp;
+
+/* (C) Creates a model with an engine of its own. The first of the `count` widths is the input's and the last
+   the output's. The weights start as PyTorch's would, and depend only on sherd.mlp.seed. The config is
+   copied; NULL is an empty one. On failure *model is NULL on every rank. */
+SHERD_API int sherd_mlp_create(MPI_Comm comm, const sherd_config *config, int count, const int64_t *widths,
+                               sherd_mlp **model);
+
+/* For other languages: sherd_mlp_create with a communicator as Fortran has it. */
+SHERD_API int sherd_mlp_create_fint(MPI_Fint comm, const sherd_config *config, int count,
+                                    const int64_t *widths, sherd_mlp **model);
+
+/* Creates a model that only plans, as sherd_create_dry does. `rank` counts the ranks that would train. It is
+   good for sherd_mlp_stat and sherd_mlp_engine. */
+SHERD_API int sherd_mlp_create_dry(const sherd_config *config, int rank, int ranks, int nodes, int count,
+                                   const int64_t *widths, sherd_mlp **model);
+
+/* (C) Frees the model and its engine, as sherd_free does. NULL is allowed. */
+SHERD_API int sherd_mlp_free(sherd_mlp *model);
+
+/* (C) One micro-step: forward, backward and sherd_step, with every sample of every rank counting equally.
+   *loss, unless NULL, receives their mean loss before the update, or 0 if there are none. For mse and mae
+   that is also a mean over the scaled outputs. For cross_entropy a target holds each class's probability,
+   such as one 1 among zeros. */
+SHERD_API int sherd_mlp_train(sherd_mlp *model, int64_t samples, int type, const void *inputs,
+                              const void *targets, double *loss);
+
+/* (C) The same loss, without training. */
+SHERD_API int sherd_mlp_evaluate(sherd_mlp *model, int64_t samples, int type, const void *inputs,
+                                 const void *targets, double *loss);
+
+/* (C) The outputs of the current weights, in the targets' units; with cross_entropy, the classes'
+   probabilities. No node needs room for the whole model. */
+SHERD_API int sherd_mlp_predict(sherd_mlp *model, int64_t samples, int type, const void *inputs,
+                                void *outputs);
+
+/* (C) Replaces the model's snapshot by the current weights and scales. It takes 4 bytes for each weight, once
+   on each node, beyond sherd.host_memory. */
+SHERD_API int sherd_mlp_snapshot(sherd_mlp *model);
+
+/* As sherd_mlp_predict, but from the latest snapshot, in fp32 on the calling thread and without MPI. Any
+   number of threads may call it at once, though not during sherd_mlp_snapshot or sherd_mlp_free. */
+SHERD_API int sherd_mlp_predict_alone(const sherd_mlp *model, int64_t samples, int type, const void *inputs,
+                                      void *outputs);
+
+/* ---- The MLP's scales and files ---- */
+
+enum { SHERD_INPUTS = 1, SHERD_OUTPUTS = 2 };
+
+/* (C) From now on the layers see (x - mean) / deviation of each feature on that `side`. At first the means
+   are 0 and the deviations 1. They are saved and exported with the weights. Class probabilities cannot be
+   scaled. */
+SHERD_API int sherd_mlp_set_scales(sherd_mlp *model, int side, const double *mean, const double *deviation);
+
+/* (C) Sets both sides' scales to the mean and standard deviation of all ranks' samples. A feature that never
+   varies gets the deviation 1. */
+SHERD_API int sherd_mlp_fit_scales(sherd_mlp *model, int64_t samples, int type, const void *inputs,
+                                   const void *targets);
+
+/* Copies one side's scales. */
+SHERD_API int sherd_mlp_scales(const sherd_mlp *model, int side, double *mean, double *deviation);
+
+/* (C) As sherd_save and sherd_load, with the scales. A checkpoint of other layers or another loss is refused.
+ */
+SHERD_API int sherd_mlp_save(sherd_mlp *model, const char *dir, const char *tag, int flags);
+SHERD_API int sherd_mlp_load(sherd_mlp *model, const char *dir, const char *tag, int flags);
+
+/* (C) Writes the weights, as sherd_export_weights does, and a config.json with the layers and scales; or
+   reads such a folder. The tensors are those of torch.nn.Linear and LayerNorm, named "layers.0.weight",
+   "norms.0.bias" and so on. */
+SHERD_API int sherd_mlp_export(sherd_mlp *model, const char *dir, int type);
+SHERD_API int sherd_mlp_import(sherd_mlp *model, const char *dir);
+
+/* A number about the model.
+     layers, inputs, outputs   the count of linear layers, and the first and last width
+     parameters                the count of weights
+     trainers                  the ranks that train
+     activation_bytes          on this rank, for the largest batch so far or the config's micro-batch
+     snapshot_bytes            this rank's share of its node's snapshot; 0 before the first */
+SHERD_API int sherd_mlp_stat(const sherd_mlp *model, const char *name, double *value);
+
+/* The model's engine, for statistics, learning rates, user data and the like. It stays the model's. With
+   sherd.mlp.trainers_per_node it spans only the ranks that train, rank 0 among them, and is NULL on the
+   others. */
+SHERD_API int sherd_mlp_engine(sherd_mlp *model, sherd_engine **engine);
+
+/* (C) As sherd_agree, among all the model's ranks. A rank with a failure may also call it in place of the
+   model's next collective call, which then returns that failure on the others. */
+SHERD_API int sherd_mlp_agree(sherd_mlp *model, int status);
+
 /* ---- GPT-2 ---- */
 
 /* Computes what Hugging Face's GPT2LMHeadModel does with dropout off. Tensors have the names and shapes of
    its GPT2Model, such as "h.0.attn.c_attn.weight"; all of them get weight decay. Activations are fp32. In
-   bf16 and fp16, weights are widened for each product and gradients are rounded. fp64 is refused. */
+   bf16 and fp16, weights are widened for each product and gradients are rounded. fp64 is refused. The engine
+   stays the caller's.
+
+       sherd_create(comm, config, &engine);
+       sherd_gpt2_create("gpt2", &model);
+       sherd_gpt2_attach(model, engine, samples, length, 0);
+       sherd_gpt2_init_weights(model, seed);
+       for each micro-step:   sherd_gpt2_train(model, samples, tokens, losses);
+       sherd_gpt2_free(model);
+       sherd_free(engine); */
 typedef struct sherd_gpt2 sherd_gpt2;
 
 /* Describes a model, without MPI and without allocating its weights. `source` is "tiny" (a small model of

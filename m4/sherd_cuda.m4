@@ -24,6 +24,14 @@ AC_SUBST([CUDA_NVCCFLAGS])
 AC_SUBST([CUDA_CFLAGS])
 AC_SUBST([CUDA_LIBS])
 AM_CONDITIONAL([HAVE_CUDA], [test $have_cuda = yes])
+have_cublas=no
+AS_IF([test $have_cuda = yes], [
+    sherd_saved_CPPFLAGS=$CPPFLAGS CPPFLAGS="$CUDA_CFLAGS $CPPFLAGS"
+    AC_CHECK_HEADER([cublas_v2.h], [have_cublas=yes
+        AC_DEFINE([HAVE_CUBLAS], [1], [Define if the MLP runs on GPUs.])
+        AC_DEFINE_UNQUOTED([CUBLAS_DIR], ["$sherd_cuda/lib64"], [Where cuBLAS is looked for last.])])
+    CPPFLAGS=$sherd_saved_CPPFLAGS])
+AM_CONDITIONAL([HAVE_CUBLAS], [test $have_cublas = yes])
 ])
 
 # SHERD_TRY_CUDA

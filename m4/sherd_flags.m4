@@ -50,3 +50,15 @@ AM_CONDITIONAL([HAVE_$2], [$3])
 AS_IF([$3], [sherd_isas="$sherd_isas $1"
              AC_DEFINE([HAVE_$2], [1], [Define if the $1 kernels are built.])])
 ])
+
+# SHERD_CHECK_VERSION_SCRIPT
+AC_DEFUN([SHERD_CHECK_VERSION_SCRIPT], [
+AC_MSG_CHECKING([whether the linker takes a version script])
+echo 'CHECK { local: unused; };' >conftest.map
+sherd_saved_LDFLAGS=$LDFLAGS LDFLAGS="$LDFLAGS -Wl,--version-script=conftest.map"
+AC_LINK_IFELSE([AC_LANG_PROGRAM()], [sherd_has_script=yes], [sherd_has_script=no])
+LDFLAGS=$sherd_saved_LDFLAGS
+rm -f conftest.map
+AC_MSG_RESULT([$sherd_has_script])
+AM_CONDITIONAL([HAVE_VERSION_SCRIPT], [test $sherd_has_script = yes])
+])

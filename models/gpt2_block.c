@@ -22,7 +22,7 @@ int sherd_gpt2_block_forward(const sherd_gpt2 *model, const struct sherd_gpt2_bl
     sherd_layer_norm(compute, &layers[MLP_NORM], epsilon, rows, kept->midway, kept->mlp_input,
                      kept->mlp_moments);
     TRY(sherd_linear(compute, &layers[MLP_IN], rows, kept->mlp_input, NULL, kept->before_gelu));
-    sherd_gelu(compute, rows, model->spec.inner_width, kept->before_gelu, kept->after_gelu);
+    sherd_activate(compute, SHERD_GELU, rows * model->spec.inner_width, kept->before_gelu, kept->after_gelu);
     if (!block->output)
         return 0;
     return sherd_linear(compute, &layers[MLP_OUT], rows, kept->after_gelu, kept->midway, block->output);
@@ -45,7 +45,7 @@ int sherd_gpt2_block_backward(const sherd_gpt2 *model, const struct sherd_gpt2_b
     }
 
     TRY(sherd_linear_backward(compute, &layers[MLP_OUT], rows, kept->after_gelu, dstream, dwide));
-    sherd_gelu_backward(compute, rows, model->spec.inner_width, kept->before_gelu, dwide);
+    sherd_activate_backward(compute, SHERD_GELU, rows * model->spec.inner_width, kept->before_gelu, dwide);
     TRY(sherd_linear_backward(compute, &layers[MLP_IN], rows, kept->mlp_input, dwide, dbranch));
     sherd_layer_norm_backward(compute, &layers[MLP_NORM], rows, kept->midway, kept->mlp_moments, dbranch,
                               dstream);

@@ -46,10 +46,9 @@ static int check_request(const sherd_gpt2 *model, int64_t prompt_length, int64_t
     return sherd_gpt2_check_tokens(model, prompt_length, tokens);
 }
 
-int sherd_gpt2_generate(sherd_gpt2 *model, int64_t prompt_length, int64_t count, double temperature,
-                        int64_t seed, int32_t *tokens)
+static int generate(sherd_gpt2 *model, int64_t prompt_length, int64_t count, double temperature, int64_t seed,
+                    int32_t *tokens)
 {
-    TRY(sherd_gpt2_check_attached(model));
     sherd_engine *engine = model->compute.engine;
     TRY(sherd_agree(engine, check_request(model, prompt_length, count, temperature, tokens)));
 
@@ -63,4 +62,12 @@ int sherd_gpt2_generate(sherd_gpt2 *model, int64_t prompt_length, int64_t count,
         tokens[known] = draw_token(model, temperature, next_uniform(&random_state));
     }
     return 0;
+}
+
+int sherd_gpt2_generate(sherd_gpt2 *model, int64_t prompt_length, int64_t count, double temperature,
+                        int64_t seed, int32_t *tokens)
+{
+    TRY(sherd_gpt2_check_attached(model));
+    return WITHOUT_TRAPS(model->compute.threads,
+                         generate(model, prompt_length, count, temperature, seed, tokens));
 }

@@ -16,7 +16,7 @@ int sherd_gpt2_create(const char *source, sherd_gpt2 **model)
     if (!source || !model)
         return FAIL(SHERD_ERR_ARGUMENT, "sherd_gpt2_create: an argument is NULL");
     struct sherd_gpt2_spec spec;
-    TRY(sherd_gpt2_read_spec(source, &spec));
+    TRY(WITHOUT_TRAPS(1, sherd_gpt2_read_spec(source, &spec)));
 
     sherd_gpt2 *created = malloc(sizeof *created);
     if (created)
@@ -46,10 +46,7 @@ int sherd_gpt2_stat(const sherd_gpt2 *model, const char *name, double *value)
     if (!model || !name || !value)
         return FAIL(SHERD_ERR_ARGUMENT, "sherd_gpt2_stat: an argument is NULL");
     const struct sherd_gpt2_spec *spec = &model->spec;
-    const struct statistic {
-        const char *name;
-        double value;
-    } statistics[] = {
+    const struct sherd_model_statistic statistics[] = {
         {"layers", (double)spec->layers},
         {"width", (double)spec->width},
         {"heads", (double)spec->heads},
@@ -60,12 +57,7 @@ int sherd_gpt2_stat(const sherd_gpt2 *model, const char *name, double *value)
         {"activation_bytes", model->attached ? model->workspace.taken * sizeof(float) : 0},
         {0},
     };
-    for (const struct statistic *statistic = statistics; statistic->name; statistic++)
-        if (strcmp(statistic->name, name) == 0) {
-            *value = statistic->value;
-            return 0;
-        }
-    return FAIL(SHERD_ERR_ARGUMENT, "sherd_gpt2_stat: there is no statistic \"%s\"", name);
+    return sherd_model_find_statistic(statistics, name, value);
 }
 
 int sherd_gpt2_check_attached(const sherd_gpt2 *model)
@@ -76,26 +68,6 @@ int sherd_gpt2_check_attached(const sherd_gpt2 *model)
 }
 
 /* ---- Tensors ---- */
-
-/* With `rows` 0 it is a vector. */
-static int add_parameter(sherd_engine *engine, int unit, const char *layer, const char *role, int64_t rows,
-                         int64_t columns, struct sherd_parameter *parameter)
-{
-    char name[2 * NAME_SIZE];
-    snprintf(name, sizeof name, "%s.%s", layer, role);
-    *parameter = (struct sherd_parameter){.rows = rows ? rows : 1, .columns = columns};
-    int64_t shape[] = {rows, columns};
-    return sherd_add_tensor(engine, unit, name, SHERD_WORKING, rows ? 2 : 1, rows ? shape : &columns, 0,
-                            &parameter->tensor);
-}
-
-/* With `inputs` 0 it is a layer norm. */
-static int add_affine(sherd_engine *engine, int unit, const char *name, int64_t inputs, int64_t outputs,
-                      struct sherd_affine *layer)
-{
-    TRY(add_parameter(engine, unit, name, "weight", inputs, outputs, &layer->weight));
-    return add_parameter(engine, unit, name, "bias", 0, outputs, &layer->bias);
-}
 
 static int add_block(sherd_engine *engine, const struct sherd_gpt2_spec *spec, int index,
                      struct sherd_gpt2_block *block)
@@ -116,7 +88,8 @@ static int add_block(sherd_engine *engine, const struct sherd_gpt2_spec *spec, i
     TRY(sherd_add_unit(engine, name, &block->unit));
     for (int i = 0; i < LAYERS_PER_BLOCK; i++) {
         snprintf(name, sizeof name, "h.%d.%s", index, layers[i].name);
-        TRY(add_affine(engine, block->unit, name, layers[i].inputs, layers[i].outputs, &block->layers[i]));
+        TRY(sherd_add_affine(engine, block->unit, name, layers[i].inputs, layers[i].outputs,
+                             layers[i].outputs, &block->layers[i]));
     }
     return 0;
 }
@@ -141,9 +114,11 @@ static int add_tensors(sherd_gpt2 *model, sherd_engine *engine)
     const struct sherd_gpt2_spec *spec = &model->spec;
     TRY(sherd_add_unit(engine, "embedding", &model->outer_unit));
     int unit = model->outer_unit;
-    TRY(add_parameter(engine, unit, "wte", "weight", spec->vocabulary, spec->width, &model->token_table));
-    TRY(add_parameter(engine, unit, "wpe", "weight", spec->context, spec->width, &model->position_table));
-    TRY(add_affine(engine, unit, "ln_f", 0, spec->width, &model->final_norm));
+    TRY(sherd_add_parameter(engine, unit, "wte", "weight", spec->vocabulary, spec->width,
+                            &model->token_table));
+    TRY(sherd_add_parameter(engine, unit, "wpe", "weight", spec->context, spec->width,
+                            &model->position_table));
+    TRY(sherd_add_affine(engine, unit, "ln_f", 0, spec->width, spec->width, &model->final_norm));
     for (int i = 0; i < spec->layers; i++)
         TRY(add_block(engine, spec, i, &model->blocks[i]));
     return announce_order(model, engine);
@@ -248,7 +223,7 @@ static int prepare(sherd_gpt2 *model, sherd_engine *engine, int64_t max_samples,
 
 int sherd_gpt2_attach(sherd_gpt2 *model, sherd_engine *engine, int64_t max_samples, int64_t length, int flags)
 {
-    int own_status = prepare(model, engine, max_samples, length, flags);
+    int own_status = WITHOUT_TRAPS(1, prepare(model, engine, max_samples, length, flags));
     TRY(sherd_agree(engine, own_status));
     TRY(own_status);
     TRY(sherd_commit(engine));
@@ -299,7 +274,7 @@ int sherd_gpt2_init_weights(sherd_gpt2 *model, int64_t seed)
     if (ranks_with_weights > 0)
         TRY(sherd_import_weights(engine, model->source, "transformer."));
     else
-        TRY(init_random(model, seed));
+        TRY(WITHOUT_TRAPS(1, init_random(model, seed)));
 
     if (spec->is_folder && !spec->has_weights)
         TRY(sherd_model_notice(engine, "%s has no model.safetensors, so the weights are random",

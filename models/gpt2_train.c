@@ -165,23 +165,33 @@ static int agree_on_samples(const sherd_gpt2 *model, int64_t samples, const int3
     return status;
 }
 
-int sherd_gpt2_train(sherd_gpt2 *model, int64_t samples, const int32_t *tokens, double *losses)
+static int train(sherd_gpt2 *model, struct sherd_gpt2_batch batch, double *losses)
 {
-    TRY(agree_on_samples(model, samples, tokens));
     sherd_engine *engine = model->compute.engine;
-    struct sherd_gpt2_batch batch = {tokens, samples, model->length};
-    TRY(sherd_set_sample_weight(engine, (double)samples));
+    TRY(sherd_set_sample_weight(engine, (double)batch.samples));
     TRY(sherd_gpt2_forward(model, batch));
     TRY(backward(model, batch, losses));
     TRY(sherd_release(engine, model->outer_unit));
     return sherd_step(engine);
 }
 
+int sherd_gpt2_train(sherd_gpt2 *model, int64_t samples, const int32_t *tokens, double *losses)
+{
+    TRY(agree_on_samples(model, samples, tokens));
+    struct sherd_gpt2_batch batch = {tokens, samples, model->length};
+    return WITHOUT_TRAPS(model->compute.threads, train(model, batch, losses));
+}
+
+static int evaluate(sherd_gpt2 *model, struct sherd_gpt2_batch batch, double *losses)
+{
+    TRY(sherd_gpt2_forward(model, batch));
+    TRY(predict(model, batch, 0, losses));
+    return sherd_release(model->compute.engine, model->outer_unit);
+}
+
 int sherd_gpt2_evaluate(sherd_gpt2 *model, int64_t samples, const int32_t *tokens, double *losses)
 {
     TRY(agree_on_samples(model, samples, tokens));
     struct sherd_gpt2_batch batch = {tokens, samples, model->length};
-    TRY(sherd_gpt2_forward(model, batch));
-    TRY(predict(model, batch, 0, losses));
-    return sherd_release(model->compute.engine, model->outer_unit);
+    return WITHOUT_TRAPS(model->compute.threads, evaluate(model, batch, losses));
 }

@@ -210,10 +210,6 @@ static inline float exponential(float x)
     return x < -EXP_LIMIT ? 0 : result;
 }
 
-/* GELU is x (1 + tanh u) / 2 = x / (1 + e^-2u), with 2u = x (GELU_LINEAR + GELU_CUBIC x^2). */
-#define GELU_LINEAR ((float)(M_2_SQRTPI * M_SQRT2))
-#define GELU_CUBIC  ((float)(M_2_SQRTPI * M_SQRT2 * 0.044715))
-
 static inline float gelu_gate(float x)
 {
     return 1 / (1 + exponential(-x * (GELU_LINEAR + GELU_CUBIC * x * x)));
@@ -232,6 +228,64 @@ static void gelu_backward(int64_t count, const float *x, float *dy)
     for (int64_t i = 0; i < count; i++) {
         float gate = gelu_gate(x[i]);
         dy[i] *= gate + gate * (1 - gate) * x[i] * (GELU_LINEAR + 3 * GELU_CUBIC * x[i] * x[i]);
+    }
+}
+
+/* NaN stays NaN. */
+static void relu(int64_t count, const float *x, float *y)
+{
+    VECTORISE
+    for (int64_t i = 0; i < count; i++)
+        y[i] = x[i] < 0 ? 0 : x[i];
+}
+
+static void relu_backward(int64_t count, const float *x, float *dy)
+{
+    VECTORISE
+    for (int64_t i = 0; i < count; i++)
+        dy[i] = x[i] > 0 ? dy[i] : 0;
+}
+
+static void silu(int64_t count, const float *x, float *y)
+{
+    VECTORISE
+    for (int64_t i = 0; i < count; i++)
+        y[i] = x[i] / (1 + exponential(-x[i]));
+}
+
+static void silu_backward(int64_t count, const float *x, float *dy)
+{
+    VECTORISE
+    for (int64_t i = 0; i < count; i++) {
+        float gate = 1 / (1 + exponential(-x[i]));
+        dy[i] *= gate + gate * (1 - gate) * x[i];
+    }
+}
+
+/* Near 0 the exponential's form cancels, and Taylor's series takes over. */
+static inline float hyperbolic_tangent(float x)
+{
+    float square = x * x;
+    float series =
+        x +
+        x * square * (-1.0F / 3 + square * (2.0F / 15 + square * (-17.0F / 315 + square * (62.0F / 2835))));
+    float far = 1 - 2 / (exponential(2 * x) + 1);
+    return square < 0.0625F ? series : far;
+}
+
+static void tanh_forward(int64_t count, const float *x, float *y)
+{
+    VECTORISE
+    for (int64_t i = 0; i < count; i++)
+        y[i] = hyperbolic_tangent(x[i]);
+}
+
+static void tanh_backward(int64_t count, const float *x, float *dy)
+{
+    VECTORISE
+    for (int64_t i = 0; i < count; i++) {
+        float y = hyperbolic_tangent(x[i]);
+        dy[i] *= 1 - y * y;
     }
 }
 
@@ -265,10 +319,22 @@ static void softmax_backward(int64_t count, const float *y, float *dy)
         dy[i] = y[i] * (dy[i] - expected);
 }
 
-#define DEFINE_NAMED_TABLE(name)                                                                             \
-    const struct sherd_model_kernels sherd_model_kernels_##name = {                                          \
-        #name,         widen,   narrow,          add, layer_norm, layer_norm_backward, gelu,                 \
-        gelu_backward, softmax, softmax_backward}
-#define DEFINE_TABLE(name) DEFINE_NAMED_TABLE(name)
+#define JOIN(a, b)     a##b
+#define TABLE_OF(name) JOIN(sherd_model_kernels_, name)
+#define QUOTE(name)    #name
+#define TEXT_OF(name)  QUOTE(name)
 
-DEFINE_TABLE(MODEL_ISA);
+const struct sherd_model_kernels TABLE_OF(MODEL_ISA) = {
+    .isa = TEXT_OF(MODEL_ISA),
+    .widen = widen,
+    .narrow = narrow,
+    .add = add,
+    .layer_norm = layer_norm,
+    .layer_norm_backward = layer_norm_backward,
+    .activations = {[SHERD_RELU] = {relu, relu_backward},
+                    [SHERD_GELU] = {gelu, gelu_backward},
+                    [SHERD_SILU] = {silu, silu_backward},
+                    [SHERD_TANH] = {tanh_forward, tanh_backward}},
+    .softmax = softmax,
+    .softmax_backward = softmax_backward,
+};

@@ -4,6 +4,8 @@
 
 #include <stdint.h>
 
+#include "models/functions.h"
+
 struct sherd_model_kernels {
     const char *isa;
 
@@ -22,9 +24,11 @@ struct sherd_model_kernels {
     void (*layer_norm_backward)(int64_t count, const float *x, const float *moments, const float *gain,
                                 float *dy, float *dx, float *dgain, float *dbias);
 
-    /* GELU in its tanh form. The backward pass turns dy into dx. */
-    void (*gelu)(int64_t count, const float *x, float *y);
-    void (*gelu_backward)(int64_t count, const float *x, float *dy);
+    /* The backward pass turns dy into dx. */
+    struct {
+        void (*forward)(int64_t count, const float *x, float *y);
+        void (*backward)(int64_t count, const float *x, float *dy);
+    } activations[SHERD_ACTIVATIONS];
 
     /* Replaces x by factor * softmax(x), and returns log(sum(exp(x))). */
     double (*softmax)(int64_t count, float factor, float *x);

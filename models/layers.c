@@ -1,15 +1,18 @@
 #include "models/layers.h"
 
-#include <cblas.h>
+#include "config.h"
+
+#include CBLAS_HEADER
+#include <stdio.h>
 #include <string.h>
 
-enum { TILE_SIZE = 768 * 1024, VECTORS_PER_TILE = 3, REPRODUCIBLE_PART = 256 };
+enum { TILE_SIZE = 768 * 1024, REPRODUCIBLE_PART = 256, NAME_SIZE = 128 };
 
 /* Two pools of threads that spin while idle take each other's cores, so the products are left to a BLAS that
    has a pool of its own. */
 static bool blas_has_threads(void)
 {
-#ifdef OPENBLAS_THREAD
+#ifdef HAVE_OPENBLAS
     return openblas_get_parallel() == OPENBLAS_THREAD && openblas_get_num_threads() > 1;
 #else
     return false;
@@ -19,11 +22,13 @@ static bool blas_has_threads(void)
 int sherd_compute_init(struct sherd_compute *compute, sherd_engine *engine, int64_t columns)
 {
     char isa[256];
-    double type, threads, reproducible;
+    double type = SHERD_F32, threads = 1, reproducible = 0;
     TRY(sherd_describe(engine, "isa", isa, sizeof isa));
-    TRY(sherd_stat(engine, "working_type", &type));
-    TRY(sherd_stat(engine, "threads", &threads));
-    TRY(sherd_stat(engine, "reproducible", &reproducible));
+    if (engine) {
+        TRY(sherd_stat(engine, "working_type", &type));
+        TRY(sherd_stat(engine, "threads", &threads));
+        TRY(sherd_stat(engine, "reproducible", &reproducible));
+    }
     *compute = (struct sherd_compute){.engine = engine,
                                       .kernels = sherd_model_kernels_for(isa),
                                       .type = (int)type,
@@ -36,6 +41,24 @@ int sherd_compute_init(struct sherd_compute *compute, sherd_engine *engine, int6
         return FAIL(SHERD_ERR_UNSUPPORTED,
                     "the built-in models run in fp32, bf16 or fp16: turn sherd.fp64 off");
     return 0;
+}
+
+int sherd_add_parameter(sherd_engine *engine, int unit, const char *layer, const char *role, int64_t rows,
+                        int64_t columns, struct sherd_parameter *parameter)
+{
+    char name[NAME_SIZE];
+    snprintf(name, sizeof name, "%s.%s", layer, role);
+    *parameter = (struct sherd_parameter){.rows = rows ? rows : 1, .columns = columns};
+    int64_t shape[] = {rows, columns};
+    return sherd_add_tensor(engine, unit, name, SHERD_WORKING, rows ? 2 : 1, rows ? shape : &columns, 0,
+                            &parameter->tensor);
+}
+
+int sherd_add_affine(sherd_engine *engine, int unit, const char *name, int64_t rows, int64_t columns,
+                     int64_t biases, struct sherd_affine *layer)
+{
+    TRY(sherd_add_parameter(engine, unit, name, "weight", rows, columns, &layer->weight));
+    return sherd_add_parameter(engine, unit, name, "bias", 0, biases, &layer->bias);
 }
 
 int sherd_parameter_bind(const struct sherd_compute *compute, struct sherd_parameter *parameter, int use)
@@ -159,6 +182,11 @@ static void multiply(const struct sherd_compute *compute, int64_t m, int64_t n, 
     }
 }
 
+static int let_engine_progress(const struct sherd_compute *compute)
+{
+    return compute->engine ? sherd_progress(compute->engine) : 0;
+}
+
 int sherd_add_product(const struct sherd_compute *compute, const struct sherd_parameter *parameter,
                       int64_t rows, const float *x, float *y)
 {
@@ -166,7 +194,19 @@ int sherd_add_product(const struct sherd_compute *compute, const struct sherd_pa
     for (struct tile tile = tile_from(compute, parameter, 0); tile.rows; tile = next_tile(compute, tile)) {
         multiply(compute, rows, outputs, tile.rows, (struct factor){x + tile.first_row, inputs, false},
                  (struct factor){weights_of(compute, tile), outputs, false}, 1, y, outputs);
-        TRY(sherd_progress(compute->engine));
+        TRY(let_engine_progress(compute));
+    }
+    return 0;
+}
+
+static int transposed_product(const struct sherd_compute *compute, const struct sherd_parameter *parameter,
+                              int64_t rows, const float *y, float keep, float *x)
+{
+    int inputs = (int)parameter->rows, outputs = (int)parameter->columns;
+    for (struct tile tile = tile_from(compute, parameter, 0); tile.rows; tile = next_tile(compute, tile)) {
+        multiply(compute, rows, tile.rows, outputs, (struct factor){y, outputs, false},
+                 (struct factor){weights_of(compute, tile), outputs, true}, keep, x + tile.first_row, inputs);
+        TRY(let_engine_progress(compute));
     }
     return 0;
 }
@@ -174,13 +214,7 @@ int sherd_add_product(const struct sherd_compute *compute, const struct sherd_pa
 int sherd_transposed_product(const struct sherd_compute *compute, const struct sherd_parameter *parameter,
                              int64_t rows, const float *y, float *x)
 {
-    int inputs = (int)parameter->rows, outputs = (int)parameter->columns;
-    for (struct tile tile = tile_from(compute, parameter, 0); tile.rows; tile = next_tile(compute, tile)) {
-        multiply(compute, rows, tile.rows, outputs, (struct factor){y, outputs, false},
-                 (struct factor){weights_of(compute, tile), outputs, true}, 0, x + tile.first_row, inputs);
-        TRY(sherd_progress(compute->engine));
-    }
-    return 0;
+    return transposed_product(compute, parameter, rows, y, 0, x);
 }
 
 int sherd_gradient_product(const struct sherd_compute *compute, const struct sherd_parameter *parameter,
@@ -191,7 +225,7 @@ int sherd_gradient_product(const struct sherd_compute *compute, const struct she
         multiply(compute, tile.rows, outputs, rows, (struct factor){x + tile.first_row, inputs, true},
                  (struct factor){y, outputs, false}, add ? 1 : 0, open_gradient(compute, tile, add), outputs);
         close_gradient(compute, tile);
-        TRY(sherd_progress(compute->engine));
+        TRY(let_engine_progress(compute));
     }
     return 0;
 }
@@ -216,8 +250,8 @@ void sherd_sum_into_row(const struct sherd_compute *compute, const struct sherd_
 
 /* ---- Layers ---- */
 
-int sherd_linear(const struct sherd_compute *compute, const struct sherd_affine *layer, int64_t rows,
-                 const float *x, const float *residual, float *y)
+static void start_from_bias(const struct sherd_compute *compute, const struct sherd_affine *layer,
+                            int64_t rows, const float *residual, float *y)
 {
     int64_t columns = layer->bias.columns;
     const float *bias = weights_of(compute, one_row(compute, &layer->bias, 0, 0));
@@ -227,6 +261,12 @@ int sherd_linear(const struct sherd_compute *compute, const struct sherd_affine 
         if (residual)
             compute->kernels->add(columns, residual + start, y + start);
     }
+}
+
+int sherd_linear(const struct sherd_compute *compute, const struct sherd_affine *layer, int64_t rows,
+                 const float *x, const float *residual, float *y)
+{
+    start_from_bias(compute, layer, rows, residual, y);
     return sherd_add_product(compute, &layer->weight, rows, x, y);
 }
 
@@ -238,19 +278,41 @@ int sherd_linear_backward(const struct sherd_compute *compute, const struct sher
     return sherd_transposed_product(compute, &layer->weight, rows, dy, dx);
 }
 
-void sherd_gelu(const struct sherd_compute *compute, int64_t rows, int64_t columns, const float *x, float *y)
+int sherd_transposed_linear(const struct sherd_compute *compute, const struct sherd_affine *layer,
+                            int64_t rows, const float *x, float *y)
 {
-    AMONG(compute->threads)
-    for (int64_t row = 0; row < rows; row++)
-        compute->kernels->gelu(columns, x + row * columns, y + row * columns);
+    start_from_bias(compute, layer, rows, NULL, y);
+    return transposed_product(compute, &layer->weight, rows, x, 1, y);
 }
 
-void sherd_gelu_backward(const struct sherd_compute *compute, int64_t rows, int64_t columns, const float *x,
-                         float *dy)
+int sherd_transposed_linear_backward(const struct sherd_compute *compute, const struct sherd_affine *layer,
+                                     int64_t rows, const float *x, const float *dy, float *dx)
 {
-    AMONG(compute->threads)
-    for (int64_t row = 0; row < rows; row++)
-        compute->kernels->gelu_backward(columns, x + row * columns, dy + row * columns);
+    sherd_sum_into_row(compute, &layer->bias, 0, rows, dy, layer->bias.columns, false);
+    TRY(sherd_gradient_product(compute, &layer->weight, rows, dy, x, false));
+    return dx ? sherd_add_product(compute, &layer->weight, rows, dy, dx) : 0;
+}
+
+static void map_elements(int threads, void (*kernel)(int64_t, const float *, float *), int64_t count,
+                         const float *x, float *y)
+{
+    AMONG(threads)
+    for (int part = 0; part < threads; part++) {
+        int64_t first = start_of_part(count, part, threads);
+        kernel(start_of_part(count, part + 1, threads) - first, x + first, y + first);
+    }
+}
+
+void sherd_activate(const struct sherd_compute *compute, enum sherd_activation activation, int64_t count,
+                    const float *x, float *y)
+{
+    map_elements(compute->threads, compute->kernels->activations[activation].forward, count, x, y);
+}
+
+void sherd_activate_backward(const struct sherd_compute *compute, enum sherd_activation activation,
+                             int64_t count, const float *x, float *dy)
+{
+    map_elements(compute->threads, compute->kernels->activations[activation].backward, count, x, dy);
 }
 
 void sherd_layer_norm(const struct sherd_compute *compute, const struct sherd_affine *layer, float epsilon,

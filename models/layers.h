@@ -19,10 +19,12 @@ struct sherd_affine {
     struct sherd_parameter weight, bias;
 };
 
+enum { VECTORS_PER_TILE = 3 };
+
 /* What all layers of a model share. Products take a parameter one tile of whole rows at a time, which keeps
    it in cache, bounds the room for widening it, and lets the engine make progress in between. */
 struct sherd_compute {
-    sherd_engine *engine;
+    sherd_engine *engine; /* NULL for weights that are no engine's */
     const struct sherd_model_kernels *kernels;
     int type, threads;
     bool reproducible;
@@ -30,8 +32,15 @@ struct sherd_compute {
     float *tile;
 };
 
-/* Picks the engine's kernels and type, and a tile size for parameters of up to `columns` columns. */
+/* Picks the engine's kernels and type, or fp32 without one, and a tile size for parameters of up to `columns`
+ * columns. */
 int sherd_compute_init(struct sherd_compute *compute, sherd_engine *engine, int64_t columns);
+
+/* Adds the tensors NAME.weight, a matrix or with `rows` 0 a vector, and NAME.bias. */
+int sherd_add_affine(sherd_engine *engine, int unit, const char *name, int64_t rows, int64_t columns,
+                     int64_t biases, struct sherd_affine *layer);
+int sherd_add_parameter(sherd_engine *engine, int unit, const char *layer, const char *role, int64_t rows,
+                        int64_t columns, struct sherd_parameter *parameter);
 
 /* Fetches the pointers of a layer whose unit has been acquired for `use`. */
 int sherd_affine_bind(const struct sherd_compute *compute, struct sherd_affine *layer, int use);
@@ -53,10 +62,17 @@ int sherd_linear(const struct sherd_compute *compute, const struct sherd_affine 
 int sherd_linear_backward(const struct sherd_compute *compute, const struct sherd_affine *layer, int64_t rows,
                           const float *x, const float *dy, float *dx);
 
+/* y = x W^T + b, as in PyTorch. The backward pass adds to dx, unless that is NULL. */
+int sherd_transposed_linear(const struct sherd_compute *compute, const struct sherd_affine *layer,
+                            int64_t rows, const float *x, float *y);
+int sherd_transposed_linear_backward(const struct sherd_compute *compute, const struct sherd_affine *layer,
+                                     int64_t rows, const float *x, const float *dy, float *dx);
+
 /* The backward pass turns dy into dx. */
-void sherd_gelu(const struct sherd_compute *compute, int64_t rows, int64_t columns, const float *x, float *y);
-void sherd_gelu_backward(const struct sherd_compute *compute, int64_t rows, int64_t columns, const float *x,
-                         float *dy);
+void sherd_activate(const struct sherd_compute *compute, enum sherd_activation activation, int64_t count,
+                    const float *x, float *y);
+void sherd_activate_backward(const struct sherd_compute *compute, enum sherd_activation activation,
+                             int64_t count, const float *x, float *dy);
 
 /* `moments` has two floats per row. The backward pass destroys dy and adds to dx. */
 void sherd_layer_norm(const struct sherd_compute *compute, const struct sherd_affine *layer, float epsilon,

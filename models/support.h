@@ -15,7 +15,23 @@ void sherd_model_error(const char *format, ...) __attribute__((format(printf, 1,
 /* Passes a notice to the engine's log. */
 int sherd_model_notice(sherd_engine *engine, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
+/* Evaluates to the status of `call`, made in the default floating-point environment on that many threads,
+   whatever traps and rounding the caller has chosen. It does not nest. */
+#define WITHOUT_TRAPS(threads, call) (sherd_model_hold_traps(threads), sherd_model_restore_traps(call))
+void sherd_model_hold_traps(int threads);
+int sherd_model_restore_traps(int status);
+
+struct sherd_model_statistic {
+    const char *name; /* NULL ends a list */
+    double value;
+};
+
+int sherd_model_find_statistic(const struct sherd_model_statistic *statistics, const char *name,
+                               double *value);
+
 #define FAIL(status, ...) (sherd_model_error(__VA_ARGS__), (status))
+
+#define OUT_OF_MEMORY() FAIL(SHERD_ERR_MEMORY, "out of memory in %s", __func__)
 
 /* Returns from the calling function if `call` fails. */
 #define TRY(call)                                                                                            \
@@ -25,12 +41,15 @@ int sherd_model_notice(sherd_engine *engine, const char *format, ...) __attribut
             return failure;                                                                                  \
     } while (0)
 
-/* Shares out the iterations of the loop that follows. */
+/* The first shares out the iterations of the loop that follows; the second runs a statement on each thread.
+ */
 #ifdef _OPENMP
 #define PRAGMA(text) _Pragma(#text)
 #define AMONG(threads) PRAGMA(omp parallel for num_threads(threads) if ((threads) > 1))
+#define ON_EACH(threads) PRAGMA(omp parallel num_threads(threads) if ((threads) > 1))
 #else
-#define AMONG(threads) (void)(threads);
+#define ON_EACH(threads) (void)(threads);
+#define AMONG(threads)   (void)(threads);
 #endif
 
 static inline int64_t smaller(int64_t a, int64_t b)

@@ -3,7 +3,7 @@ TEST_SCRATCH = $(abs_top_builddir)/test
 TEST_DEADLINE = 200
 
 AM_TESTS_ENVIRONMENT = \
-	export MPIEXEC='$(MPIEXEC)' MPIEXEC_NP='$(MPIEXEC_NP)' TEST_SCRATCH='$(TEST_SCRATCH)' \
+	export CC='$(CC)' FC='$(FC)' MPIEXEC='$(MPIEXEC)' MPIEXEC_NP='$(MPIEXEC_NP)' TEST_SCRATCH='$(TEST_SCRATCH)' \
 	TEST_DEADLINE='$(TEST_DEADLINE)' TEST_SRCDIR='$(abs_top_srcdir)' TEST_BUILDDIR='$(abs_top_builddir)';
 LOG_COMPILER = $(SHELL) $(top_srcdir)/test/support/run-test
 TEST_EXTENSIONS = .sh
@@ -24,7 +24,10 @@ include test/nodes/Makefile.mk
 include test/config/Makefile.mk
 include test/offload/Makefile.mk
 include test/models/Makefile.mk
+include test/mlp/Makefile.mk
 include test/checkpoint/Makefile.mk
+include test/fortran/Makefile.mk
+include test/interface/Makefile.mk
 else
 check-local:
 	@echo "The tests need CUnit; install it and run configure again." >&2; exit 1

@@ -2,11 +2,13 @@
 #ifndef SHERD_TOOLS_BLAS_H
 #define SHERD_TOOLS_BLAS_H
 
-#include <cblas.h>
+#include "config.h"
+
+#include CBLAS_HEADER
 
 static inline void blas_set_threads(int threads)
 {
-#ifdef OPENBLAS_VERSION
+#ifdef HAVE_OPENBLAS
     openblas_set_num_threads(threads);
 #else
     (void)threads;
@@ -15,7 +17,7 @@ static inline void blas_set_threads(int threads)
 
 static inline const char *blas_description(void)
 {
-#ifdef OPENBLAS_VERSION
+#ifdef HAVE_OPENBLAS
     return openblas_get_config();
 #else
     return "a CBLAS other than OpenBLAS; set its number of threads yourself";

@@ -1,6 +1,7 @@
 /* sherd plan: the engine's own plan for a job of any size, without MPI and without allocating it. */
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "sherd_models.h"
 #include "tools/commands.h"
@@ -13,7 +14,7 @@ enum { DEFAULT_LENGTH = 128, LINE_SIZE = 64 };
 enum { MOST_PLANNED_RANKS = 256 };
 
 struct options {
-    const char *model, *parameters, *config, **settings;
+    const char *model, *parameters, *widths, *config, **settings;
     int64_t ranks, nodes, length;
     bool recompute, json, help;
 };
@@ -24,6 +25,7 @@ static const struct flag flags[] = {
     {"--model", "NAME|DIR", TEXT, FIELD(model), "as for sherd train"},
     {"--parameters", "N", TEXT, FIELD(parameters),
      "or a count such as 7.5e9, in equal layers as a GPT would have"},
+    {"--widths", "N,N...", TEXT, FIELD(widths), "or the built-in MLP, from its input to its output"},
     {"--config", "FILE", TEXT, FIELD(config), "a DeepSpeed config"},
     {"--set", "KEY=VALUE", SETTING, FIELD(settings), "override a key; repeatable"},
     {"--ranks", "N", COUNT, FIELD(ranks), "ranks in the job (default: one on each node)"},
@@ -55,9 +57,29 @@ enum { ROWS = sizeof rows / sizeof *rows };
 
 /* Of the first node, which is as full as any. */
 struct summary {
-    double parameters, stage, node_ranks;
+    double parameters, stage, ranks, node_ranks;
     double per_rank[ROWS], per_node[ROWS];
 };
+
+/* What is planned, unless it is a GPT-2. */
+struct subject {
+    int64_t parameters, *widths;
+    int width_count;
+};
+
+static int parse_widths(const char *text, struct subject *subject)
+{
+    subject->widths = calloc(strlen(text) + 1, sizeof *subject->widths);
+    if (!subject->widths)
+        return FAIL(SHERD_ERR_MEMORY, "out of memory");
+    for (char *end = NULL; !end || *end;) {
+        const char *start = end ? end + 1 : text;
+        subject->widths[subject->width_count++] = strtoll(start, &end, 10);
+        if (end == start || (*end && *end != ','))
+            return FAIL(SHERD_ERR_ARGUMENT, "--widths needs whole numbers between commas, not \"%s\"", text);
+    }
+    return 0;
+}
 
 static int parse_parameters(const char *text, int64_t *count)
 {
@@ -100,12 +122,9 @@ static int attach_gpt2(const struct options *options, sherd_engine *engine, doub
     return status;
 }
 
-static int add_rank(const struct options *options, int64_t parameters, sherd_engine *engine,
-                    struct summary *summary)
+static int add_rank(sherd_engine *engine, double activation_bytes, struct summary *summary)
 {
-    double activation_bytes = 0;
-    TRY(options->model ? attach_gpt2(options, engine, &activation_bytes)
-                       : add_equal_layers(engine, parameters));
+    TRY(sherd_stat(engine, "ranks", &summary->ranks));
     TRY(sherd_stat(engine, "parameters", &summary->parameters));
     TRY(sherd_stat(engine, "stage", &summary->stage));
     TRY(sherd_stat(engine, "node_ranks", &summary->node_ranks));
@@ -119,19 +138,47 @@ static int add_rank(const struct options *options, int64_t parameters, sherd_eng
     return 0;
 }
 
-static int summarise(const struct options *options, int64_t parameters, sherd_config *config,
+static int plan_mlp(const struct options *options, const struct subject *subject, const sherd_config *config,
+                    int rank, struct summary *summary)
+{
+    sherd_mlp *model;
+    sherd_engine *engine;
+    double activation_bytes;
+    TRY(sherd_mlp_create_dry(config, rank, (int)options->ranks, (int)options->nodes, subject->width_count,
+                             subject->widths, &model));
+    int status = sherd_mlp_engine(model, &engine);
+    if (!status)
+        status = sherd_mlp_stat(model, "activation_bytes", &activation_bytes);
+    if (!status)
+        status = add_rank(engine, activation_bytes, summary);
+    sherd_mlp_free(model);
+    return status;
+}
+
+static int plan_rank(const struct options *options, const struct subject *subject, const sherd_config *config,
+                     int rank, struct summary *summary)
+{
+    if (options->widths)
+        return plan_mlp(options, subject, config, rank, summary);
+    sherd_engine *engine;
+    double activation_bytes = 0;
+    TRY(sherd_create_dry(config, rank, (int)options->ranks, (int)options->nodes, &engine));
+    int status = options->model ? attach_gpt2(options, engine, &activation_bytes)
+                                : add_equal_layers(engine, subject->parameters);
+    if (!status)
+        status = add_rank(engine, activation_bytes, summary);
+    sherd_free(engine);
+    return status;
+}
+
+static int summarise(const struct options *options, const struct subject *subject, sherd_config *config,
                      struct summary *summary)
 {
     TRY(flags_apply_config(config, options->config, options->settings));
     TRY(flags_fill_open_keys(config, (int)options->ranks));
     int planned = 1;
     for (int i = 0; i < planned; i++) {
-        sherd_engine *engine;
-        int rank = (int)(summary->node_ranks * i / planned);
-        TRY(sherd_create_dry(config, rank, (int)options->ranks, (int)options->nodes, &engine));
-        int status = add_rank(options, parameters, engine, summary);
-        sherd_free(engine);
-        TRY(status);
+        TRY(plan_rank(options, subject, config, (int)(summary->node_ranks * i / planned), summary));
         planned = (int)fmin(summary->node_ranks, MOST_PLANNED_RANKS);
     }
     for (int i = 0; i < ROWS; i++)
@@ -150,8 +197,9 @@ static void print_bytes(double bytes)
 
 static void print_table(const struct options *options, const struct summary *summary)
 {
-    printf("%.0f parameters at stage %.0f on %lld rank%s, %.0f to a node\n", summary->parameters,
-           summary->stage, (long long)options->ranks, options->ranks > 1 ? "s" : "", summary->node_ranks);
+    printf("%.0f parameters at stage %.0f on %.0f %srank%s, %.0f to a node\n", summary->parameters,
+           summary->stage, summary->ranks, summary->ranks < (double)options->ranks ? "training " : "",
+           summary->ranks > 1 ? "s" : "", summary->node_ranks);
     for (int i = 0; i < ROWS; i++) {
         if (rows[i].heading)
             printf("\n%-18s%14s%14s\n", rows[i].heading, "per rank", "per node");
@@ -161,7 +209,7 @@ static void print_table(const struct options *options, const struct summary *sum
         putchar('\n');
     }
     printf("\nThis is a projection. Host memory leaves out the program itself, MPI and BLAS%s.\n",
-           options->model ? "" : ", and activations");
+           options->parameters ? ", and activations" : "");
     if (summary->node_ranks > MOST_PLANNED_RANKS)
         printf("The figures are estimated from %d of the node's ranks.\n", MOST_PLANNED_RANKS);
 }
@@ -180,23 +228,26 @@ static void print_json(const struct options *options, const struct summary *summ
     puts("}");
 }
 
-static int parse(int argc, char **argv, struct options *options, int64_t *parameters)
+static int parse(int argc, char **argv, struct options *options, struct subject *subject)
 {
     TRY(flags_parse(flags, argc, argv, options));
     if (options->help)
         return 0;
-    if (!options->model == !options->parameters)
-        return FAIL(SHERD_ERR_ARGUMENT, "either --model or --parameters is needed; see sherd plan --help");
-    if (options->parameters && (options->length || options->recompute))
-        return FAIL(SHERD_ERR_ARGUMENT, "--seq and --recompute need --model: a count has no activations");
+    if (!options->model + !options->parameters + !options->widths != 2)
+        return FAIL(SHERD_ERR_ARGUMENT,
+                    "one of --model, --parameters and --widths is needed; see sherd plan --help");
+    if (!options->model && (options->length || options->recompute))
+        return FAIL(SHERD_ERR_ARGUMENT, "--seq and --recompute need --model");
     options->ranks = options->ranks ? options->ranks : options->nodes;
-    return options->parameters ? parse_parameters(options->parameters, parameters) : 0;
+    if (options->widths)
+        return parse_widths(options->widths, subject);
+    return options->parameters ? parse_parameters(options->parameters, &subject->parameters) : 0;
 }
 
-static int plan(const struct options *options, int64_t parameters)
+static int plan(const struct options *options, const struct subject *subject)
 {
     if (options->help) {
-        puts("Usage: sherd plan --model NAME|DIR | --parameters N [OPTION]...\n"
+        puts("Usage: sherd plan --model NAME|DIR | --parameters N | --widths N,N... [OPTION]...\n"
              "Show the memory and traffic of a job of any size, without running it.\n");
         flags_print(flags);
         return 0;
@@ -204,7 +255,7 @@ static int plan(const struct options *options, int64_t parameters)
     sherd_config *config;
     struct summary summary = {0};
     TRY(sherd_config_create(&config));
-    int status = summarise(options, parameters, config, &summary);
+    int status = summarise(options, subject, config, &summary);
     sherd_config_free(config);
     if (!status)
         (options->json ? print_json : print_table)(options, &summary);
@@ -214,9 +265,10 @@ static int plan(const struct options *options, int64_t parameters)
 int command_plan(int argc, char **argv)
 {
     struct options options = {.nodes = 1};
-    int64_t parameters = 0;
-    int misuse = parse(argc, argv, &options, &parameters);
-    int exit_status = finish_alone(misuse ? misuse : plan(&options, parameters));
+    struct subject subject = {0};
+    int misuse = parse(argc, argv, &options, &subject);
+    int exit_status = finish_alone(misuse ? misuse : plan(&options, &subject));
+    free(subject.widths);
     free(options.settings);
     return misuse ? EXIT_USAGE : exit_status;
 }

@@ -60,15 +60,26 @@ static double exact_gelu(double value)
     return 0.5 * value * (1 + tanh(sqrt(2 / M_PI) * (value + 0.044715 * pow(value, 3))));
 }
 
-static void check_gelu(kernel_table kernels, int64_t count, struct outputs *out)
+static double exact(int activation, double value)
 {
-    memcpy(out->dx, dy, (size_t)count * sizeof *dy);
-    kernels->gelu(count, x, out->y);
-    kernels->gelu_backward(count, x, out->dx);
-    for (int64_t i = 0; i < count; i++) {
-        double slope = (exact_gelu(x[i] + 1e-5) - exact_gelu(x[i] - 1e-5)) / 2e-5;
-        CHECK_NEAR(out->y[i], exact_gelu(x[i]), 3e-7 * fabsf(x[i]));
-        CHECK_NEAR(out->dx[i], dy[i] * slope, 3e-6);
+    const double values[] = {[SHERD_RELU] = fmax(value, 0),
+                             [SHERD_GELU] = exact_gelu(value),
+                             [SHERD_SILU] = value / (1 + exp(-value)),
+                             [SHERD_TANH] = tanh(value)};
+    return values[activation];
+}
+
+static void check_activations(kernel_table kernels, int64_t count, struct outputs *out)
+{
+    for (int kind = 0; kind < SHERD_ACTIVATIONS; kind++) {
+        memcpy(out->dx, dy, (size_t)count * sizeof *dy);
+        kernels->activations[kind].forward(count, x, out->y);
+        kernels->activations[kind].backward(count, x, out->dx);
+        for (int64_t i = 0; i < count; i++) {
+            double slope = (exact(kind, x[i] + 1e-5) - exact(kind, x[i] - 1e-5)) / 2e-5;
+            CHECK_NEAR(out->y[i], exact(kind, x[i]), 6e-7 * fabsf(x[i]));
+            CHECK_NEAR(out->dx[i], dy[i] * slope, 3e-6);
+        }
     }
 }
 
@@ -122,7 +133,7 @@ static void check_layer_norm(kernel_table kernels, int64_t count, struct outputs
 
 static void check_arithmetic(kernel_table kernels)
 {
-    for_each_size(kernels, check_gelu);
+    for_each_size(kernels, check_activations);
     for_each_size(kernels, check_softmax);
     for_each_size(kernels, check_layer_norm);
 }
@@ -142,8 +153,8 @@ static void check_extremes(kernel_table kernels)
     CHECK(isnan(kernels->softmax(3, 1, poisoned)));
 
     float far[] = {-1e4F, 1e4F, NAN}, y[3], slopes[] = {1, 1, 1};
-    kernels->gelu(3, far, y);
-    kernels->gelu_backward(3, far, slopes);
+    kernels->activations[SHERD_GELU].forward(3, far, y);
+    kernels->activations[SHERD_GELU].backward(3, far, slopes);
     CHECK(fabsf(y[0]) < 1e-9 && y[1] == 1e4F && isnan(y[2]));
     CHECK(fabsf(slopes[0]) < 1e-9 && slopes[1] == 1 && isnan(slopes[2]));
 }

@@ -114,8 +114,10 @@ static void bad_input_to_plan_is_named(void)
     static const struct {
         const char *arguments, *words;
         int status;
-    } trials[] = {{"", "either --model or --parameters", USAGE},
-                  {"--model gpt2 --parameters 5", "either --model or --parameters", USAGE},
+    } trials[] = {{"", "one of --model, --parameters", USAGE},
+                  {"--model gpt2 --parameters 5", "one of --model, --parameters", USAGE},
+                  {"--widths 3,,1", "between commas, not \"3,,1\"", USAGE},
+                  {"--widths 3,0,1", "the width 0", EXIT_FAILURE},
                   {"--parameters 7B", "not \"7B\"", USAGE},
                   {"--parameters nan", "not \"nan\"", USAGE},
                   {"--parameters 1.5", "whole number", USAGE},

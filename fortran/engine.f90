@@ -1,0 +1,108 @@
+! The engine's calls that take a communicator, a shape or a list.
+module sherd_fortran_engine
+    use sherd_fortran_base
+    implicit none
+    private
+    public :: sherd_create, sherd_add_tensor, sherd_add_local_tensor, sherd_tensor_info, sherd_expect_order, &
+              sherd_sum
+
+    interface sherd_create
+        module procedure create_from_integer, create_from_f08
+    end interface
+    interface sherd_add_tensor
+        module procedure add_tensor32, add_tensor64
+    end interface
+    interface sherd_add_local_tensor
+        module procedure add_local_tensor32, add_local_tensor64
+    end interface
+contains
+    subroutine create_from_integer(comm, config, engine, ierr)
+        integer(c_int), intent(in) :: comm
+        type(sherd_config), intent(in) :: config
+        type(sherd_engine), intent(out) :: engine
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_create_fint(comm, config%handle, engine%handle), ierr)
+    end subroutine
+
+    subroutine create_from_f08(comm, config, engine, ierr)
+        type(MPI_Comm), intent(in) :: comm
+        type(sherd_config), intent(in) :: config
+        type(sherd_engine), intent(out) :: engine
+        integer, intent(out), optional :: ierr
+        call create_from_integer(comm%MPI_VAL, config, engine, ierr)
+    end subroutine
+
+    subroutine add_tensor64(engine, unit, name, type, shape, flags, tensor, ierr)
+        type(sherd_engine), intent(in) :: engine
+        integer(c_int), intent(in) :: unit, type, flags
+        character(*), intent(in) :: name
+        integer(c_int64_t), intent(in) :: shape(:)
+        integer(c_int), intent(out) :: tensor
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_add_tensor(engine%handle, unit, to_c(name), type, size(shape), &
+                                       [shape(size(shape):1:-1)], flags, tensor), ierr)
+    end subroutine
+
+    subroutine add_tensor32(engine, unit, name, type, shape, flags, tensor, ierr)
+        type(sherd_engine), intent(in) :: engine
+        integer(c_int), intent(in) :: unit, type, shape(:), flags
+        character(*), intent(in) :: name
+        integer(c_int), intent(out) :: tensor
+        integer, intent(out), optional :: ierr
+        call add_tensor64(engine, unit, name, type, int(shape, c_int64_t), flags, tensor, ierr)
+    end subroutine
+
+    subroutine add_local_tensor64(engine, unit, name, type, shape, first, count, flags, tensor, ierr)
+        type(sherd_engine), intent(in) :: engine
+        integer(c_int), intent(in) :: unit, type, flags
+        character(*), intent(in) :: name
+        integer(c_int64_t), intent(in) :: shape(:), first, count
+        integer(c_int), intent(out) :: tensor
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_add_local_tensor(engine%handle, unit, to_c(name), type, size(shape), &
+                                             [shape(size(shape):1:-1)], first, count, flags, tensor), ierr)
+    end subroutine
+
+    subroutine add_local_tensor32(engine, unit, name, type, shape, first, count, flags, tensor, ierr)
+        type(sherd_engine), intent(in) :: engine
+        integer(c_int), intent(in) :: unit, type, shape(:), first, count, flags
+        character(*), intent(in) :: name
+        integer(c_int), intent(out) :: tensor
+        integer, intent(out), optional :: ierr
+        call add_local_tensor64(engine, unit, name, type, int(shape, c_int64_t), int(first, c_int64_t), &
+                                int(count, c_int64_t), flags, tensor, ierr)
+    end subroutine
+
+    subroutine sherd_tensor_info(engine, tensor, name, type, shape, ierr)
+        type(sherd_engine), intent(in) :: engine
+        integer(c_int), intent(in) :: tensor
+        character(:), allocatable, intent(out), optional :: name
+        integer(c_int), intent(out), optional :: type
+        integer(c_int64_t), allocatable, intent(out), optional :: shape(:)
+        integer, intent(out), optional :: ierr
+        type(c_ptr) :: found_name
+        integer(c_int) :: status, found_type, ndim
+        integer(c_int64_t) :: extents(SHERD_MAX_DIMS)
+        status = c_sherd_tensor_info(engine%handle, tensor, found_name, found_type, ndim, extents)
+        call report(status, ierr)
+        if (status /= 0) return
+        if (present(name)) name = from_c(found_name)
+        if (present(type)) type = found_type
+        if (present(shape)) shape = extents(ndim:1:-1)
+    end subroutine
+
+    subroutine sherd_expect_order(engine, units, ierr)
+        type(sherd_engine), intent(in) :: engine
+        integer(c_int), intent(in) :: units(:)
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_expect_order(engine%handle, units, size(units)), ierr)
+    end subroutine
+
+    subroutine sherd_sum(engine, values, sum, ierr)
+        type(sherd_engine), intent(in) :: engine
+        real(c_double), intent(in) :: values(:)
+        real(c_double), intent(out) :: sum
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_sum(engine%handle, values, size(values, kind=c_int64_t), sum), ierr)
+    end subroutine
+end module

@@ -1,0 +1,143 @@
+! The models' calls that take a communicator or an array of one kind.
+module sherd_fortran_models
+    use sherd_fortran_base
+    implicit none
+    private
+    public :: sherd_mlp_create, sherd_mlp_create_dry, sherd_mlp_set_scales, sherd_mlp_scales, sherd_gpt2_train, &
+              sherd_gpt2_evaluate, sherd_gpt2_generate
+    public :: check_batch
+
+    interface sherd_mlp_create
+        module procedure create_from_integer, create_from_f08
+    end interface
+contains
+    subroutine note_widths(model, widths)
+        type(sherd_mlp), intent(inout) :: model
+        integer, intent(in) :: widths(:)
+        if (.not. c_associated(model%handle)) return
+        model%inputs = widths(1)
+        model%outputs = widths(size(widths))
+    end subroutine
+
+    subroutine create_from_integer(comm, config, widths, model, ierr)
+        integer(c_int), intent(in) :: comm
+        type(sherd_config), intent(in) :: config
+        integer, intent(in) :: widths(:)
+        type(sherd_mlp), intent(out) :: model
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_mlp_create_fint(comm, config%handle, size(widths), int(widths, c_int64_t), &
+                                            model%handle), ierr)
+        call note_widths(model, widths)
+    end subroutine
+
+    subroutine create_from_f08(comm, config, widths, model, ierr)
+        type(MPI_Comm), intent(in) :: comm
+        type(sherd_config), intent(in) :: config
+        integer, intent(in) :: widths(:)
+        type(sherd_mlp), intent(out) :: model
+        integer, intent(out), optional :: ierr
+        call create_from_integer(comm%MPI_VAL, config, widths, model, ierr)
+    end subroutine
+
+    subroutine sherd_mlp_create_dry(config, rank, ranks, nodes, widths, model, ierr)
+        type(sherd_config), intent(in) :: config
+        integer, intent(in) :: rank, ranks, nodes, widths(:)
+        type(sherd_mlp), intent(out) :: model
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_mlp_create_dry(config%handle, rank, ranks, nodes, size(widths), &
+                                           int(widths, c_int64_t), model%handle), ierr)
+        call note_widths(model, widths)
+    end subroutine
+
+    ! The first extent of an array is its features, and the others are its samples.
+    integer function count_samples(what, width, extents, samples) result(status)
+        character(*), intent(in) :: what
+        integer, intent(in) :: width
+        integer(c_int64_t), intent(in) :: extents(:)
+        integer(c_int64_t), intent(out) :: samples
+        status = 0
+        samples = product(extents(2:))
+        if (product(extents(:min(size(extents), 1))) /= width) &
+            status = refusal("the first extent of the "//what//" is", product(extents(:min(size(extents), 1))), &
+                             ", but the model's width there is", int(width, c_int64_t))
+        if (any(extents < 0)) status = c_sherd_set_error(SHERD_ERR_ARGUMENT, to_c("the "//what//" have no known size"))
+    end function
+
+    ! A model that was never created is left to C to refuse.
+    integer function check_batch(model, inputs, outputs, samples) result(status)
+        type(sherd_mlp), intent(in) :: model
+        integer(c_int64_t), intent(in) :: inputs(:), outputs(:)
+        integer(c_int64_t), intent(out) :: samples
+        integer(c_int64_t) :: others
+        samples = 0
+        status = 0
+        if (.not. c_associated(model%handle)) return
+        status = count_samples("inputs", model%inputs, inputs, samples)
+        if (status == 0) status = count_samples("targets or outputs", model%outputs, outputs, others)
+        if (status /= 0) return
+        if (others /= samples) status = refusal("the inputs have", samples, " samples, but the other array has", others)
+    end function
+
+    integer function check_scales(model, side, mean, deviation) result(status)
+        type(sherd_mlp), intent(in) :: model
+        integer, intent(in) :: side
+        real(c_double), intent(in) :: mean(:), deviation(:)
+        integer :: width, given
+        width = merge(model%inputs, model%outputs, side == SHERD_INPUTS)
+        given = merge(size(deviation), size(mean), size(mean) == width)
+        status = 0
+        if (given /= width .and. c_associated(model%handle)) &
+            status = refusal("an array of scales has", int(given, c_int64_t), " elements, not", int(width, c_int64_t))
+    end function
+
+    subroutine sherd_mlp_set_scales(model, side, mean, deviation, ierr)
+        type(sherd_mlp), intent(in) :: model
+        integer, intent(in) :: side
+        real(c_double), intent(in) :: mean(:), deviation(:)
+        integer, intent(out), optional :: ierr
+        if (check_scales(model, side, mean, deviation) == 0) then
+            call report(c_sherd_mlp_set_scales(model%handle, side, mean, deviation), ierr)
+        else
+            call report(c_sherd_mlp_agree(model%handle, SHERD_ERR_ARGUMENT), ierr)
+        end if
+    end subroutine
+
+    subroutine sherd_mlp_scales(model, side, mean, deviation, ierr)
+        type(sherd_mlp), intent(in) :: model
+        integer, intent(in) :: side
+        real(c_double), intent(out) :: mean(:), deviation(:)
+        integer, intent(out), optional :: ierr
+        integer(c_int) :: status
+        status = check_scales(model, side, mean, deviation)
+        if (status == 0) status = c_sherd_mlp_scales(model%handle, side, mean, deviation)
+        call report(status, ierr)
+    end subroutine
+
+    ! GPT-2 takes tokens(length + 1, samples) and the like by their counts, as in C.
+    subroutine sherd_gpt2_train(model, samples, tokens, losses, ierr)
+        type(sherd_gpt2), intent(in) :: model
+        integer(c_int64_t), intent(in) :: samples
+        integer(c_int32_t), intent(in) :: tokens(*)
+        real(c_double), intent(out) :: losses(samples)
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_gpt2_train(model%handle, samples, tokens, losses), ierr)
+    end subroutine
+
+    subroutine sherd_gpt2_evaluate(model, samples, tokens, losses, ierr)
+        type(sherd_gpt2), intent(in) :: model
+        integer(c_int64_t), intent(in) :: samples
+        integer(c_int32_t), intent(in) :: tokens(*)
+        real(c_double), intent(out) :: losses(samples)
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_gpt2_evaluate(model%handle, samples, tokens, losses), ierr)
+    end subroutine
+
+    subroutine sherd_gpt2_generate(model, prompt_length, count, temperature, seed, tokens, ierr)
+        type(sherd_gpt2), intent(in) :: model
+        integer(c_int64_t), intent(in) :: prompt_length, count, seed
+        real(c_double), intent(in) :: temperature
+        integer(c_int32_t), intent(inout) :: tokens(prompt_length + count)
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_gpt2_generate(model%handle, prompt_length, count, temperature, seed, tokens), ierr)
+    end subroutine
+end module
