@@ -45,9 +45,9 @@ enum sherd_rule {
 
 struct sherd_update {
     enum sherd_rule rule;
+    SHERD_COEFFICIENTS(double);
     bool is_bounded; /* the new weights are then moved between `lower` and `upper` */
     double lower, upper;
-    SHERD_COEFFICIENTS(double);
 };
 
 #endif

@@ -9,6 +9,9 @@
 /* Smaller layers share a unit, since each unit costs a meeting of the ranks. */
 enum { FEWEST_WEIGHTS_PER_UNIT = 1 << 18, NAME_SIZE = 32 };
 
+/* BLAS packs the whole batch again for each tile of a wide layer, which only many rows pay for. */
+enum { TILE_ROWS = 1024, LARGEST_TILE = 1 << 23 };
+
 struct sherd_mlp_layer sherd_mlp_describe_layer(const struct sherd_mlp_spec *spec, int index)
 {
     int64_t inputs = spec->widths[index], outputs = spec->widths[index + 1];
@@ -86,6 +89,8 @@ int sherd_mlp_network_declare(struct sherd_mlp_network *network, const struct sh
     if (!network->layers)
         return OUT_OF_MEMORY();
     TRY(sherd_compute_init(&network->compute, engine, spec->widest));
+    network->compute.tile_size =
+        larger(network->compute.tile_size, smaller(TILE_ROWS * spec->widest, LARGEST_TILE));
     TRY(add_layers(network, engine));
     TRY(announce_order(network, engine));
     TRY(choose_processor(network, on_gpu != 0));

@@ -5,14 +5,19 @@
 #include "models/mlp/mlp.h"
 
 /* Rows are predicted in blocks whose activations stay in the cache. */
-enum { BLOCK_FLOATS = 1 << 15, FEWEST_BLOCK_ROWS = 64, PARAMETERS_PER_LAYER = 4 };
+enum { BLOCK_FLOATS = 1 << 15, FEWEST_BLOCK_ROWS = 64 };
 
-/* In the order of their tensors; NULL where the layer has none. */
+static int parameter_count(const struct sherd_mlp_layer *layer)
+{
+    return layer->has_norm ? 4 : 2;
+}
+
+/* In the order of their tensors. */
 static struct sherd_parameter *parameter_of(struct sherd_mlp_layer *layer, int number)
 {
     struct sherd_parameter *all[] = {&layer->linear.weight, &layer->linear.bias, &layer->norm.weight,
                                      &layer->norm.bias};
-    return number < 2 || layer->has_norm ? all[number] : NULL;
+    return all[number];
 }
 
 /* Returns the size in bytes. Without `weights` it only measures. */
@@ -23,7 +28,7 @@ static int64_t lay_out(const struct sherd_mlp_spec *spec, struct sherd_mlp_layer
     for (int i = 0; i < spec->layers; i++) {
         struct sherd_mlp_layer *layer = &layers[i];
         *layer = sherd_mlp_describe_layer(spec, i);
-        for (int number = 0; number < PARAMETERS_PER_LAYER && parameter_of(layer, number); number++) {
+        for (int number = 0; number < parameter_count(layer); number++) {
             int64_t rows = number == 0 ? layer->outputs : 1,
                     columns = number == 0 ? layer->inputs : layer->outputs;
             *parameter_of(layer, number) = (struct sherd_parameter){
@@ -69,24 +74,24 @@ static int copy_weights(sherd_mlp *model)
     struct sherd_mlp_snapshot *snapshot = &model->snapshot;
     int part = model->pool.counts ? model->pool.trainer : snapshot->place;
     int parts = model->pool.counts ? model->pool.trainers : snapshot->sharers;
-    for (int i = 0; i < model->spec.layers * PARAMETERS_PER_LAYER; i++) {
-        const struct sherd_parameter *parameter =
-            parameter_of(&snapshot->layers[i / PARAMETERS_PER_LAYER], i % PARAMETERS_PER_LAYER);
-        if (!parameter)
-            continue;
-        int64_t count = parameter->rows * parameter->columns, first = start_of_part(count, part, parts);
-        TRY(sherd_read(model->engine, parameter->tensor, "weights", first,
-                       start_of_part(count, part + 1, parts) - first, SHERD_F32,
-                       (float *)parameter->weights + first));
+    for (struct sherd_mlp_layer *layer = snapshot->layers; layer < snapshot->layers + model->spec.layers;
+         layer++) {
+        for (int number = 0; number < parameter_count(layer); number++) {
+            const struct sherd_parameter *parameter = parameter_of(layer, number);
+            int64_t count = parameter->rows * parameter->columns, first = start_of_part(count, part, parts);
+            TRY(sherd_read(model->engine, parameter->tensor, "weights", first,
+                           start_of_part(count, part + 1, parts) - first, SHERD_F32,
+                           (float *)parameter->weights + first));
+        }
     }
     return 0;
 }
 
 static int take_snapshot(sherd_mlp *model)
 {
-    TRY(sherd_mlp_meet(model, "sherd_mlp_snapshot", NULL, 0, model ? prepare(model) : 0));
-    if (!model || !model->snapshot.scales || !model->snapshot.layers)
-        return SHERD_ERR_MEMORY;
+    int prepared = model ? prepare(model) : SHERD_ERR_ARGUMENT;
+    TRY(sherd_mlp_meet(model, "sherd_mlp_snapshot", NULL, 0, prepared));
+    TRY(prepared);
     struct sherd_mlp_snapshot *snapshot = &model->snapshot;
     TRY(snapshot->weights ? 0 : map_weights(model));
     int status = sherd_mlp_conclude(model, model->engine ? copy_weights(model) : 0);

@@ -55,19 +55,20 @@ static struct sherd_launch describe(const struct trial *trial, struct arena *are
     bool has_master = launch.pass >= SHERD_PASS_UPDATE && trial->target != launch.real;
     for (; launch.strip_count < STRIPS; launch.strip_count++) {
         char(*arrays)[ROOM * WIDEST] = arena->arrays[launch.strip_count];
-        launch.strips[launch.strip_count] = (struct sherd_strip){
-            .count = counts[launch.strip_count],
-            .target = {arrays[TARGET], trial->target},
-            .source = {launch.strip_count == 2 && launch.pass != SHERD_PASS_CONVERT &&
-                               launch.pass != SHERD_PASS_TALLY
-                           ? NULL
-                           : arrays[SOURCE],
-                       trial->source},
-            .master = has_master ? arrays[MASTER] : NULL,
-            .states = {arrays[STATE], arrays[STATE + 1], arrays[STATE + 2]},
-            .update = {trial->rule, 3.7, 0.01, 1e-4, 0.03, 0.9, 0.1, 0.999, 1e-3, 1.3, 1e-8, 1e-9, 0.5, 0.9},
-            .squares = (double *)(void *)arrays[SQUARES],
-            .culprit = (int *)(void *)arrays[CULPRIT]};
+        launch.strips[launch.strip_count] =
+            (struct sherd_strip){.count = counts[launch.strip_count],
+                                 .target = {arrays[TARGET], trial->target},
+                                 .source = {launch.strip_count == 2 && launch.pass != SHERD_PASS_CONVERT &&
+                                                    launch.pass != SHERD_PASS_TALLY
+                                                ? NULL
+                                                : arrays[SOURCE],
+                                            trial->source},
+                                 .master = has_master ? arrays[MASTER] : NULL,
+                                 .states = {arrays[STATE], arrays[STATE + 1], arrays[STATE + 2]},
+                                 .update = {trial->rule, 3.7, 0.01, 1e-4, 0.03, 0.9, 0.1, 0.999, 1e-3, 1.3,
+                                            1e-8, 1e-9, 0.5, 0.9, trial->rule % 2, -0.25, 0.5},
+                                 .squares = (double *)(void *)arrays[SQUARES],
+                                 .culprit = (int *)(void *)arrays[CULPRIT]};
     }
     return launch;
 }

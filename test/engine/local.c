@@ -9,7 +9,7 @@
 /* Two local tensors share a unit, a third has its own, and an ordinary one is trained beside them. */
 enum { SPEED, DENSITY, SOURCE, COMMON, TENSORS };
 enum { LONGEST = 9001, MICRO_STEPS = 2 };
-static const int64_t sizes[TENSORS] = {LONGEST, 3 * 1031, 5, 2500};
+static const int64_t sizes[TENSORS] = {LONGEST, 3093, 5, 2500};
 static const int units[TENSORS] = {0, 0, 1, 2};
 static const char *const names[TENSORS] = {"speed", "density", "source", "common"};
 static const double lower = -0.25, upper = 0.5, rate = 0.5, momentum = 0.5, clipping = 40;
@@ -286,8 +286,8 @@ static void a_local_tensor_is_offloaded_and_never_sent(void)
     hand_in_slopes(engine, 0, 1);
     CHECK(statistic(engine, "bytes_sent") - sent < COUNT);
     CHECK_EQUAL(statistic(engine, "planned_bytes_sent"), 0);
-    CHECK(statistic(engine, "nvme_bytes") >= 4 * COUNT * sizeof(float));
-    CHECK(statistic(engine, "bytes_written") >= 4 * COUNT * sizeof(float));
+    CHECK(statistic(engine, "nvme_bytes") >= sizeof(float) * 4 * COUNT);
+    CHECK(statistic(engine, "bytes_written") >= sizeof(float) * 4 * COUNT);
     CHECK_OK(sherd_free(engine));
 }
 

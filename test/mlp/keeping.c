@@ -172,7 +172,7 @@ static void a_dry_model_plans_what_a_real_one_takes(void)
     REQUIRE_OK(sherd_mlp_create_dry(config, job.rank / 2, RANKS, 1, design.count, design.widths, &dry));
     REQUIRE_OK(sherd_mlp_engine(real, &engines[0]));
     REQUIRE_OK(sherd_mlp_engine(dry, &engines[1]));
-    CHECK(mlp_statistic(dry, "activation_bytes") > 200 * 40 * sizeof(float));
+    CHECK(mlp_statistic(dry, "activation_bytes") > sizeof(float) * 200 * 40);
     if (engines[0])
         CHECK_EQUAL(statistic(engines[0], "planned_host_bytes"), statistic(engines[1], "planned_host_bytes"));
     CHECK_FAILS(sherd_mlp_snapshot(dry), SHERD_ERR_STATE, "only plans");

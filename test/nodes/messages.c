@@ -89,11 +89,11 @@ static void more_ranks_on_a_node_mean_no_more_messages(void)
     struct job job = job_on(2);
     job.stage = 3;
     if (job.comm != MPI_COMM_NULL)
-        count_step(&job, UNITS, 2 * COUNT, "sherd: {ranks_per_node: 1}");
+        count_step(&job, UNITS, INT64_C(2) * COUNT, "sherd: {ranks_per_node: 1}");
     with_two_ranks = sent.messages;
     MPI_Bcast(&with_two_ranks, 1, MPI_INT, 0, MPI_COMM_WORLD);
     job = whole_job(3);
-    count_step(&job, UNITS, 2 * COUNT, "sherd: {ranks_per_node: 4}");
+    count_step(&job, UNITS, INT64_C(2) * COUNT, "sherd: {ranks_per_node: 4}");
     CHECK(sent.messages > 0 && sent.messages <= with_two_ranks);
 }
 
@@ -104,7 +104,7 @@ static void hybrid_sharding_leaves_its_group_once_a_step(void)
                "gradient_accumulation_steps: 3, zero_optimization: {mics_shard_size: 4}, sherd: "
                "{shared_memory: false}");
     /* Two replicas sum a quarter of the model between them: half of it each way, there and back. */
-    CHECK_EQUAL(bytes_sent_outside(4), MODEL_BYTES / 4);
+    CHECK_EQUAL(bytes_sent_outside(4), MODEL_BYTES / 4.0);
 }
 
 static void a_secondary_partition_gathers_between_groups_once(void)

@@ -75,7 +75,7 @@ static void check_sums(const struct cluster *cluster, int owner)
 static void every_term_is_summed_once_and_expected_by_its_owner(void)
 {
     uint64_t random = 1;
-    struct cluster cluster;
+    struct cluster cluster = {0};
     for (int i = 0; i < DRAWS; i++) {
         draw(&cluster, &random, (enum sherd_routing)(i % 3));
         for (int owner = 0; owner < cluster.ranks; owner++)
@@ -87,7 +87,7 @@ static void every_term_is_summed_once_and_expected_by_its_owner(void)
 static void a_slice_reaches_each_other_node_once_and_loads_are_even(void)
 {
     uint64_t random = 2;
-    struct cluster cluster;
+    struct cluster cluster = {0};
     for (int i = 0; i < DRAWS; i++) {
         draw(&cluster, &random, SHERD_TWO_LEVELS);
         for (int owner = 0; owner < cluster.ranks; owner++) {
@@ -101,7 +101,7 @@ static void a_slice_reaches_each_other_node_once_and_loads_are_even(void)
             for (int node = 0; node < cluster.ranks; node++)
                 CHECK_EQUAL(reached[node], cluster.nodes[node] == node && node != cluster.nodes[owner]);
             int strangers = cluster.ranks - team->neighbours;
-            CHECK(team->client_count <= (strangers + team->neighbours - 1) / team->neighbours);
+            CHECK((team->client_count - 1) * team->neighbours < strangers);
         }
         discard(&cluster);
     }
