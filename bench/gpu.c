@@ -1,6 +1,6 @@
 /* One rank on a GPU beside the hardware's limits: AdamW, as the whole of sherd_step with clipping, against a
-   copy on the GPU; and offloaded gradients and weights against copies from and to pinned memory.
-   Usage: gpu [KEY=VALUE]... */
+   copy on the GPU; offloaded gradients and weights against copies from and to pinned memory; and an offloaded
+   AdamW against a plain loop. Usage: gpu [KEY=VALUE]... */
 #include <cuda_runtime_api.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -128,6 +128,45 @@ static void time_weights(double limit)
     bench_check(sherd_free(engine));
 }
 
+/* The memory traffic that any AdamW on the host must cause, on as many threads as there are cores. */
+static double host_rate(void)
+{
+    const int64_t count = (int64_t)UNITS * UNIT_SIZE, stagger = 17680; /* for different cache sets */
+    float *all = bench_array(4 * (count + stagger), 1);
+    float *weights = all, *sums = weights + count + stagger, *m = sums + count + stagger,
+          *v = m + count + stagger;
+    double seconds[ROUNDS];
+    for (int round = 0; round < ROUNDS; round++) {
+        double started = MPI_Wtime();
+#pragma omp parallel for simd
+        for (int64_t i = 0; i < count; i++) {
+            weights[i] += sums[i];
+            m[i] += sums[i];
+            v[i] += sums[i];
+        }
+        seconds[round] = MPI_Wtime() - started;
+    }
+    free(all);
+    return 28 * PARAMETERS / bench_median(seconds, ROUNDS);
+}
+
+static void time_host_adamw(double limit)
+{
+    double seconds[ROUNDS];
+    sherd_engine *engine = make_engine("bf16: {enabled: true}, zero_optimization: {stage: 3, offload_param: "
+                                       "{device: 'cpu'}, offload_optimizer: {device: 'cpu'}}");
+    for (int round = 0; round < ROUNDS; round++) {
+        float weight;
+        backward(engine, SHERD_WORKING, 2);
+        double started = now_with_gpu_idle();
+        bench_check(sherd_step(engine));
+        bench_check(sherd_read(engine, 0, "weights", 0, 1, SHERD_F32, &weight)); /* waits for the update */
+        seconds[round] = now_with_gpu_idle() - started;
+    }
+    report("AdamW on the host, bf16", 30, seconds, limit);
+    bench_check(sherd_free(engine));
+}
+
 int main(int argc, char **argv)
 {
     int provided;
@@ -147,6 +186,7 @@ int main(int argc, char **argv)
     time_adamw(true, on_gpu);
     time_gradients(to_host);
     time_weights(to_gpu);
+    time_host_adamw(host_rate());
     MPI_Finalize();
     return 0;
 }

@@ -41,7 +41,7 @@ enum {
 };
 
 /* (C) Creates an engine on a duplicate of `comm`. The config is copied; NULL is an empty one. On failure
- *engine is NULL on every rank. */
+   `*engine` is NULL on every rank. This call alone waits for the other ranks without a deadline. */
 SHERD_API int sherd_create(MPI_Comm comm, const sherd_config *config, sherd_engine **engine);
 
 /* Creates an engine that only plans: it stands for one rank of a job whose `ranks` fill `nodes` nodes in
@@ -93,9 +93,10 @@ SHERD_API int sherd_reserve_memory(sherd_engine *engine, int64_t bytes);
    Nothing can be added afterwards. */
 SHERD_API int sherd_commit(sherd_engine *engine);
 
-/* (C) Frees the engine, whatever its state; NULL is allowed. A background save is finished first. Returns an
-   error only for a failure that no earlier call on this rank has returned. If a rank never arrives, the
-   duplicate communicator and any buffer that MPI might still touch are abandoned. */
+/* (C) Frees the engine, whatever its state; NULL is allowed. A background save is finished first, or given up
+   with a warning if the engine has stopped. Returns an error only for a failure that no earlier call on this
+   rank has returned. If a rank never arrives, the duplicate communicator and any buffer that MPI might still
+   touch are abandoned. */
 SHERD_API int sherd_free(sherd_engine *engine);
 
 /* How many tensors have been added. */
@@ -209,7 +210,7 @@ SHERD_API int sherd_set_summation(sherd_engine *engine, int flags);
 
 /* (C) While `defer` is nonzero, hand-ins add up on each rank without communication, until a later hand-in of
    the unit, sherd_reduce or the boundary. At stages 2 and 3 this takes a whole gradient's memory on each
-   rank. Refused with sherd.reproducible. */
+   rank, which the plan does not count. Refused with sherd.reproducible. */
 SHERD_API int sherd_defer_reduction(sherd_engine *engine, int defer);
 
 /* (C) Reduces all that has been handed in, and waits for it. */

@@ -74,19 +74,19 @@ SHERD_API int sherd_load(sherd_engine *engine, const char *dir, const char *tag,
 
 /* (C) Sets every tensor's weights from safetensors. `path` is a file, or a folder that holds
    model.safetensors or Hugging Face's index of several files. A tensor is looked up by its name, then by
-   `prefix` (which may be NULL) and its name; other entries get a notice. Each rank reads only the ranges it
-   owns. A missing tensor, a wrong shape or a damaged header is reported before any weight changes; Inf or NaN
-   in a trainable tensor is reported when the copying reaches it. */
+   `prefix` (which may be NULL) and its name; other entries get a notice. All ranks give the same path, and
+   each reads only the ranges it holds. No unit may be held. A missing tensor, a wrong shape, a damaged
+   header, or Inf or NaN in a tensor that is not frozen, is reported before any weight changes. */
 SHERD_API int sherd_import_weights(sherd_engine *engine, const char *path, const char *prefix);
 
 /* User data of this name are exported too, as that file. */
 #define SHERD_MODEL_CONFIG "config.json"
 
 /* (C) Writes every tensor, whole and under its own name, to model.safetensors in `dir`, which is created if
-   it is missing. Floating tensors are rounded to `type` from full precision. Beyond `file_bytes` of weights
-   (0 means 5 GB) they are split between tensors into several files, with Hugging Face's index. Each rank
-   writes only its own ranges, and no unit may be held. Weights that were in `dir` are replaced once the new
-   ones are on disk. */
+   it is missing. Floating tensors are rounded to `type` from full precision; a weight too large for it is an
+   error. Beyond `file_bytes` of weights (0 means 5 GB) they are split between tensors into several files,
+   with Hugging Face's index. Each rank writes only its own ranges, and no unit may be held. Weights that were
+   in `dir` are replaced once the new ones are on disk. */
 SHERD_API int sherd_export_weights(sherd_engine *engine, const char *dir, int type, int64_t file_bytes);
 
 /* ---- Reading a checkpoint without an engine ---- */

@@ -68,4 +68,7 @@ double sherd_block_add(const struct sherd_kernels *kernels, void *sum, int sum_t
 
 double sherd_block_squares(const struct sherd_kernels *kernels, const void *values, int type, int64_t count);
 
+/* For any number of floating values. */
+bool sherd_all_finite(const struct sherd_kernels *kernels, const void *values, int type, int64_t count);
+
 #endif

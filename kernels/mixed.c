@@ -1,4 +1,5 @@
 /* Operations on mixed types, composed from the per-type loops one cache-resident block at a time. */
+#include <math.h>
 #include <string.h>
 
 #include "base/arith.h"
@@ -43,6 +44,23 @@ double sherd_block_squares(const struct sherd_kernels *kernels, const void *valu
     int real = type == SHERD_F64 ? SHERD_F64 : SHERD_F32;
     return sherd_arithmetic(kernels, real)
         ->squares(sherd_block_as(kernels, real, values, type, count, &buffer), count);
+}
+
+bool sherd_all_finite(const struct sherd_kernels *kernels, const void *values, int type, int64_t count)
+{
+    for (int64_t first = 0; first < count; first += SHERD_BLOCK) {
+        const char *block = (const char *)values + first * sherd_type_size(type);
+        int64_t part = sherd_min(SHERD_BLOCK, count - first);
+        if (isfinite(sherd_block_squares(kernels, block, type, part)))
+            continue;
+        /* Perhaps only the squares have overflowed. */
+        struct sherd_block_buffer wide;
+        sherd_convert(kernels, &wide, SHERD_F64, block, type, part);
+        for (int64_t i = 0; i < part; i++)
+            if (!isfinite(wide.f64[i]))
+                return false;
+    }
+    return true;
 }
 
 double sherd_block_add(const struct sherd_kernels *kernels, void *sum, int sum_type, bool fresh,

@@ -103,9 +103,10 @@ static bool suggest(struct sherd_plan_request request, int64_t share, int thrift
             request.settings = other;
             found =
                 least_bytes(request, HOST, thrift) <= share && least_bytes_for_all(request, thrift) <= share;
-            snprintf(text, size, "zero_optimization.stage=%d%s%s", stage,
-                     files >= 1 ? ", offload_optimizer.device=nvme" : "",
-                     files == 2 ? ", offload_param.device=nvme" : "");
+            snprintf(text, size, "zero_optimization.stage=%d%s%s%s", stage,
+                     files >= 1 ? ", zero_optimization.offload_optimizer.device=nvme" : "",
+                     files == 2 ? ", zero_optimization.offload_param.device=nvme" : "",
+                     files >= 1 ? " and an nvme_path" : "");
         }
     }
     free(other);

@@ -41,6 +41,7 @@ static const struct {
     [SHERD_OP_FINISH_SAVE] = {"sherd_finish_save", NOTHING},
     [SHERD_OP_KEEP_CHECKPOINTS] = {"sherd_keep_checkpoints", NOTHING},
     [SHERD_OP_LOAD] = {"sherd_load", NOTHING},
+    [SHERD_OP_IMPORT_WEIGHTS] = {"sherd_import_weights", NOTHING},
     [SHERD_OP_EXPORT_WEIGHTS] = {"sherd_export_weights", NOTHING},
 };
 

@@ -188,6 +188,9 @@ int sherd_free(sherd_engine *engine)
     int status = engine->failure_returned ? 0 : sherd_calls_publish(engine->group, SHERD_OP_FREE, 0, 0, 0);
     if (!status && !engine->failure_returned)
         status = leave_together(engine);
+    if (engine->saver.save)
+        sherd_logf(&engine->logger, SHERD_LOG_WARNING,
+                   "the engine has stopped, so the checkpoint that was being saved is given up");
     destroy(engine);
     sherd_fp_leave(&callers);
     return status;

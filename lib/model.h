@@ -35,7 +35,8 @@ struct sherd_unit {
 
 struct sherd_parameter_group {
     double lr, weight_decay;
-    bool rate_is_callers; /* so no schedule applies */
+    bool rate_is_callers; /* so neither `lr` nor a schedule applies */
+    double callers_rate;
 };
 
 struct sherd_model {

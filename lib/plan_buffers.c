@@ -222,6 +222,12 @@ static struct sherd_pool_shape shape_pool(struct loan_sizes sizes, int spare)
 {
     int large = sizes.largest > sizes.second;
     int small = (int)sherd_min(sherd_max(1 + spare, 2 - large), sizes.count - large);
+    /* With a slot of each size, a small unit in the large slot would shut out the large unit. */
+    if (large && small == 1)
+        return (struct sherd_pool_shape){.large_slots = 1,
+                                         .small_bytes = sizes.second,
+                                         .large_bytes = sizes.largest + sizes.second,
+                                         .two_ended = true};
     return (struct sherd_pool_shape){.small_slots = small,
                                      .large_slots = large,
                                      .small_bytes = sizes.second,

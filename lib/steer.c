@@ -89,7 +89,7 @@ int sherd_set_learning_rate(sherd_engine *engine, int group, double rate)
     if (!checked)
         checked = sherd_check_amount("learning rate", rate);
     SHERD_TRY(sherd_call_begin(engine, SHERD_OP_SET_LEARNING_RATE, group, sherd_bits_of_real(rate), checked));
-    engine->model.groups[group].lr = rate;
+    engine->model.groups[group].callers_rate = rate;
     engine->model.groups[group].rate_is_callers = true;
     return sherd_call_end(engine, 0);
 }

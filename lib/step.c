@@ -25,7 +25,7 @@ struct sherd_rates sherd_next_rates(const sherd_engine *engine, int group)
     struct sherd_rates rates =
         sherd_schedule_rates(&engine->settings, group, parameters->lr, engine->counters.updates);
     if (parameters->rate_is_callers)
-        rates.lr = parameters->lr;
+        rates.lr = parameters->callers_rate;
     return rates;
 }
 

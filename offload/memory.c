@@ -24,10 +24,11 @@ static int check_limit(int64_t held, int64_t bytes, int64_t limit, const char *k
 {
     if (limit == 0 || held + bytes <= limit)
         return 0;
-    return SHERD_FAIL(SHERD_ERR_MEMORY,
-                      "%lld bytes more would take this rank from %lld bytes past its share of %s, %lld; the "
-                      "plan has room for two units to be held at once",
-                      (long long)bytes, (long long)held, key, (long long)limit);
+    return SHERD_FAIL(
+        SHERD_ERR_MEMORY,
+        "%lld bytes more would take this rank from %lld bytes past its share of %s, %lld; the "
+        "plan has room for two units to be held at once, and none for a gather scope or a deferred reduction",
+        (long long)bytes, (long long)held, key, (long long)limit);
 }
 
 /* ---- Host memory ---- */

@@ -81,6 +81,20 @@ static char *lend_first_gap(struct sherd_pool *pool, int64_t bytes, bool from_la
     return NULL;
 }
 
+/* Neither of two loans is then in the way of whatever replaces the other. */
+static char *lend_an_end(struct sherd_pool *pool, int64_t bytes)
+{
+    int count = 0;
+    while (count < pool->loan_count && pool->loans[count].slot == 0)
+        count++;
+    int64_t size = pool->shape.large_bytes;
+    if (bytes <= (count ? pool->loans[0].offset : size))
+        return lend(pool, (struct sherd_loan){.bytes = bytes}, 0);
+    if (count && pool->loans[count - 1].offset + pool->loans[count - 1].bytes + bytes <= size)
+        return lend(pool, (struct sherd_loan){.offset = size - bytes, .bytes = bytes}, count);
+    return NULL;
+}
+
 /* Even an empty buffer has an address of its own. */
 static int64_t padded(int64_t bytes)
 {
@@ -89,12 +103,17 @@ static int64_t padded(int64_t bytes)
 
 char *sherd_pool_try(struct sherd_pool *pool, int64_t bytes)
 {
-    return lend_first_gap(pool, padded(bytes), padded(bytes) > pool->shape.small_bytes);
+    char *buffer = pool->shape.two_ended ? lend_an_end(pool, padded(bytes)) : NULL;
+    return buffer ? buffer
+                  : lend_first_gap(pool, padded(bytes),
+                                   !pool->shape.two_ended && padded(bytes) > pool->shape.small_bytes);
 }
 
 int sherd_pool_take(struct sherd_pool *pool, int64_t bytes, char **buffer)
 {
-    *buffer = lend_first_gap(pool, padded(bytes), true);
+    *buffer = sherd_pool_try(pool, bytes);
+    if (!*buffer)
+        *buffer = lend_first_gap(pool, padded(bytes), true);
     if (*buffer)
         return 0;
     SHERD_TRY(add_slot(pool, padded(bytes)));

@@ -13,6 +13,7 @@ struct sherd_pool_shape {
     int small_slots, large_slots;
     int64_t small_bytes, large_bytes; /* multiples of the alignment */
     bool on_device;
+    bool two_ended; /* one large slot only, which lends from both ends */
 };
 
 static inline int64_t sherd_pool_shape_bytes(struct sherd_pool_shape shape)

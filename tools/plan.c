@@ -47,6 +47,7 @@ static const struct row {
     {NULL, "activations", "activation_bytes", NULL},
     {"Where", "host memory", "host_bytes", "planned_host_bytes"},
     {NULL, "  of it pinned", "pinned_bytes", "planned_pinned_bytes"},
+    {NULL, "GPU memory", "device_bytes", "planned_device_bytes"},
     {NULL, "NVMe", "nvme_bytes", "planned_nvme_bytes"},
     {"Traffic per step", "sent", "bytes_sent", "planned_bytes_sent"},
     {NULL, "read", "bytes_read", "planned_bytes_read"},

@@ -56,6 +56,8 @@ static int record_facts(struct run *run)
 
 int run_save(struct run *run, int flags)
 {
+    /* If the last save failed, that has been logged, and is all the more reason for this one. */
+    (void)sherd_finish_save(run->engine);
     TRY(sherd_agree(run->engine, run->job.rank == 0 ? record_facts(run) : 0));
     return sherd_save(run->engine, run->options.checkpoint, NULL, flags);
 }

@@ -1,5 +1,6 @@
 #include "lib/checkpoint/export_files.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -172,6 +173,17 @@ static int open_draft(struct sherd_export *files, int file)
     return 0;
 }
 
+/* Infinities that were there before, as in a mask, may stay. */
+static int check_range(const struct sherd_export *files, const struct sherd_exported_tensor *target,
+                       const void *exact, int type, int64_t count)
+{
+    if (sherd_all_finite(files->kernels, files->converted.data, target->type, count) ||
+        !sherd_all_finite(files->kernels, exact, type, count))
+        return 0;
+    return SHERD_FAIL(SHERD_ERR_UNSUPPORTED, "tensor \"%s\" has a weight that is too large for %s",
+                      sherd_excerpt(target->name).text, sherd_type_name(target->type));
+}
+
 int sherd_export_put(struct sherd_export *files, int tensor, int64_t first, int64_t count, int type,
                      const void *values)
 {
@@ -181,8 +193,10 @@ int sherd_export_put(struct sherd_export *files, int tensor, int64_t first, int6
     for (int64_t done = 0; done < count; done += most) {
         int64_t part = sherd_min(most, count - done);
         int64_t offset = files->headers[target->file].size + target->offset + (first + done) * size;
-        sherd_convert(files->kernels, files->converted.data, target->type,
-                      (const char *)values + done * sherd_type_size(type), type, part);
+        const char *exact = (const char *)values + done * sherd_type_size(type);
+        sherd_convert(files->kernels, files->converted.data, target->type, exact, type, part);
+        if (size < sherd_type_size(type) || target->type == SHERD_F16)
+            SHERD_TRY(check_range(files, target, exact, type, part));
         SHERD_TRY(
             sherd_write_at(files->descriptor, files->open_path, offset, files->converted.data, part * size));
         /* Otherwise all the work would be left to the final sync, which answers no other rank. */
@@ -234,6 +248,27 @@ static int write_index(const struct sherd_export *files)
     return replace_file(files->dir, SHERD_WEIGHT_INDEX_NAME, text, text ? (int64_t)strlen(text) : 0);
 }
 
+static bool is_part_of_another_split(const char *name, int file_count)
+{
+    char total[6];
+    int length = 0;
+    return sscanf(name, "model-%*5[0-9]-of-%5[0-9].safetensors%n", total, &length) == 1 && length > 0 &&
+           !name[length] && (file_count == 1 || strtol(total, NULL, 10) != file_count);
+}
+
+static int delete_earlier_parts(const struct sherd_export *files)
+{
+    DIR *listing = opendir(files->dir);
+    if (!listing)
+        return SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno, "cannot open the folder %s", files->dir);
+    int status = 0;
+    for (const struct dirent *entry; !status && (entry = readdir(listing));)
+        if (is_part_of_another_split(entry->d_name, files->file_count))
+            status = sherd_delete_in(files->dir, entry->d_name);
+    closedir(listing);
+    return status;
+}
+
 /* Readers start from the single file or else from the index. So an earlier index goes before any file that it
    names is replaced, and an earlier single file must not hide the new index. */
 int sherd_export_commit(const struct sherd_export *files, const json_t *user_data)
@@ -245,5 +280,6 @@ int sherd_export_commit(const struct sherd_export *files, const json_t *user_dat
         SHERD_TRY(sherd_rename_in(files->dir, draft_name(file).text, final_name(files, file).text));
     SHERD_TRY(indexed ? write_index(files) : 0);
     SHERD_TRY(sherd_delete_in(files->dir, indexed ? SHERD_SINGLE_WEIGHTS_NAME : SHERD_WEIGHT_INDEX_NAME));
+    SHERD_TRY(delete_earlier_parts(files));
     return sherd_sync_folder(files->dir);
 }

@@ -273,5 +273,8 @@ int sherd_folder_commit(const char *dir, const char *tag, uint64_t id, const cha
     SHERD_TRY(sherd_sync_folder(folder));
 
     SHERD_TRY(sherd_rename_in(folder, draft.text, SHERD_MANIFEST_NAME));
-    return sherd_rename_in(dir, LATEST_DRAFT_NAME, SHERD_LATEST_NAME);
+    int status = sherd_rename_in(dir, LATEST_DRAFT_NAME, SHERD_LATEST_NAME);
+    return status ? SHERD_FAIL(status, "it is whole and loads by its tag, but is not the latest: %s",
+                               sherd_last_error())
+                  : 0;
 }

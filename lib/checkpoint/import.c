@@ -1,14 +1,15 @@
 /* sherd_import_weights: check everything, agree, and only then copy. */
-#include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "base/arith.h"
-#include "base/fp_env.h"
-#include "base/status.h"
+#include "base/alloc.h"
+#include "base/hash.h"
+#include "lib/call.h"
 #include "lib/checkpoint/match.h"
+#include "lib/checkpoint/presence.h"
+#include "lib/checkpoint/slice_writer.h"
 #include "lib/checkpoint/weight_files.h"
+#include "mpi/collective.h"
 
 enum { PIECE_ELEMENTS = 1 << 20 };
 
@@ -22,9 +23,9 @@ struct import {
     sherd_engine *engine;
     const char *path, *prefix;
     struct sherd_weight_files files;
-    int tensor_count;
     struct transfer *transfers;
-    void *piece;
+    char *piece;
+    int64_t piece_count, piece_used;
 };
 
 static int find_source(const struct import *import, const char *name,
@@ -44,26 +45,14 @@ static int find_source(const struct import *import, const char *name,
 static int plan_transfer(const struct import *import, int tensor, struct transfer *transfer)
 {
     const struct sherd_tensor *target = &import->engine->model.tensors[tensor];
-    SHERD_TRY(sherd_owned_range(import->engine, tensor, &transfer->first, &transfer->count));
+    const struct sherd_plan *plan = &import->engine->plan;
+    struct sherd_range held =
+        sherd_member_elements(sherd_plan_member(plan, tensor), plan->units[target->unit].shard);
+    *transfer = (struct transfer){.first = held.first, .count = sherd_range_size(held)};
     SHERD_TRY(find_source(import, target->name, &transfer->source));
     const struct sherd_stored_tensor *source = transfer->source;
     return sherd_check_fit(target, source->file->path, source->name, source->dtype, source->ndim,
                            source->shape);
-}
-
-static int prepare(struct import *import)
-{
-    if (!import->path)
-        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "sherd_import_weights: the path is NULL");
-    SHERD_TRY(sherd_tensor_count(import->engine, &import->tensor_count));
-    SHERD_TRY(sherd_weight_files_open(&import->files, import->path));
-    import->transfers = calloc((size_t)import->tensor_count + 1, sizeof *import->transfers);
-    import->piece = malloc(PIECE_ELEMENTS * sizeof(double));
-    if (!import->transfers || !import->piece)
-        return SHERD_FAIL(SHERD_ERR_MEMORY, "out of memory while reading %s", import->path);
-    for (int tensor = 0; tensor < import->tensor_count; tensor++)
-        SHERD_TRY(plan_transfer(import, tensor, &import->transfers[tensor]));
-    return 0;
 }
 
 static bool is_imported(const struct import *import, const struct sherd_stored_tensor *stored)
@@ -93,54 +82,81 @@ static void mention_unused(const struct import *import)
                    count > 1 ? "s" : "", import->path, example);
 }
 
-/* A frozen tensor may be a mask, with infinities. */
-static int check_finite(const struct import *import, int tensor, int64_t count)
+/* Reads on from where the transfer has got to. */
+static int read_piece(struct import *import, struct transfer *left)
 {
-    const struct sherd_stored_tensor *source = import->transfers[tensor].source;
-    if (import->engine->model.tensors[tensor].flags & SHERD_FROZEN)
-        return 0;
-    fenv_t callers;
-    sherd_fp_enter(&callers);
-    bool finite = true;
-    for (int64_t first = 0; finite && first < count; first += SHERD_BLOCK)
-        finite = isfinite(sherd_block_squares(import->engine->kernels,
-                                              (char *)import->piece + first * sherd_type_size(source->type),
-                                              source->type, sherd_min(SHERD_BLOCK, count - first)));
-    sherd_fp_leave(&callers);
-    return finite ? 0
-                  : SHERD_FAIL(SHERD_ERR_FORMAT, "%s: tensor \"%s\" has Inf or NaN", source->file->path,
-                               source->name);
+    import->piece_count = sherd_min(left->count, PIECE_ELEMENTS);
+    import->piece_used = 0;
+    SHERD_TRY(sherd_safetensors_read(left->source, left->first, import->piece_count, import->piece));
+    left->first += import->piece_count;
+    left->count -= import->piece_count;
+    return sherd_stay_present(import->engine->group);
 }
 
-/* Ranks own different amounts, so one that has finished writes empty pieces until all have. */
-static int copy_tensor(const struct import *import, int tensor)
+static int check_finite(struct import *import, struct transfer left)
 {
-    struct transfer left = import->transfers[tensor];
-    double left_on_all_ranks;
-    do {
-        int64_t count = sherd_min(left.count, PIECE_ELEMENTS);
-        int status = sherd_safetensors_read(left.source, left.first, count, import->piece);
-        SHERD_TRY(sherd_agree(import->engine, status ? status : check_finite(import, tensor, count)));
-        SHERD_TRY(sherd_write(import->engine, tensor, "weights", left.first, count, left.source->type,
-                              import->piece));
-        left.first += count;
-        left.count -= count;
-        SHERD_TRY(sherd_sum(import->engine, &(double){(double)left.count}, 1, &left_on_all_ranks));
-    } while (left_on_all_ranks > 0);
+    const struct sherd_stored_tensor *source = left.source;
+    while (left.count > 0) {
+        SHERD_TRY(read_piece(import, &left));
+        if (!sherd_all_finite(import->engine->kernels, import->piece, source->type, import->piece_count))
+            return SHERD_FAIL(SHERD_ERR_FORMAT, "%s: tensor \"%s\" has Inf or NaN", source->file->path,
+                              source->name);
+    }
     return 0;
+}
+
+static int check_files(struct import *import)
+{
+    const struct sherd_model *model = &import->engine->model;
+    SHERD_TRY(sherd_weight_files_open(&import->files, import->path));
+    SHERD_TRY(SHERD_ALLOCATE(import->transfers, model->tensor_count));
+    SHERD_TRY(SHERD_ALLOCATE(import->piece, PIECE_ELEMENTS * sizeof(double)));
+    for (int tensor = 0; tensor < model->tensor_count; tensor++)
+        SHERD_TRY(plan_transfer(import, tensor, &import->transfers[tensor]));
+    for (int tensor = 0; tensor < model->tensor_count; tensor++)
+        if (!(model->tensors[tensor].flags & SHERD_FROZEN)) /* which may be a mask, with infinities */
+            SHERD_TRY(check_finite(import, import->transfers[tensor]));
+    import->piece_count = 0;
+    return 0;
+}
+
+static int supply(void *context, int tensor, int field, int type, void *values, int64_t count)
+{
+    (void)field;
+    struct import *import = context;
+    struct transfer *left = &import->transfers[tensor];
+    for (int64_t done = 0, part; done < count; done += part, import->piece_used += part) {
+        if (import->piece_used == import->piece_count)
+            SHERD_TRY(read_piece(import, left));
+        part = sherd_min(count - done, import->piece_count - import->piece_used);
+        sherd_convert(import->engine->kernels, (char *)values + done * sherd_type_size(type), type,
+                      import->piece + import->piece_used * sherd_type_size(left->source->type),
+                      left->source->type, part);
+    }
+    return 0;
+}
+
+static int import_weights(struct import *import, int *verdict)
+{
+    SHERD_TRY(sherd_save_conclude(import->engine));
+    SHERD_TRY(sherd_group_agree(import->engine->group, check_files(import), verdict));
+    if (*verdict)
+        return 0;
+    mention_unused(import);
+    return sherd_overwrite_slices(import->engine, 1, supply, import);
 }
 
 int sherd_import_weights(sherd_engine *engine, const char *path, const char *prefix)
 {
     struct import import = {.engine = engine, .path = path, .prefix = prefix ? prefix : ""};
-    int own_status = prepare(&import);
-    int status = sherd_agree(engine, own_status);
-    for (int tensor = 0; !own_status && !status && tensor < import.tensor_count; tensor++)
-        status = copy_tensor(&import, tensor);
-    if (!status)
-        mention_unused(&import);
+    int checked = sherd_check_nothing_held(engine, "sherd_import_weights");
+    SHERD_TRY(sherd_call_begin(engine, SHERD_OP_IMPORT_WEIGHTS, 0,
+                               sherd_hash_text(sherd_hash_text(0, import.prefix), path),
+                               checked ? checked : sherd_check_pointer(path, "path")));
+    int verdict = 0, status = import_weights(&import, &verdict);
     sherd_weight_files_close(&import.files);
     free(import.transfers);
     free(import.piece);
-    return status;
+    SHERD_TRY(sherd_call_end(engine, status));
+    return verdict;
 }

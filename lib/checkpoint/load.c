@@ -137,10 +137,8 @@ static void restore_progress(const struct load *load)
     }
     for (int group = 0; group < engine->model.group_count; group++) {
         const json_t *rate = json_array_get(manifest->rates, (size_t)group);
-        if (json_is_number(rate)) {
-            engine->model.groups[group].lr = json_number_value(rate);
-            engine->model.groups[group].rate_is_callers = true;
-        }
+        engine->model.groups[group].rate_is_callers = json_is_number(rate);
+        engine->model.groups[group].callers_rate = json_number_value(rate);
     }
     json_decref(engine->saver.user_data);
     engine->saver.user_data = json_incref(manifest->user_data);

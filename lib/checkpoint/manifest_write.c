@@ -59,7 +59,7 @@ static json_t *state_json(const sherd_engine *engine, int state)
 static json_t *rate_json(const sherd_engine *engine, int group)
 {
     const struct sherd_parameter_group *parameters = &engine->model.groups[group];
-    return parameters->rate_is_callers ? json_real(parameters->lr) : json_null();
+    return parameters->rate_is_callers ? json_real(parameters->callers_rate) : json_null();
 }
 
 /* Of a local tensor, in the order of the shards. */

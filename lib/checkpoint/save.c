@@ -95,7 +95,7 @@ int sherd_save_await_unit(sherd_engine *engine, int unit)
 static void hold_verdict(struct sherd_saver *saver, const char *dir, const char *tag, int verdict)
 {
     saver->verdict =
-        SHERD_FAIL(verdict, "the checkpoint \"%s\" was not saved in %s: %s", tag, dir, sherd_last_error());
+        SHERD_FAIL(verdict, "saving the checkpoint \"%s\" in %s failed: %s", tag, dir, sherd_last_error());
     snprintf(saver->message, sizeof saver->message, "%s", sherd_last_error());
 }
 

@@ -30,7 +30,9 @@ static void the_latest_checkpoint_outlives_any_failed_allocation(void)
         for (long allocation = 1; failed; allocation++) {
             sherd_engine *engine = make_small(&job);
             test_context("allocation %ld of rank %d", allocation, rank);
-            if (!exists("saves/old"))
+            int has_old = exists("saves/old");
+            MPI_Bcast(&has_old, 1, MPI_INT, 0, job.comm); /* rank 0 may create it before rank 1 looks */
+            if (!has_old)
                 REQUIRE_OK(sherd_save(keeper, dir.text, "old", 0));
             faults.allocations = 0;
             faults.failing_allocation = job.rank == rank ? allocation : 0;

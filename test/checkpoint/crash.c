@@ -157,7 +157,7 @@ static bool save_with_failure(sherd_engine *engine, sherd_engine *reader, int ra
     watcher = NULL;
     MPI_Bcast(&failed, 1, MPI_INT, rank, job.comm);
     if (status)
-        CHECK_FAILS(status, SHERD_ERR_IO, "the checkpoint \"new\" was not saved");
+        CHECK_FAILS(status, SHERD_ERR_IO, "saving the checkpoint \"new\" in");
     CHECK(failed || !status);
     CHECK(status || rank == 0 || !failed); /* only rank 0's cleaning up may fail without harm */
 
@@ -228,7 +228,8 @@ static void a_failure_in_the_background_is_logged_and_returned_once(void)
     while (statistic(engine, "saving") > 0)
         train(engine, 1);
     CHECK_EQUAL(logged("Input/output error"), job.rank == 0);
-    CHECK_FAILS(sherd_save(engine, dir.text, NULL, 0), SHERD_ERR_IO, "\"global_step0\" was not saved");
+    CHECK_FAILS(sherd_save(engine, dir.text, NULL, 0), SHERD_ERR_IO,
+                "saving the checkpoint \"global_step0\" in");
     CHECK_OK(sherd_finish_save(engine));
     CHECK_OK(sherd_save(engine, dir.text, NULL, SHERD_SAVE_BACKGROUND));
     CHECK_FAILS(sherd_free(engine), SHERD_ERR_IO, "rank 1: cannot sync");

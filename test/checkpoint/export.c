@@ -97,6 +97,7 @@ static void large_weights_are_split_and_replace_what_was_there(void)
     meet(&job);
     CHECK_OK(export_offline(engine, "whole", "split", SHERD_F32, 0));
     CHECK(exists("split/model.safetensors") && !exists("split/model.safetensors.index.json"));
+    CHECK(!exists("split/model-00001-of-00003.safetensors"));
     REQUIRE_OK(sherd_free(engine));
     REQUIRE_OK(sherd_free(importer));
 }
@@ -123,12 +124,28 @@ static void what_cannot_be_exported_is_refused(void)
     }
 }
 
+static void a_weight_that_would_overflow_is_refused(void)
+{
+    struct job job = job_on(3);
+    struct path dir = scratch_path("narrow");
+    sherd_engine *engine = make_engine(&job, make_config(&job, " "));
+    add_vector(engine, "large", SHERD_F32, 5, 0);
+    REQUIRE_OK(sherd_commit(engine));
+    REQUIRE_OK(sherd_init_random(engine, 0, SHERD_CONSTANT, 70000, 0));
+    CHECK_FAILS(sherd_export_weights(engine, dir.text, SHERD_F16, 0), SHERD_ERR_UNSUPPORTED,
+                "\"large\" has a weight that is too large");
+    CHECK(!exists("narrow/model.safetensors"));
+    CHECK_OK(sherd_export_weights(engine, dir.text, SHERD_BF16, 0));
+    REQUIRE_OK(sherd_free(engine));
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
         TEST_CASE(both_exports_equal_the_live_weights),
         TEST_CASE(large_weights_are_split_and_replace_what_was_there),
         TEST_CASE(what_cannot_be_exported_is_refused),
+        TEST_CASE(a_weight_that_would_overflow_is_refused),
         {0},
     };
     return test_main(argc, argv, &(struct test_program){.ranks = "3", .cases = cases});

@@ -181,7 +181,8 @@ static void the_config_sets_rates_and_the_checkpoint_what_the_caller_steered(voi
     REQUIRE_OK(sherd_free(engine));
 
     engine = make_pair(&job, "optimizer: {params: {lr: 0.5}}");
-    for (int steered = 0; steered <= 1; steered++) {
+    for (int turn = 0; turn < 3; turn++) {
+        bool steered = turn == 1;
         CHECK_OK(sherd_load(engine, dir.text, steered ? NULL : "configured", 0));
         hand_in(engine, B, 1);
         step_with(engine, 1);

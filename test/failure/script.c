@@ -18,6 +18,7 @@ enum action {
     FINISH_SAVE,
     LOAD,
     EXPORT,
+    IMPORT,
     SUSPEND,
     RESUME,
     BEGIN_GATHER,
@@ -74,6 +75,7 @@ struct script script_whole(void)
                                           STEP,
                                           FINISH_SAVE,
                                           EXPORT,
+                                          IMPORT,
                                           READ};
     struct script script = {0};
     for (const enum action *action = outline; action < outline + sizeof outline / sizeof *outline; action++) {
@@ -211,6 +213,8 @@ static int perform(struct run *run, struct call call)
         return sherd_load(engine, run->dir, NULL, 0);
     case EXPORT:
         return sherd_export_weights(engine, run->dir, SHERD_F32, 0);
+    case IMPORT:
+        return sherd_import_weights(engine, run->dir, NULL);
     case SUSPEND:
         return sherd_suspend(engine);
     case RESUME:

@@ -102,8 +102,10 @@ static void a_refused_file_changes_nothing(void)
     CHECK_OK(sherd_read(engine, 1, "weights", 0, 1, SHERD_I64, &count));
     CHECK(pair[0] == 1 && pair[1] == -2 && count == 5);
 
-    struct path path = scratch_path(rank == ranks - 1 ? "absent" : "small");
-    CHECK_FAILS(sherd_import_weights(engine, path.text, NULL), SHERD_ERR_IO, "absent");
+    CHECK_FAILS(sherd_import_weights(engine, scratch_path("absent").text, NULL), SHERD_ERR_IO, "absent");
+    if (ranks > 1)
+        CHECK_FAILS(sherd_import_weights(engine, scratch_path(rank == 1 ? "long" : "small").text, NULL),
+                    SHERD_ERR_MISMATCH, "sherd_import_weights");
     CHECK_OK(sherd_free(engine));
 }
 
@@ -134,6 +136,9 @@ static void nan_is_refused_and_spare_tensors_are_mentioned(void)
     MPI_Barrier(MPI_COMM_WORLD);
     CHECK_FAILS(sherd_import_weights(engine, scratch_path("nan").text, NULL), SHERD_ERR_FORMAT,
                 "\"pair\" has Inf or NaN");
+    float pair[2];
+    CHECK_OK(sherd_read(engine, 0, "weights", 0, 2, SHERD_F32, pair));
+    CHECK(pair[0] == 1 && pair[1] == -2);
     CHECK_OK(sherd_free(engine));
 }
 

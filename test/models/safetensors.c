@@ -121,6 +121,16 @@ static bool survives(const char *name)
     return status == 0;
 }
 
+static void mutate(unsigned char *bytes, size_t size, uint64_t *state)
+{
+    static const char likely[] = "0123456789-,:[]{}\"e. /";
+    for (uint64_t edits = 1 + test_random(state) % 3; edits > 0; edits--) {
+        uint64_t draw = test_random(state);
+        bytes[test_random(state) % size] =
+            draw % 4 ? (unsigned char)likely[draw / 4 % (sizeof likely - 1)] : (unsigned char)(draw >> 8);
+    }
+}
+
 static void mutants_are_refused_or_stay_in_bounds(void)
 {
     write_safetensors("original", good_header, data, sizeof data);
@@ -132,18 +142,13 @@ static void mutants_are_refused_or_stay_in_bounds(void)
     }
 
     enum { MUTANTS = 5000 };
-    static const char likely[] = "0123456789-,:[]{}\"e. ";
     uint64_t state = 7;
     int survivors = 0;
     for (int trial = 0; trial < MUTANTS; trial++) {
         test_context("mutant %d", trial);
         unsigned char mutant[sizeof good_header + 8 + sizeof data];
         memcpy(mutant, original, size);
-        for (uint64_t edits = 1 + test_random(&state) % 3; edits > 0; edits--) {
-            uint64_t draw = test_random(&state);
-            mutant[test_random(&state) % size] =
-                draw % 4 ? (unsigned char)likely[draw / 4 % (sizeof likely - 1)] : (unsigned char)(draw >> 8);
-        }
+        mutate(mutant, size, &state);
         write_file("mutant", mutant, size);
         survivors += survives("mutant");
     }
@@ -184,12 +189,38 @@ static void follows_an_index_only_inside_its_folder(void)
     CHECK_FAILS(try_to_open("split"), SHERD_ERR_IO, "split/three");
 }
 
+static void mutant_indexes_are_refused_or_name_real_tensors(void)
+{
+    static const char original[] =
+        "{\"metadata\":{\"total_size\":36},\"weight_map\":{\"scalar\":\"one\",\"matrix\":\"one\"}}";
+    make_folder("mutants");
+    write_safetensors("mutants/one", good_header, data, sizeof data);
+    uint64_t state = 8;
+    int survivors = 0;
+    for (int trial = 0; trial < 1000; trial++) {
+        test_context("mutant %d", trial);
+        unsigned char mutant[sizeof original];
+        memcpy(mutant, original, sizeof original);
+        mutate(mutant, sizeof original - 1, &state);
+        write_file("mutants/model.safetensors.index.json", mutant, sizeof original - 1);
+        struct sherd_weight_files set;
+        if (sherd_weight_files_open(&set, scratch_path("mutants").text) == 0)
+            survivors += CHECK(set.file_count == 1 && sherd_weight_files_find(&set, "scalar"));
+        sherd_weight_files_close(&set);
+    }
+    CHECK(survivors > 0 && survivors < 500);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
-        TEST_CASE(reads_every_legal_kind_of_tensor),        TEST_CASE(names_what_is_wrong_with_a_header),
-        TEST_CASE(refuses_what_is_no_safetensors_file),     TEST_CASE(mutants_are_refused_or_stay_in_bounds),
-        TEST_CASE(follows_an_index_only_inside_its_folder), {0},
+        TEST_CASE(reads_every_legal_kind_of_tensor),
+        TEST_CASE(names_what_is_wrong_with_a_header),
+        TEST_CASE(refuses_what_is_no_safetensors_file),
+        TEST_CASE(mutants_are_refused_or_stay_in_bounds),
+        TEST_CASE(follows_an_index_only_inside_its_folder),
+        TEST_CASE(mutant_indexes_are_refused_or_name_real_tensors),
+        {0},
     };
     return test_main(argc, argv, &(struct test_program){.cases = cases});
 }

@@ -122,10 +122,8 @@ static int follow_advice(sherd_config *config, char *text)
 {
     int count = 0;
     for (char *rest, *word = strtok_r(text, " ,", &rest); word; word = strtok_r(NULL, " ,", &rest)) {
-        char key[128], *value = word;
-        const char *name = strsep(&value, "=");
-        snprintf(key, sizeof key, "%s%s", strncmp(name, "offload_", 8) == 0 ? "zero_optimization." : "",
-                 name);
+        char *value = word;
+        const char *key = strsep(&value, "=");
         count += value && CHECK_OK(sherd_config_set(config, key, value));
     }
     return count;

@@ -26,7 +26,7 @@ static void loans_never_overlap_and_a_repeated_pattern_stops_growing(void)
     enum { LOANS = 8 };
     struct sherd_ledger ledger = {0};
     struct sherd_pool pool;
-    REQUIRE_OK(sherd_pool_init(&pool, (struct sherd_pool_shape){2, 1, 2048, 5888, false}, LOANS,
+    REQUIRE_OK(sherd_pool_init(&pool, (struct sherd_pool_shape){2, 1, 2048, 5888, false, false}, LOANS,
                                (struct sherd_slot_source){0}, &ledger));
     int64_t after_first_round = 0;
     for (int round = 0; round < 3; round++) {
@@ -54,6 +54,29 @@ static void loans_never_overlap_and_a_repeated_pattern_stops_growing(void)
     CHECK_EQUAL(ledger.host.now, after_first_round);
     sherd_pool_destroy(&pool);
     CHECK_EQUAL(ledger.host.now, 0);
+}
+
+static void any_two_loans_fit_a_two_ended_slot(void)
+{
+    static const int64_t sizes[] = {5888, 2048, 2048, 1024, 64};
+    struct sherd_ledger ledger = {0};
+    struct sherd_pool pool;
+    struct sherd_pool_shape shape = {
+        .large_slots = 1, .small_bytes = 2048, .large_bytes = 5888 + 2048, .two_ended = true};
+    REQUIRE_OK(sherd_pool_init(&pool, shape, 2, (struct sherd_slot_source){0}, &ledger));
+    char *buffers[2] = {0};
+    uint64_t state = 5, held[2] = {1, 2};
+    for (int turn = 0; turn < 500; turn++) {
+        uint64_t hand = test_random(&state) % 2;
+        if (buffers[hand])
+            sherd_pool_give(&pool, buffers[hand]);
+        held[hand] = (held[!hand] + 1 + test_random(&state) % 4) % 5;
+        buffers[hand] = sherd_pool_try(&pool, sizes[held[hand]]);
+        REQUIRE(buffers[hand] != NULL);
+        CHECK(!buffers[!hand] || buffers[0] + sizes[held[0]] <= buffers[1] ||
+              buffers[1] + sizes[held[1]] <= buffers[0]);
+    }
+    sherd_pool_destroy(&pool);
 }
 
 static void swap_files_have_no_name_and_bad_paths_are_named(void)
@@ -132,6 +155,7 @@ int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
         TEST_CASE(loans_never_overlap_and_a_repeated_pattern_stops_growing),
+        TEST_CASE(any_two_loans_fit_a_two_ended_slot),
         TEST_CASE(swap_files_have_no_name_and_bad_paths_are_named),
         TEST_CASE(tiles_stream_through_io_uring),
         {0}};
