@@ -12,7 +12,7 @@ static int make_one(const char *path)
     int error = errno;
     struct stat found;
     if (stat(path, &found) != 0)
-        return error;
+        return error == EEXIST ? errno : error;
     return S_ISDIR(found.st_mode) ? 0 : ENOTDIR;
 }
 

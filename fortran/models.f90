@@ -56,11 +56,11 @@ contains
         integer(c_int64_t), intent(in) :: extents(:)
         integer(c_int64_t), intent(out) :: samples
         status = 0
-        samples = product(extents(2:))
+        ! gfortran gives an empty temporary a negative extent.
+        samples = product(max(extents(2:), 0_c_int64_t))
         if (product(extents(:min(size(extents), 1))) /= width) &
             status = refusal("the first extent of the "//what//" is", product(extents(:min(size(extents), 1))), &
                              ", but the model's width there is", int(width, c_int64_t))
-        if (any(extents < 0)) status = c_sherd_set_error(SHERD_ERR_ARGUMENT, to_c("the "//what//" have no known size"))
     end function
 
     ! A model that was never created is left to C to refuse.

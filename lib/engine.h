@@ -135,6 +135,7 @@ struct sherd_engine {
     fenv_t callers_fp_env; /* during a collective call */
     double call_started;
     bool failure_returned;
+    bool was_idle; /* the last step had no samples */
 };
 
 /* Each unit has a tag for each kind of traffic, so messages of different units can never be mistaken. */

@@ -239,9 +239,11 @@ static int cross_boundary(sherd_engine *engine, int *verdict)
         SHERD_TRY(apply(engine, divisor));
     else if (divisor > 0)
         *verdict = skip_nonfinite(engine, &totals);
-    else
-        sherd_logf(&engine->logger, SHERD_LOG_NOTICE, "step %lld is skipped: every sample weight is 0",
+    else if (!engine->was_idle)
+        sherd_logf(&engine->logger, SHERD_LOG_NOTICE,
+                   "step %lld is skipped, as are any like it that follow: every sample weight is 0",
                    (long long)counters->steps);
+    engine->was_idle = !(divisor > 0);
     return start_accumulation(engine);
 }
 

@@ -10,6 +10,10 @@ TEST_EXTENSIONS = .sh
 SH_LOG_COMPILER = $(SHELL)
 EXTRA_DIST += test/support/run-test
 
+installcheck-local:
+	MPICC='$(CC)' MPIFC='$(FC)' MPIEXEC='$(MPIEXEC)' MPIEXEC_NP='$(MPIEXEC_NP)' TEST_SCRATCH='$(TEST_SCRATCH)' \
+		$(SHELL) $(srcdir)/test/interface/installed '$(prefix)' '$(libdir)'
+
 if HAVE_CUNIT
 check_LTLIBRARIES += test/libharness.la
 test_libharness_la_SOURCES = test/support/harness.c test/support/harness.h
@@ -29,6 +33,7 @@ include test/checkpoint/Makefile.mk
 include test/fortran/Makefile.mk
 include test/interface/Makefile.mk
 else
-check-local:
+# A tarball made without CUnit would lack the files of the tests.
+check-local dist-hook:
 	@echo "The tests need CUnit; install it and run configure again." >&2; exit 1
 endif

@@ -154,6 +154,7 @@ static void fill_settings(const struct sherd_resolution *resolution, struct sher
     settings->offload_is_open =
         settings->host_memory > 0 && *settings->offload_optimizer.nvme_path && names_no_device;
     settings->eviction_is_open = settings->device_memory > 0 && names_no_device;
+    settings->gpu = sherd_is_chosen(&values[SHERD_KEY_GPU]) ? INTEGER(GPU) : -1;
     if (sherd_is_chosen(&values[SHERD_KEY_CUDA_AWARE]))
         settings->cuda_aware_mpi = INTEGER(CUDA_AWARE) ? SHERD_YES : SHERD_NO;
 }

@@ -121,6 +121,7 @@ struct sherd_settings {
     int64_t device_memory; /* bytes per GPU; 0: no limit */
     bool eviction_is_open; /* there is that budget but no offload device, so the plan chooses */
     enum sherd_choice_or_auto cuda_aware_mpi;
+    int64_t gpu; /* -1: the nearest */
 
     bool reproducible;
     int64_t host_memory;                  /* bytes per node; 0: no limit */

@@ -6,7 +6,7 @@
 
 enum { MOST_GPUS = 64, BUS_ID_SIZE = 32 };
 
-static int count_gpus(struct sherd_gpu *gpu)
+static int count_gpus(struct sherd_gpu *gpu, int64_t wanted)
 {
     const struct sherd_device_calls *calls = sherd_cuda_calls();
     if (!calls)
@@ -17,6 +17,9 @@ static int count_gpus(struct sherd_gpu *gpu)
     if (code || gpu->count == 0)
         return SHERD_FAIL(SHERD_ERR_UNSUPPORTED, "sherd.device is cuda, but no GPU can be used here: %s",
                           code ? calls->explain(code) : "none is visible");
+    if (wanted >= gpu->count)
+        return SHERD_FAIL(SHERD_ERR_CONFIG, "sherd.gpu is %lld, but the last GPU here is %d",
+                          (long long)wanted, gpu->count - 1);
     gpu->calls = calls;
     return 0;
 }
@@ -59,8 +62,10 @@ int sherd_gpu_choose(sherd_engine *engine)
     struct sherd_gpu *gpu = &engine->gpu;
     if (!engine->settings.on_gpu)
         return 0;
-    SHERD_TRY(sherd_succeed_together(engine, count_gpus(gpu)));
+    SHERD_TRY(sherd_succeed_together(engine, count_gpus(gpu, engine->settings.gpu)));
     SHERD_TRY(choose_nearest(engine));
+    if (engine->settings.gpu >= 0)
+        gpu->chosen = (int)engine->settings.gpu;
 
     enum sherd_choice_or_auto aware = engine->settings.cuda_aware_mpi;
     bool any_stages = aware == SHERD_AUTO ? !gpu->calls->mpi_is_aware() : aware == SHERD_NO;

@@ -137,6 +137,13 @@ static void the_gpu_is_the_callers_choice_until_commit(void)
     CHECK(field_is(engine, A, "weights", -2, 0));
     CHECK_OK(sherd_free(engine));
 
+    engine = make_pair(&job, "sherd: {device: 'cuda', gpu: 1}");
+    CHECK_EQUAL(statistic(engine, "gpu"), 1);
+    CHECK_OK(sherd_free(engine));
+    sherd_config *config = make_config(&job, "sherd: {device: 'cuda', gpu: 99}");
+    CHECK_FAILS(sherd_create(job.comm, config, &engine), SHERD_ERR_CONFIG, "sherd.gpu is 99");
+    sherd_config_free(config);
+
     engine = make_pair(&job, "");
     CHECK_EQUAL(statistic(engine, "gpu"), -1);
     CHECK_FAILS(sherd_set_gpu(engine, 0), SHERD_ERR_STATE, "sherd.device is cpu");

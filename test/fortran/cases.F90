@@ -335,7 +335,7 @@ contains
         CHECK(mean(1) == 0.25 .and. deviation(2) == 2)
         call sherd_mlp_evaluate(mlp, x, y, first)
         do i = 1, 100
-            call sherd_mlp_train(mlp, x(:, :, :2 * rank), y(:, :, :2 * rank), last)
+            call sherd_mlp_train(mlp, 1 * x(:, :, :2 * rank), y(:, :, :2 * rank), last)
         end do
         CHECK(last < first / 100)
 

@@ -1,18 +1,11 @@
 """Sherd's recipe. In the source tree: spack repo add packaging/spack && spack dev-build sherd@main"""
 
-from spack.package import (
-    AutotoolsPackage,
-    CudaPackage,
-    conflicts,
-    depends_on,
-    license,
-    variant,
-    version,
-    which,
-)
+# Spack supplies the build systems' classes only to this form of the import.
+# mypy: disable-error-code="name-defined,misc,call-arg"
+from spack.package import *
 
 
-class Sherd(AutotoolsPackage, CudaPackage):  # type: ignore[misc]
+class Sherd(AutotoolsPackage, CudaPackage):
     """ZeRO for MPI programs: shards a model's weights, gradients and optimizer state over ranks, and
     offloads them to pinned memory or NVMe."""
 
