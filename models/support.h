@@ -3,6 +3,7 @@
 #define SHERD_MODELS_SUPPORT_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #include "sherd_models.h"

@@ -3,6 +3,8 @@
 #ifndef SHERD_MPI_CALLS_H
 #define SHERD_MPI_CALLS_H
 
+#include <stddef.h>
+
 #include "mpi/window.h"
 
 /* How many calls a rank may run ahead of its neighbours. */

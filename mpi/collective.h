@@ -4,6 +4,8 @@
 #ifndef SHERD_MPI_COLLECTIVE_H
 #define SHERD_MPI_COLLECTIVE_H
 
+#include <stddef.h>
+
 #include "base/exact_sum.h"
 #include "mpi/group.h"
 

@@ -6,6 +6,8 @@
 #ifndef SHERD_MPI_GROUP_H
 #define SHERD_MPI_GROUP_H
 
+#include <stddef.h>
+
 #include "base/log.h"
 #include "mpi/calls.h"
 #include "mpi/notices.h"

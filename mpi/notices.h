@@ -3,6 +3,8 @@
 #ifndef SHERD_MPI_NOTICES_H
 #define SHERD_MPI_NOTICES_H
 
+#include <stddef.h>
+
 #include "base/status.h"
 #include "mpi/window.h"
 
