@@ -161,7 +161,8 @@ def launch(
             stderr=log,
         ) as job:
             while watch_memory and job.poll() is None:
-                peak = max(peak, proportional_bytes(job.pid))
+                # A rank that unmaps during a reading has its shared pages counted twice.
+                peak = max(peak, min(proportional_bytes(job.pid) for _ in range(2)))
                 time.sleep(0.05)
         log.seek(0)
         output = log.read()
