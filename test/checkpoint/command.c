@@ -12,10 +12,10 @@
 /* An epoch has 11 steps. */
 #define RUN                                                                                                  \
     MODEL                                                                                                    \
-        "--data fixture/text.txt --seq 32 --set sherd.reproducible=true --set train_batch_size=6 "           \
-        "--set train_micro_batch_size_per_gpu=1 --set fp16.enabled=true --set fp16.initial_scale_power=19 "  \
-        "--set scheduler.type=WarmupCosineLR --set scheduler.params.warmup_num_steps=4 "                     \
-        "--set scheduler.params.total_num_steps=20 "
+    "--data fixture/text.txt --seq 32 --set sherd.reproducible=true --set train_batch_size=6 "               \
+    "--set train_micro_batch_size_per_gpu=1 --set fp16.enabled=true --set fp16.initial_scale_power=19 "      \
+    "--set scheduler.type=WarmupCosineLR --set scheduler.params.warmup_num_steps=4 "                         \
+    "--set scheduler.params.total_num_steps=20 "
 
 #define ON_NVME                                                                                              \
     "--set zero_optimization.stage=3 --set zero_optimization.offload_optimizer.device=nvme "                 \
