@@ -176,7 +176,8 @@ static void plan_bundles(struct sherd_plan *plan)
         plan->bundle_bytes = sherd_min(plan->bundle_bytes + bytes, BUNDLE_BYTES);
         plan->bundle_piece_bytes = sherd_min(plan->bundle_piece_bytes + piece, piece_limit);
     }
-    plan->receive_slot_bytes = sherd_max(plan->receive_slot_bytes, plan->bundle_piece_bytes);
+    plan->receive_slot_bytes =
+        sherd_round_up(sherd_max(plan->receive_slot_bytes, plan->bundle_piece_bytes), SHERD_LOAN_ALIGNMENT);
     chain_mates(plan);
 }
 

@@ -17,7 +17,9 @@ AS_IF([test -n "$FC" && test "$FC" != no], [
     cat >conftest.F90 <<END
 program check
     use mpi_f08
+    real, pointer :: values(:)
     call MPI_Init()
+    call clear(values)
 contains
     subroutine clear(array)
         real, pointer :: array(..)
