@@ -88,7 +88,7 @@ contains
         type(sherd_config) :: config
         type(sherd_engine) :: engine
         integer :: pair, request, kind, status(MPI_STATUS_SIZE)
-        integer, volatile :: mail(1)
+        integer :: mail(1)
         logical :: flag
         config = configured(sgd)
         call MPI_Comm_split(MPI_COMM_WORLD, rank / 2, 0, pair, ierr)
