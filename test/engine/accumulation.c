@@ -153,9 +153,12 @@ static void ranks_count_by_their_samples(void)
         step_with(engine, means[job.rank]);
         CHECK(field_is(engine, A, "weights", -4, 1e-6));
 
-        CHECK_OK(sherd_set_sample_weight(engine, 0));
-        step_with(engine, NAN);
-        CHECK_EQUAL(statistic(engine, "skipped"), 1);
+        for (int idle = 0; idle < 2; idle++) {
+            CHECK_OK(sherd_set_sample_weight(engine, 0));
+            step_with(engine, NAN);
+        }
+        CHECK_EQUAL(statistic(engine, "skipped"), 2);
+        CHECK_EQUAL(logged("every sample weight is 0"), job.rank == 0);
         CHECK_EQUAL(statistic(engine, "grad_norm"), 0);
         CHECK(field_is(engine, A, "weights", -4, 1e-6));
 

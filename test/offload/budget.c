@@ -250,6 +250,27 @@ static void the_kernels_peak_is_within_five_percent_of_the_plan(void)
     }
 }
 
+static void the_largest_unit_fits_beside_whichever_other_is_held(void)
+{
+    enum { FIRST, SECOND, LARGEST };
+    struct job job = sharded_job("none");
+    sherd_engine *engine = make_engine(
+        &job,
+        make_config(&job, "sherd: {shared_memory: false}, zero_optimization: {stage3_prefetch_bucket_size: "
+                          "0, stage3_max_reuse_distance: 0, stage3_param_persistence_threshold: 0}"));
+    add_vector(engine, "first", SHERD_F32, SIZE, 0);
+    add_vector(engine, "second", SHERD_F32, SIZE, 0);
+    add_vector(engine, "largest", SHERD_F32, 3L * SIZE, 0);
+    REQUIRE_OK(sherd_commit(engine));
+    double before = statistic(engine, "host_bytes_peak");
+    CHECK_OK(sherd_acquire(engine, FIRST, SHERD_FORWARD));
+    CHECK_OK(sherd_acquire(engine, SECOND, SHERD_FORWARD));
+    CHECK_OK(sherd_release(engine, FIRST));
+    CHECK_OK(sherd_acquire(engine, LARGEST, SHERD_FORWARD));
+    CHECK_EQUAL(statistic(engine, "host_bytes_peak"), before);
+    CHECK_OK(sherd_free(engine));
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -260,6 +281,7 @@ int main(int argc, char **argv)
         TEST_CASE(a_refusal_reaches_all_ranks_before_anything_is_allocated),
         TEST_CASE(the_budget_is_for_each_node_and_counts_the_callers_memory),
         TEST_CASE(holding_more_than_was_planned_cannot_break_the_budget),
+        TEST_CASE(the_largest_unit_fits_beside_whichever_other_is_held),
         TEST_CASE(the_kernels_peak_is_within_five_percent_of_the_plan),
         {0}};
     return test_main(argc, argv, &(struct test_program){.ranks = "2", .cases = cases});
