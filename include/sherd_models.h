@@ -117,12 +117,15 @@ SHERD_API int sherd_mlp_engine(sherd_mlp *model, sherd_engine **engine);
    model's next collective call, which then returns that failure on the others. */
 SHERD_API int sherd_mlp_agree(sherd_mlp *model, int status);
 
-/* ---- GPT-2 ---- */
+/* ---- Language models ---- */
 
-/* Computes what Hugging Face's GPT2LMHeadModel does with dropout off. Tensors have the names and shapes of
-   its GPT2Model, such as "h.0.attn.c_attn.weight"; all of them get weight decay. Activations are fp32. In
-   bf16 and fp16, weights are widened for each product and gradients are rounded. fp64 is refused. The engine
-   stays the caller's.
+/* Computes what transformers' GPT-2, Llama, Qwen2 or Qwen3 does with dropout off; the calls are named after
+   the first. Tensors have the names and shapes that transformers saves, such as "model.norm.weight". A GPT-2
+   with a tied head has those of GPT2Model, such as "h.0.attn.c_attn.weight".
+
+   On the CPU activations are fp32, so that in bf16 and fp16 weights are widened for each product and
+   gradients are rounded. On a GPU activations have the weights' type. Sums are always fp32, and fp64 is
+   refused. The engine stays the caller's, and every array in these calls is in host memory.
 
        sherd_create(comm, config, &engine);
        sherd_gpt2_create("gpt2", &model);
@@ -135,8 +138,8 @@ typedef struct sherd_gpt2 sherd_gpt2;
 
 /* Describes a model, without MPI and without allocating its weights. `source` is "tiny" (a small model of
    bytes), "gpt2", "gpt2-medium", "gpt2-large" or "gpt2-xl"; anything else is the path of a Hugging Face
-   folder, whose config.json is read. On failure *model is NULL. Pass the status to sherd_agree, since a
-   folder may be missing on one rank only. */
+   folder, whose config.json is read. A setting that Sherd does not compute is refused by name. On failure
+   *model is NULL. Pass the status to sherd_agree, since a folder may be missing on one rank only. */
 SHERD_API int sherd_gpt2_create(const char *source, sherd_gpt2 **model);
 
 /* Frees the model but not its engine, before or after sherd_free. NULL is allowed. */
@@ -148,20 +151,30 @@ SHERD_API void sherd_gpt2_free(sherd_gpt2 *model);
      activation_bytes             on this rank; 0 before sherd_gpt2_attach */
 SHERD_API int sherd_gpt2_stat(const sherd_gpt2 *model, const char *name, double *value);
 
+/* Before sherd_gpt2_attach: gives SHERD_FROZEN to every tensor whose whole name matches `pattern`, in which
+   *, ? and [...] mean what they do in a shell, and * matches dots too. A pattern that matches none is an
+   error. */
+SHERD_API int sherd_gpt2_freeze(sherd_gpt2 *model, const char *pattern);
+
 /* Flags of sherd_gpt2_attach. */
 enum {
     /* Keep only each block's input, and run the block again in the backward pass. No result changes. */
-    SHERD_RECOMPUTE = 1
+    SHERD_RECOMPUTE = 1,
+    /* Exempt biases and the norms' gains from weight decay, which otherwise applies to every tensor. */
+    SHERD_DECAY_MATRICES_ONLY = 2,
+    /* The model will not be trained, so it gets no gradients, optimizer state or room for a backward pass. */
+    SHERD_INFERENCE_ONLY = 4
 };
 
 /* (C) Adds the model's units to an engine that has no tensors yet, commits it, and allocates all that later
    calls need: room for `max_samples` samples on this rank, each of `length` predictions. The activations
-   count against sherd.host_memory. With an engine from sherd_create_dry it only plans. If it fails, free both
-   the model and the engine. */
+   count against sherd.host_memory, or on a GPU against sherd.device_memory. There the model names a stream of
+   its own to the engine, so free it after the engine's last call but sherd_free. With an engine from
+   sherd_create_dry it only plans. If it fails, free both the model and the engine. */
 SHERD_API int sherd_gpt2_attach(sherd_gpt2 *model, sherd_engine *engine, int64_t max_samples, int64_t length,
                                 int flags);
 
-/* (C) Sets the weights to those of the model's folder or, if it has none, to GPT-2's random start. That
+/* (C) Sets the weights to those of the model's folder or, if it has none, to its family's random start. That
    depends on `seed` alone, not on the ranks. */
 SHERD_API int sherd_gpt2_init_weights(sherd_gpt2 *model, int64_t seed);
 
@@ -173,6 +186,18 @@ SHERD_API int sherd_gpt2_train(sherd_gpt2 *model, int64_t samples, const int32_t
 
 /* (C) The forward pass alone. It may come between the micro-steps of an accumulation. */
 SHERD_API int sherd_gpt2_evaluate(sherd_gpt2 *model, int64_t samples, const int32_t *tokens, double *losses);
+
+/* The label of a token that is not to be predicted, as in transformers. */
+enum { SHERD_NO_LABEL = -100 };
+
+/* (C) As sherd_gpt2_train and sherd_gpt2_evaluate, with `labels` shaped like the tokens; NULL stands for the
+   tokens themselves. Label i of a sample is what to predict from the tokens before i, so the first is never
+   used, and one that is SHERD_NO_LABEL does not count. The update follows the mean over the counted labels
+   of all ranks and micro-steps. `sums`, unless NULL, receives the sum of each sample's cross-entropies. */
+SHERD_API int sherd_gpt2_train_labelled(sherd_gpt2 *model, int64_t samples, const int32_t *tokens,
+                                        const int32_t *labels, double *sums);
+SHERD_API int sherd_gpt2_evaluate_labelled(sherd_gpt2 *model, int64_t samples, const int32_t *tokens,
+                                           const int32_t *labels, double *sums);
 
 /* (C) Continues the `prompt_length` tokens, at least one, at the start of `tokens` by `count` more, each
    drawn given the `length` before it at the cost of a forward pass. Temperature 1 draws from the model's own
