@@ -1,0 +1,1 @@
+libmodels_la_SOURCES += models/ops/cuda/absent.c
