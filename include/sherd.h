@@ -88,6 +88,11 @@ SHERD_API int sherd_expect_order(sherd_engine *engine, const int *units, int cou
    against sherd.host_memory. */
 SHERD_API int sherd_reserve_memory(sherd_engine *engine, int64_t bytes);
 
+/* Before commit, optional: the same for memory on this rank's GPU, which the caller allocates after
+   sherd_commit. It counts in the plan, and against sherd.device_memory and the GPU's free memory. Unless
+   sherd.device is cuda, `bytes` must be 0. */
+SHERD_API int sherd_reserve_device_memory(sherd_engine *engine, int64_t bytes);
+
 /* (C) Checks that all ranks described the same model, plans where everything lives, and allocates it. A plan
    that exceeds a budget, the cgroup, the node, the GPU or the drive is refused first. All weights are 0.
    Nothing can be added afterwards. */
@@ -329,7 +334,11 @@ SHERD_API int sherd_log(sherd_engine *engine, int level, const char *message);
 // clang-format off
 /* A number about this rank's engine.
    Settings     rank, ranks, stage, working_type, accumulation_steps, micro_batch_size (0 if not set),
-                reproducible, dry_run, parameters, trainable_parameters
+                reproducible, dry_run, parameters, trainable_parameters, unit_size (sherd.unit_size),
+                offloads_weights (1 if offload_param names a device)
+   Budgets      host_budget, device_budget (this rank's share of sherd.host_memory and sherd.device_memory,
+                in bytes, or 0 without one; ranks on fuller nodes or GPUs have less, and before commit
+                the second is an estimate)
    Placement    threads, bound_cores (that it may run on), node_ranks, node_cores,
                 node_bound_cores (that the node's ranks may run on between them),
                 sharing_ranks (that share memory with this one, itself included; after commit),

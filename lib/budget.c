@@ -142,11 +142,17 @@ static int check_gpu(const sherd_engine *engine, int64_t limit, const char *whos
     int64_t needed = sherd_plan_device_bytes(&engine->plan);
     if (needed <= limit / sharers)
         return 0;
+    char reserved[128] = "";
+    if (engine->plan.gpu.reserved_bytes > 0)
+        snprintf(reserved, sizeof reserved,
+                 "; %.1f MiB of it are reserved for the model's own use, such as activations",
+                 (double)engine->plan.gpu.reserved_bytes * sharers / MIB);
     return SHERD_FAIL(
         SHERD_ERR_MEMORY,
         "the plan needs %.1f MiB of GPU memory for %d rank%s, but %s %.1f MiB; it takes less with a "
-        "higher stage, offload_optimizer, offload_param or smaller units",
-        (double)needed * sharers / MIB, sharers, sharers > 1 ? "s" : "", whose, (double)limit / MIB);
+        "higher stage, offload_optimizer, offload_param or smaller units%s",
+        (double)needed * sharers / MIB, sharers, sharers > 1 ? "s" : "", whose, (double)limit / MIB,
+        reserved);
 }
 
 static int check_kernel_limits(sherd_engine *engine, const struct sherd_plan_request *request, int *verdict)
@@ -188,12 +194,12 @@ static int check_drives(sherd_engine *engine, int *verdict)
 
 /* ---- Choosing ---- */
 
-static int64_t share_of_budget(const sherd_engine *engine)
+int64_t sherd_budget_host_share(const sherd_engine *engine)
 {
     return engine->settings.host_memory / engine->site.node_ranks;
 }
 
-int64_t sherd_budget_device_limit(const sherd_engine *engine)
+int64_t sherd_budget_device_share(const sherd_engine *engine)
 {
     return engine->settings.device_memory > 0
                ? sherd_max(engine->settings.device_memory / sherd_max(engine->gpu.sharers, 1), 1)
@@ -204,9 +210,9 @@ int64_t sherd_budget_device_limit(const sherd_engine *engine)
 static void meet_budgets(const sherd_engine *engine, struct sherd_plan_request *request)
 {
     if (engine->settings.device_memory > 0)
-        economise(request, DEVICE, sherd_budget_device_limit(engine));
+        economise(request, DEVICE, sherd_budget_device_share(engine));
     if (engine->settings.host_memory > 0)
-        economise(request, HOST, share_of_budget(engine));
+        economise(request, HOST, sherd_budget_host_share(engine));
 }
 
 static void keep_larger(void *into, const void *item)
@@ -245,5 +251,11 @@ int sherd_budget_plan(sherd_engine *engine, int states, int *verdict)
 
 int64_t sherd_budget_array_limit(const sherd_engine *engine)
 {
-    return engine->settings.host_memory > 0 ? share_of_budget(engine) - engine->plan.other_bytes : 0;
+    return engine->settings.host_memory > 0 ? sherd_budget_host_share(engine) - engine->plan.other_bytes : 0;
+}
+
+int64_t sherd_budget_device_limit(const sherd_engine *engine)
+{
+    int64_t share = sherd_budget_device_share(engine);
+    return share > 0 ? sherd_max(share - engine->plan.gpu.reserved_bytes, 1) : 0;
 }

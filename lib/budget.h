@@ -12,4 +12,8 @@ int sherd_budget_plan(sherd_engine *engine, int states, int *verdict);
 int64_t sherd_budget_array_limit(const sherd_engine *engine);
 int64_t sherd_budget_device_limit(const sherd_engine *engine);
 
+/* This rank's shares of sherd.host_memory and sherd.device_memory; 0 without a budget. */
+int64_t sherd_budget_host_share(const sherd_engine *engine);
+int64_t sherd_budget_device_share(const sherd_engine *engine);
+
 #endif

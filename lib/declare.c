@@ -73,13 +73,27 @@ int sherd_expect_order(sherd_engine *engine, const int *units, int count)
     return sherd_model_set_order(&engine->model, units, count);
 }
 
+static int reserve(int64_t *reserved, int64_t bytes)
+{
+    if (bytes < 0 || bytes > (INT64_C(1) << 60) - *reserved)
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "%lld bytes cannot be reserved", (long long)bytes);
+    *reserved += bytes;
+    return 0;
+}
+
 int sherd_reserve_memory(sherd_engine *engine, int64_t bytes)
 {
     SHERD_TRY(sherd_check_uncommitted(engine));
-    if (bytes < 0 || bytes > (INT64_C(1) << 60) - engine->model.reserved_bytes)
-        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "%lld bytes cannot be reserved", (long long)bytes);
-    engine->model.reserved_bytes += bytes;
-    return 0;
+    return reserve(&engine->model.reserved_bytes, bytes);
+}
+
+int sherd_reserve_device_memory(sherd_engine *engine, int64_t bytes)
+{
+    SHERD_TRY(sherd_check_uncommitted(engine));
+    if (bytes > 0 && !engine->settings.on_gpu)
+        return SHERD_FAIL(SHERD_ERR_STATE,
+                          "sherd_reserve_device_memory needs a GPU, but sherd.device is cpu");
+    return reserve(&engine->model.reserved_device_bytes, bytes);
 }
 
 int sherd_tensor_count(sherd_engine *engine, int *count)

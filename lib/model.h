@@ -47,8 +47,8 @@ struct sherd_model {
     int64_t elements, trainable_elements;
     bool has_local_tensors;
 
-    int *order, order_length; /* the acquires of a micro-step, if announced */
-    int64_t reserved_bytes;   /* the caller's own, within the budget */
+    int *order, order_length;                      /* the acquires of a micro-step, if announced */
+    int64_t reserved_bytes, reserved_device_bytes; /* the caller's own, within the budgets */
 
     sherd_update_rule rule; /* NULL: the config's optimizer */
     void *rule_context;

@@ -231,7 +231,9 @@ int sherd_plan_make(struct sherd_plan *plan, const struct sherd_plan_request *re
         .reduce_at_boundary = settings->stage < 2 && !settings->reproducible && request->ranks > 1,
         .update_passes = !model->rule && settings->optimizer.kind == SHERD_LAMB ? 2 : 1,
         .array_count = SHERD_ARRAY_STATE + request->states,
-        .gpu = {.used = settings->on_gpu, .direct_messages = request->direct_messages}};
+        .gpu = {.used = settings->on_gpu,
+                .direct_messages = request->direct_messages,
+                .reserved_bytes = model->reserved_device_bytes}};
     SHERD_TRY(lay_out_units(plan, model, settings));
     sherd_plan_granules(plan, request);
     place_units(plan, request);
@@ -272,5 +274,6 @@ int64_t sherd_plan_host_bytes(const struct sherd_plan *plan)
 
 int64_t sherd_plan_device_bytes(const struct sherd_plan *plan)
 {
-    return plan->store_bytes[SHERD_STORE_DEVICE] + sherd_plan_device_buffer_bytes(plan);
+    return plan->store_bytes[SHERD_STORE_DEVICE] + sherd_plan_device_buffer_bytes(plan) +
+           plan->gpu.reserved_bytes;
 }

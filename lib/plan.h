@@ -84,6 +84,7 @@ enum sherd_gpu_table {
 
 struct sherd_gpu_plan {
     bool used, direct_messages;
+    int64_t reserved_bytes;  /* the caller's */
     int64_t placed_elements; /* trainable ones, while units are being placed */
     int64_t buffer_bytes[SHERD_GPU_BUFFERS], table_offsets[SHERD_GPU_TABLES];
 };

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/budget.h"
 #include "lib/call.h"
 #include "offload/topology.h"
 
@@ -43,6 +44,10 @@ static bool find_setting(const sherd_engine *engine, const char *name, double *v
         {"accumulation_steps", (double)settings->accumulation_steps},
         {"micro_batch_size", (double)settings->micro_batch_size},
         {"reproducible", settings->reproducible},
+        {"unit_size", (double)settings->unit_size},
+        {"offloads_weights", settings->offload_param.device != SHERD_OFFLOAD_NONE},
+        {"host_budget", (double)sherd_budget_host_share(engine)},
+        {"device_budget", (double)sherd_budget_device_share(engine)},
         {"dry_run", engine->site.is_imagined},
         {"threads", engine->threads},
         {"parameters", (double)engine->model.elements},

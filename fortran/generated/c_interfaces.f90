@@ -141,6 +141,12 @@ module sherd_fortran_c
             type(c_ptr), value :: engine
             integer(c_int64_t), value :: bytes
         end function
+        integer(c_int) function c_sherd_reserve_device_memory(engine, bytes) &
+                bind(c,name="sherd_reserve_device_memory")
+            import
+            type(c_ptr), value :: engine
+            integer(c_int64_t), value :: bytes
+        end function
         integer(c_int) function c_sherd_commit(engine) bind(c,name="sherd_commit")
             import
             type(c_ptr), value :: engine
@@ -673,6 +679,11 @@ module sherd_fortran_c
             character(kind=c_char), intent(in) :: name(*)
             real(c_double), intent(inout) :: value
         end function
+        integer(c_int) function c_sherd_gpt2_freeze(model, pattern) bind(c,name="sherd_gpt2_freeze")
+            import
+            type(c_ptr), value :: model
+            character(kind=c_char), intent(in) :: pattern(*)
+        end function
         integer(c_int) function c_sherd_gpt2_attach(model, engine, max_samples, length, flags) &
                 bind(c,name="sherd_gpt2_attach")
             import
@@ -703,6 +714,24 @@ module sherd_fortran_c
             integer(c_int64_t), value :: samples
             integer(c_int32_t), intent(in) :: tokens(*)
             real(c_double), intent(inout) :: losses(*)
+        end function
+        integer(c_int) function c_sherd_gpt2_train_labelled(model, samples, tokens, labels, sums) &
+                bind(c,name="sherd_gpt2_train_labelled")
+            import
+            type(c_ptr), value :: model
+            integer(c_int64_t), value :: samples
+            integer(c_int32_t), intent(in) :: tokens(*)
+            integer(c_int32_t), intent(in) :: labels
+            real(c_double), intent(inout) :: sums
+        end function
+        integer(c_int) function c_sherd_gpt2_evaluate_labelled(model, samples, tokens, labels, sums) &
+                bind(c,name="sherd_gpt2_evaluate_labelled")
+            import
+            type(c_ptr), value :: model
+            integer(c_int64_t), value :: samples
+            integer(c_int32_t), intent(in) :: tokens(*)
+            integer(c_int32_t), intent(in) :: labels
+            real(c_double), intent(inout) :: sums
         end function
         integer(c_int) function c_sherd_gpt2_generate(model, prompt_length, count, temperature, seed, &
                 tokens) bind(c,name="sherd_gpt2_generate")

@@ -5,10 +5,10 @@ module sherd_fortran_engine_calls
     private
     public :: sherd_set_error, sherd_config_create, sherd_config_copy, sherd_config_read_file, &
             sherd_config_read_string, sherd_config_set, sherd_config_expect, sherd_config_free, &
-            sherd_create_dry, sherd_add_unit, sherd_set_bounds, sherd_reserve_memory, sherd_commit, &
-            sherd_free, sherd_tensor_count, sherd_local_range, sherd_acquire, sherd_release, &
-            sherd_loss_scale, sherd_set_sample_weight, sherd_step, sherd_join, sherd_progress, &
-            sherd_prefetch, sherd_suspend, sherd_resume, sherd_set_gpu, sherd_set_stream, &
+            sherd_create_dry, sherd_add_unit, sherd_set_bounds, sherd_reserve_memory, &
+            sherd_reserve_device_memory, sherd_commit, sherd_free, sherd_tensor_count, sherd_local_range, &
+            sherd_acquire, sherd_release, sherd_loss_scale, sherd_set_sample_weight, sherd_step, sherd_join, &
+            sherd_progress, sherd_prefetch, sherd_suspend, sherd_resume, sherd_set_gpu, sherd_set_stream, &
             sherd_set_boundary, sherd_set_summation, sherd_defer_reduction, sherd_reduce, &
             sherd_clear_gradients, sherd_add_group, sherd_set_group, sherd_set_learning_rate, &
             sherd_learning_rate, sherd_set_trainable, sherd_add_state, sherd_owned_range, sherd_init_random, &
@@ -96,6 +96,12 @@ contains
         integer(c_int64_t), intent(in) :: bytes
         integer, intent(out), optional :: ierr
         call report(c_sherd_reserve_memory(engine%handle, bytes), ierr)
+    end subroutine
+    subroutine sherd_reserve_device_memory(engine, bytes, ierr)
+        type(sherd_engine), intent(in) :: engine
+        integer(c_int64_t), intent(in) :: bytes
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_reserve_device_memory(engine%handle, bytes), ierr)
     end subroutine
     subroutine sherd_commit(engine, ierr)
         type(sherd_engine), intent(in) :: engine

@@ -137,6 +137,7 @@ static void fill_settings(const struct sherd_resolution *resolution, struct sher
         .device_memory = INTEGER(DEVICE) ? INTEGER(DEVICE_MEMORY) : 0,
         .reproducible = INTEGER(REPRODUCIBLE),
         .host_memory = INTEGER(HOST_MEMORY),
+        .unit_size = INTEGER(UNIT_SIZE),
         .threads = INTEGER(THREADS),
         .ranks_per_node = INTEGER(RANKS_PER_NODE),
         .shard_ranks = INTEGER(MICS),

@@ -125,6 +125,7 @@ struct sherd_settings {
 
     bool reproducible;
     int64_t host_memory;                  /* bytes per node; 0: no limit */
+    int64_t unit_size;                    /* elements; 0: the model's choice */
     int64_t threads;                      /* 0: as many as this rank has cores */
     int64_t shard_ranks, secondary_ranks; /* at most 0 and 1: all ranks, and no second copy */
     bool shared_memory, progress_thread;

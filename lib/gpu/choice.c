@@ -69,6 +69,16 @@ static int choose_nearest(sherd_engine *engine)
     return 0;
 }
 
+static int count_sharers(sherd_engine *engine)
+{
+    char bus_id[BUS_ID_SIZE];
+    struct sherd_alike sharers;
+    find_on_bus(&engine->gpu, engine->gpu.chosen, bus_id);
+    SHERD_TRY(sherd_group_alike_on_node(engine->group, sherd_hash_text(0, bus_id), &sharers));
+    engine->gpu.sharers = sharers.count;
+    return 0;
+}
+
 int sherd_gpu_choose(sherd_engine *engine)
 {
     struct sherd_gpu *gpu = &engine->gpu;
@@ -83,7 +93,7 @@ int sherd_gpu_choose(sherd_engine *engine)
     bool any_stages = aware == SHERD_AUTO ? !gpu->calls->mpi_is_aware() : aware == SHERD_NO;
     SHERD_TRY(sherd_group_share(engine->group, &any_stages, sizeof any_stages));
     gpu->direct_messages = !any_stages;
-    return 0;
+    return count_sharers(engine);
 }
 
 static int open_device(struct sherd_gpu *gpu)
@@ -100,12 +110,7 @@ int sherd_gpu_open(sherd_engine *engine)
         return 0;
     SHERD_TRY(sherd_succeed_together(engine, open_device(gpu)));
     gpu->free_bytes = sherd_device_free_bytes(gpu->device);
-
-    char bus_id[BUS_ID_SIZE];
-    struct sherd_alike sharers;
-    find_on_bus(gpu, gpu->chosen, bus_id);
-    SHERD_TRY(sherd_group_alike_on_node(engine->group, sherd_hash_text(0, bus_id), &sharers));
-    gpu->sharers = sharers.count;
+    SHERD_TRY(count_sharers(engine));
     return sherd_device_status(gpu->device);
 }
 
@@ -150,6 +155,7 @@ int sherd_set_gpu(sherd_engine *engine, int gpu)
                           engine->gpu.chosen);
     SHERD_TRY(sherd_check_id("GPU", gpu, engine->gpu.count));
     engine->gpu.chosen = gpu;
+    engine->gpu.sharers = engine->group->node_ranks; /* for all that is known until commit */
     return 0;
 }
 
