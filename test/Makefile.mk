@@ -27,6 +27,7 @@ include test/failure/Makefile.mk
 include test/nodes/Makefile.mk
 include test/config/Makefile.mk
 include test/offload/Makefile.mk
+include test/ops/Makefile.mk
 include test/models/Makefile.mk
 include test/mlp/Makefile.mk
 include test/checkpoint/Makefile.mk

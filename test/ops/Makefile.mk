@@ -1,0 +1,8 @@
+EXTRA_DIST += test/ops/make_fixture.py test/ops/recorded.json
+
+if HAVE_BLAS
+check_LTLIBRARIES += test/ops/libcases.la
+test_ops_libcases_la_SOURCES = \
+	test/ops/attention.c test/ops/cases.c test/ops/cases.h test/ops/linear.c test/ops/losses.c test/ops/rows.c \
+	test/ops/trial.c test/ops/trial.h
+endif

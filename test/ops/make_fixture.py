@@ -1,0 +1,171 @@
+"""Rewrites recorded.json with PyTorch's results in fp64. Needs torch.
+
+The inputs are not stored: `drawn` gives what its namesake in trial.c does.
+"""
+
+import json
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+Results = dict[str, Tensor]
+
+EPSILON, FACTOR = 2**-7, 0.75
+
+
+def random_bits(name: str, count: int) -> Iterator[int]:
+    state = 0
+    for letter in name.encode():
+        state = state * 31 + letter
+    for _ in range(count):
+        state = (state * 6364136223846793005 + 1442695040888963407) % 2**64
+        mixed = (state ^ state >> 32) * 0xD6E8FEB86659FD93 % 2**64
+        yield mixed ^ mixed >> 32
+
+
+def drawn(name: str, *shape: int, scale: float = 1) -> Tensor:
+    values = [(bits >> 56) / 64 - 2 for bits in random_bits(name, math.prod(shape))]
+    tensor = scale * torch.tensor(values, dtype=torch.float64).reshape(shape)
+    return tensor.requires_grad_()
+
+
+def drawn_ids(name: str, count: int, limit: int) -> Tensor:
+    return torch.tensor([bits % limit for bits in random_bits(name, count)])
+
+
+def with_gradients(y: Tensor, **inputs: Tensor) -> Results:
+    slopes = torch.autograd.grad(y, list(inputs.values()), drawn("dy", *y.shape))
+    return {"y": y} | {f"d{n}": slope for n, slope in zip(inputs, slopes, strict=True)}
+
+
+def linear() -> dict[str, Results]:
+    """A product's operands are always called a and b, whichever pass it serves."""
+    x, weights = drawn("a", 5, 19), drawn("b", 7, 19)
+    y = functional.linear(x, weights, drawn("bias", 7))
+    (dx,) = torch.autograd.grad(y, x, drawn("a", 5, 7))
+    (dweights,) = torch.autograd.grad(
+        functional.linear(drawn("b", 5, 19), weights), weights, drawn("a", 5, 7)
+    )
+    return {
+        "sum": {"y": drawn("a", 37) + drawn("b", 37)},
+        "linear": {"c": y + drawn("base", 5, 7)},
+        "linear's inputs": {"c": dx},
+        "linear's weights": {"c": dweights},
+        "column sums": {"sums": drawn("old", 37) + drawn("x", 11, 37).sum(0)},
+    }
+
+
+def embedding() -> Results:
+    table = drawn("table", 9, 7)
+    y = functional.embedding(drawn_ids("ids", 13, 9), table) + drawn("base", 13, 7)
+    return with_gradients(y, table=table)
+
+
+def layer_norm() -> Results:
+    x, gain, bias = drawn("x", 3, 37), drawn("gain", 37), drawn("bias", 37)
+    y, mean, reciprocal = torch.native_layer_norm(x, [37], gain, bias, EPSILON)
+    results = with_gradients(y, x=x, gain=gain, bias=bias)
+    results["dx"] = results["dx"] + drawn("base", 3, 37)
+    return results | {"moments": torch.cat([mean, reciprocal], 1)}
+
+
+def rms_norm() -> Results:
+    x, gain = drawn("x", 3, 37), drawn("gain", 37)
+    results = with_gradients(
+        functional.rms_norm(x, [37], gain, EPSILON), x=x, gain=gain
+    )
+    reciprocal = (x.square().mean(1) + EPSILON).rsqrt()
+    return results | {"moments": torch.stack([0 * reciprocal, reciprocal], 1)}
+
+
+def activations() -> dict[str, Results]:
+    functions: dict[str, Callable[[Tensor], Tensor]] = {
+        "relu": functional.relu,
+        "gelu": lambda x: functional.gelu(x, approximate="tanh"),
+        "silu": functional.silu,
+        "tanh": torch.tanh,
+    }
+    x, factor = drawn("x", 37, scale=2), drawn("factor", 37)
+    cases = {}
+    for name, function in functions.items():
+        cases[f"{name} alone"] = with_gradients(function(x), x=x)
+        cases[f"{name} gated"] = with_gradients(
+            function(x) * factor, x=x, factor=factor
+        )
+    return cases
+
+
+def rotation() -> Results:
+    x, table = drawn("x", 2, 5, 3, 6), drawn("table", 5, 1, 6, scale=0.5)
+    turned = torch.complex(*x.chunk(2, -1)) * torch.complex(*table.chunk(2, -1))
+    return with_gradients(torch.cat([turned.real, turned.imag], -1), x=x)
+
+
+def attention(
+    samples: int, length: int, heads: int, groups: int, depth: int
+) -> Results:
+    q = drawn("q", samples, length, heads, depth)
+    k, v = (drawn(name, samples, length, groups, depth) for name in "kv")
+    queries, keys, values = (t.transpose(1, 2) for t in (q, k, v))
+    y = functional.scaled_dot_product_attention(
+        queries, keys, values, is_causal=True, enable_gqa=True
+    )
+    scores = queries @ keys.repeat_interleave(heads // groups, 1).mT / math.sqrt(depth)
+    later = torch.ones(length, length, dtype=torch.bool).triu(1)
+    log_sums = scores.masked_fill(later, -math.inf).logsumexp(-1)
+    return with_gradients(y.transpose(1, 2), q=q, k=k, v=v) | {"log_sums": log_sums}
+
+
+def with_slopes(losses: Tensor, outputs: Tensor) -> Results:
+    (slopes,) = torch.autograd.grad(FACTOR * losses.sum(), outputs)
+    return {"losses": losses, "slopes": slopes}
+
+
+def losses() -> dict[str, Results]:
+    logits, labels = drawn("logits", 6, 37, scale=2), drawn_ids("labels", 6, 37)
+    labels[4] = -100
+    x = drawn("outputs", 3, 19, scale=2)
+    targets = drawn("targets", 3, 19, scale=2**-4).abs().detach()
+    with torch.no_grad():
+        x[0, 0] = targets[0, 0]
+    entropy = functional.cross_entropy
+    squared = functional.mse_loss(x, targets, reduction="none")
+    absolute = functional.l1_loss(x, targets, reduction="none")
+    return {
+        "logits": with_slopes(entropy(logits, labels, reduction="none"), logits),
+        "mse loss": with_slopes(squared.mean(1), x),
+        "mae loss": with_slopes(absolute.mean(1), x),
+        "cross_entropy loss": with_slopes(entropy(x, targets, reduction="none"), x),
+    }
+
+
+def main() -> None:
+    cases = linear() | activations() | losses()
+    cases |= {
+        "embedding": embedding(),
+        "layer norm": layer_norm(),
+        "RMS norm": rms_norm(),
+        "rotation": rotation(),
+        "attention": attention(2, 5, 3, 3, 5),
+        "grouped attention": attention(2, 7, 4, 2, 6),
+        "attention that cuDNN takes": attention(1, 5, 2, 1, 8),
+    }
+    lines = [f'"made with": "torch {torch.__version__}"']
+    for case, results in cases.items():
+        rounded = {
+            name: [float(f"{value:.13g}") for value in tensor.flatten().tolist()]
+            for name, tensor in results.items()
+        }
+        lines.append(
+            f"{json.dumps(case)}: {json.dumps(rounded, separators=(',', ':'))}"
+        )
+    body = ",\n".join(lines)
+    Path(__file__).with_name("recorded.json").write_text(f"{{\n{body}\n}}\n")
+
+
+if __name__ == "__main__":
+    main()
