@@ -11,6 +11,7 @@ AM_SILENT_RULES([yes])
 
 SHERD_PROG_MPICC
 SHERD_PROG_MPIFC
+SHERD_PROG_CXX
 AM_PROG_AR
 LT_INIT([disable-static])
 PKG_PROG_PKG_CONFIG
@@ -40,6 +41,10 @@ LIBS=$sherd_saved_LIBS
 SHERD_CHECK_CUDA
 SHERD_CHECK_BLAS
 SHERD_DEPENDENCY([cunit], [CUNIT], [cunit], [CUnit/Basic.h], [CU_initialize_registry], [optional])
+SHERD_CHECK_EMULATOR
+have_tests=$have_cunit
+AS_IF([test "$have_emulator" = no], [have_tests=no])
+AM_CONDITIONAL([HAVE_TESTS], [test $have_tests = yes])
 
 AC_ARG_VAR([MPIEXEC], [launcher for the tests @<:@mpiexec@:>@])
 AC_ARG_VAR([MPIEXEC_NP], [the launcher's flag for the number of ranks @<:@-n@:>@])
@@ -58,5 +63,6 @@ Sherd $PACKAGE_VERSION
   CUDA               $have_cuda${with_cuda_arch:+, for $with_cuda_arch}
   BLAS, for models   $have_blas
   Fortran            $FC${FCFLAGS:+ $FCFLAGS}
-  tests              $have_cunit, launched with $MPIEXEC $MPIEXEC_NP
+  tests              $have_tests, launched with $MPIEXEC $MPIEXEC_NP
+  CUDA emulator      $have_emulator
 ])

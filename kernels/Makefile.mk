@@ -40,8 +40,9 @@ NVCC_COMPILE = $(NVCC) -I$(top_srcdir) -I$(top_srcdir)/include $(CUDA_NVCCFLAGS)
 .cu.o:
 	$(AM_V_GEN)$(NVCC_COMPILE) -ccbin $(CC) -DOMPI_SKIP_MPICXX -DMPICH_SKIP_MPICXX -c -o $@ $<
 
+engine_kernels = kernels/cuda_f32.cu kernels/cuda_f64.cu
 if HAVE_CUDA
-libengine_la_SOURCES += kernels/cuda.h kernels/cuda_f32.cu kernels/cuda_f64.cu kernels/cuda_passes.cuh
+libengine_la_SOURCES += $(engine_kernels) kernels/cuda.h kernels/cuda_passes.cuh
 endif
 kernels/cuda_f32.lo kernels/cuda_f64.lo: kernels/cuda.h kernels/cuda_passes.cuh kernels/formulas.h kernels/half.h \
 	kernels/launch.h kernels/rules.h

@@ -1,7 +1,8 @@
-/* The kernels for CUDA. Each takes a struct sherd_launch, with one thread block for each block of its strips.
- */
+/* The kernels for CUDA. */
 #ifndef SHERD_KERNELS_CUDA_H
 #define SHERD_KERNELS_CUDA_H
+
+#include <cuda_runtime_api.h>
 
 #include "kernels/launch.h"
 
@@ -9,11 +10,9 @@
 extern "C" {
 #endif
 
-enum { SHERD_CUDA_THREADS = (int)SHERD_BLOCK / (int)SHERD_STRIP_PADDING };
-
-/* The kernel to give to cudaLaunchKernel, for a launch whose `real` is that type. */
-const void *sherd_cuda_kernel_f32(const struct sherd_launch *launch);
-const void *sherd_cuda_kernel_f64(const struct sherd_launch *launch);
+/* Each queues a launch whose `real` is that type. */
+cudaError_t sherd_cuda_launch_f32(const struct sherd_launch *launch, cudaStream_t stream);
+cudaError_t sherd_cuda_launch_f64(const struct sherd_launch *launch, cudaStream_t stream);
 
 #ifdef __cplusplus
 }

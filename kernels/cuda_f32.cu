@@ -3,7 +3,7 @@ typedef float real;
 
 #include "kernels/cuda_passes.cuh"
 
-const void *sherd_cuda_kernel_f32(const struct sherd_launch *launch)
+cudaError_t sherd_cuda_launch_f32(const struct sherd_launch *launch, cudaStream_t stream)
 {
-    return choose_kernel(launch);
+    return launch_pass(launch, stream);
 }

@@ -12,12 +12,11 @@
 
 /* A __grid_constant__ argument is read where it is, not copied for each thread. */
 #define KERNEL(name)                                                                                         \
-    static __global__ void __launch_bounds__(SHERD_CUDA_THREADS)                                             \
-        name(const __grid_constant__ sherd_launch launch)
+    static __global__ void __launch_bounds__(THREADS) name(const sherd_launch __grid_constant__ launch)
 
 #define FOR_EACH(i) _Pragma("unroll") for (int i = 0; i < WIDTH; i++)
 
-constexpr int WIDTH = SHERD_STRIP_PADDING;
+constexpr int WIDTH = SHERD_STRIP_PADDING, THREADS = SHERD_BLOCK / WIDTH;
 
 static_assert(sizeof(sherd_launch) <= 4096, "a kernel's arguments have 4 KiB");
 static_assert(SHERD_LANES == 32, "a warp folds the lanes");
@@ -109,7 +108,7 @@ SHERD_FORMULA row store(sherd_operand to, const place &here, row values)
 /* The block's sum of squares in the order of kernels/rules.h, in thread 0. All threads call it. */
 SHERD_FORMULA double sum_squares(row values, const place &here)
 {
-    __shared__ row rows[SHERD_CUDA_THREADS];
+    __shared__ row rows[THREADS];
     FOR_EACH (i)
         values.at[i] = is_inside(here, i) ? values.at[i] : 0;
     rows[threadIdx.x] = values;
@@ -163,7 +162,7 @@ KERNEL(tally)
     constexpr int SUMS = SHERD_TALLY_EXPONENTS * SHERD_TALLY_LIMBS;
     __shared__ uint32_t sums[SUMS];
     const place here = find_place(launch);
-    for (int i = threadIdx.x; i < SUMS; i += SHERD_CUDA_THREADS)
+    for (int i = threadIdx.x; i < SUMS; i += THREADS)
         sums[i] = 0;
     __syncthreads();
     for (int i = 0; i < WIDTH && is_inside(here, i); i++) {
@@ -173,7 +172,7 @@ KERNEL(tally)
                       sherd_tally_limb(bits, limb));
     }
     __syncthreads();
-    for (int i = threadIdx.x; i < SUMS; i += SHERD_CUDA_THREADS)
+    for (int i = threadIdx.x; i < SUMS; i += THREADS)
         if (sums[i])
             atomicAdd(static_cast<unsigned long long *>(here.strip.target.data) + i, sums[i]);
 }
@@ -259,19 +258,24 @@ KERNEL(measure)
     }
 }
 
-/* ---- Choosing ---- */
+/* ---- Launching ---- */
 
-typedef void (*kernel)(sherd_launch);
-
-static const void *choose_kernel(const sherd_launch *launch)
+/* With one thread block for each block of the strips. */
+static cudaError_t launch_pass(const sherd_launch *launch, cudaStream_t stream)
 {
+    typedef decltype(&add) kernel;
     /* In the order of their enums. All strips have the same rule. */
     const kernel updates[] = {update<SHERD_RULE_ADAM, 2>,    update<SHERD_RULE_AMSGRAD, 3>,
                               update<SHERD_RULE_SGD, 0>,     update<SHERD_RULE_MOMENTUM, 1>,
                               update<SHERD_RULE_ADAGRAD, 1>, update<SHERD_RULE_LION, 1>,
                               update<SHERD_RULE_LAMB, 2>};
     const kernel passes[] = {add, convert, updates[launch->strips[0].update.rule], measure, tally};
-    return reinterpret_cast<const void *>(passes[launch->pass]);
+    int64_t blocks = 0;
+    for (int i = 0; i < launch->strip_count; i++)
+        blocks += (launch->strips[i].count + SHERD_BLOCK - 1) / SHERD_BLOCK;
+    void *arguments[] = {const_cast<sherd_launch *>(launch)};
+    return cudaLaunchKernel(passes[launch->pass], static_cast<unsigned>(blocks), THREADS, arguments, 0,
+                            stream);
 }
 
 #endif

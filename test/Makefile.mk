@@ -14,13 +14,14 @@ installcheck-local:
 	MPICC='$(CC)' MPIFC='$(FC)' MPIEXEC='$(MPIEXEC)' MPIEXEC_NP='$(MPIEXEC_NP)' TEST_SCRATCH='$(TEST_SCRATCH)' \
 		$(SHELL) $(srcdir)/test/interface/installed '$(prefix)' '$(libdir)'
 
-if HAVE_CUNIT
+if HAVE_TESTS
 check_LTLIBRARIES += test/libharness.la
 test_libharness_la_SOURCES = test/support/harness.c test/support/harness.h
 test_libharness_la_LIBADD = $(CUNIT_LIBS)
 TEST_LIBS = test/libharness.la libengine.la
 
 include test/unit/Makefile.mk
+include test/emulator/Makefile.mk
 include test/device/Makefile.mk
 include test/engine/Makefile.mk
 include test/failure/Makefile.mk
@@ -34,7 +35,7 @@ include test/checkpoint/Makefile.mk
 include test/fortran/Makefile.mk
 include test/interface/Makefile.mk
 else
-# A tarball made without CUnit would lack the files of the tests.
+# A tarball made here would lack the files of the tests.
 check-local dist-hook:
-	@echo "The tests need CUnit; install it and run configure again." >&2; exit 1
+	@echo "The tests need CUnit and a C++20 compiler; install them and run configure again." >&2; exit 1
 endif

@@ -137,13 +137,8 @@ static int zero(void *stream, void *data, int64_t bytes)
 
 static int launch_kernel(void *stream, const struct sherd_launch *launch)
 {
-    unsigned blocks = 0;
-    for (int i = 0; i < launch->strip_count; i++)
-        blocks += (unsigned)sherd_strip_blocks(&launch->strips[i]);
-    const void *kernel =
-        launch->real == SHERD_F64 ? sherd_cuda_kernel_f64(launch) : sherd_cuda_kernel_f32(launch);
-    return outcome(cudaLaunchKernel(kernel, (dim3){blocks, 1, 1}, (dim3){SHERD_CUDA_THREADS, 1, 1},
-                                    (void *[]){(void *)launch}, 0, stream));
+    return outcome(launch->real == SHERD_F64 ? sherd_cuda_launch_f64(launch, stream)
+                                             : sherd_cuda_launch_f32(launch, stream));
 }
 
 /* ---- The table ---- */

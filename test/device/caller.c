@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "lib/engine.h"
-#include "test/device/strict.h"
 #include "test/support/harness.h"
 
 enum { MOST_ENGINES = 8, MOST_MIRRORS = 256, MOST_PARCELS = 512, ALIGNMENT = 64 };
@@ -18,12 +17,6 @@ enum { MOST_ENGINES = 8, MOST_MIRRORS = 256, MOST_PARCELS = 512, ALIGNMENT = 64 
 
 static bool imposing = true;
 
-bool device_is_strict(void)
-{
-    const char *name = getenv("TEST_DEVICE");
-    return !name || strcmp(name, "cuda") != 0;
-}
-
 bool device_is_imposed(void)
 {
     return imposing && getenv("TEST_DEVICE");
@@ -34,18 +27,13 @@ void stop_imposing_the_device(void)
     imposing = false;
 }
 
-WRAP(const struct sherd_device_calls *, sherd_cuda_calls, void)
-{
-    return device_is_strict() ? &strict_calls : __real_sherd_cuda_calls();
-}
-
 WRAP(int, sherd_create, MPI_Comm comm, const sherd_config *config, sherd_engine **engine)
 {
     if (config && device_is_imposed()) {
-        strict.mpi_is_aware = getenv("TEST_DIRECT") != NULL;
+        emulator.mpi_is_aware = getenv("TEST_DIRECT") != NULL;
         REQUIRE_OK(sherd_config_set((sherd_config *)config, "sherd.device", "cuda"));
         REQUIRE_OK(sherd_config_set((sherd_config *)config, "sherd.cuda_aware_mpi",
-                                    strict.mpi_is_aware ? "true" : "false"));
+                                    emulator.mpi_is_aware ? "true" : "false"));
     }
     /* Scanning the bus for each of a thousand engines is slow in a virtual machine. The example scans it. */
     bool skips_bus = !getenv("HWLOC_XMLFILE") && !getenv("HWLOC_COMPONENTS");
@@ -60,7 +48,8 @@ WRAP(int, sherd_create, MPI_Comm comm, const sherd_config *config, sherd_engine 
 /* An MPI that is aware of the device still ignores its streams. */
 static void *as_mpi_sees(const void *data, int bytes)
 {
-    return strict.mpi_is_aware ? strict_translate(data, bytes) : (void *)data;
+    return emulator.mpi_is_aware && emulator_is_device_address(data) ? emulator_translate(data, bytes)
+                                                                     : (void *)data;
 }
 
 WRAP(int, MPI_Isend, const void *data, int count, MPI_Datatype type, int peer, int tag, MPI_Comm comm,

@@ -1,15 +1,14 @@
 /* Lets tests that were written for the CPU run on a device. The linker sends their calls through caller.c,
    which gives them copies in host memory, and moves those in a stream of its own as a caller's kernels would.
 
-   TEST_DEVICE=strict or cuda puts every engine on that device, and TEST_DIRECT=1 then gives MPI addresses on
-   it. Without TEST_DEVICE, engines that ask for cuda get the strict one. */
+   TEST_DEVICE in the environment puts every engine on the device that the program was linked for, and
+   TEST_DIRECT=1 then gives MPI addresses on it. */
 #ifndef SHERD_TEST_DEVICE_CALLER_H
 #define SHERD_TEST_DEVICE_CALLER_H
 
 #include "lib/gpu/cuda.h"
 #include "sherd.h"
-
-bool device_is_strict(void);
+#include "test/emulator/emulator.h"
 
 /* Whether engines are put on the device. A program that chooses for itself switches it off. */
 bool device_is_imposed(void);

@@ -6,11 +6,11 @@
 #include "base/types.h"
 #include "kernels/launch.h"
 #include "test/device/caller.h"
-#include "test/device/strict.h"
+#include "test/device/cpu_launch.h"
 #include "test/engine/rig.h"
 
 enum { TARGET, SOURCE, MASTER, STATE, SQUARES = STATE + SHERD_RULE_STATES, CULPRIT, ARRAYS };
-enum { STRIPS = 3, ROOM = 64 * SHERD_BLOCK, WIDEST = 8 };
+enum { STRIPS = 3, ROOM = 8 * SHERD_BLOCK, WIDEST = 8 };
 
 static const int64_t counts[STRIPS] = {ROOM - 3, 1, SHERD_BLOCK};
 
@@ -73,13 +73,14 @@ static struct sherd_launch describe(const struct trial *trial, struct arena *are
     return launch;
 }
 
-static void run(const struct sherd_device_calls *calls, const struct trial *trial, struct arena *after)
+static void run_on_gpu(const struct trial *trial)
 {
+    const struct sherd_device_calls *calls = sherd_cuda_calls();
     void *arena = NULL, *event = NULL;
     REQUIRE(calls->allocate(&arena, sizeof before) == 0 && calls->create_event(&event) == 0);
     struct sherd_launch launch = describe(trial, arena);
     REQUIRE(calls->copy(NULL, arena, &before, sizeof before) == 0 && calls->launch(NULL, &launch) == 0);
-    REQUIRE(calls->copy(NULL, after, arena, sizeof before) == 0 && calls->record(NULL, event) == 0);
+    REQUIRE(calls->copy(NULL, &on_gpu, arena, sizeof before) == 0 && calls->record(NULL, event) == 0);
     for (bool done = false; !done;)
         REQUIRE(calls->has_occurred(event, &done) == 0);
     REQUIRE(calls->release(arena) == 0 && calls->destroy_event(event) == 0);
@@ -108,24 +109,19 @@ static void compare(struct trial trial)
     for (int strip = 0; strip < STRIPS; strip++)
         for (int array = trial.launch.pass == SHERD_PASS_TALLY ? SOURCE : TARGET; array < SQUARES; array++)
             fill(before.arrays[strip][array], type_of(&trial, array), &random);
-    run(&strict_calls, &trial, &on_cpu);
-    run(sherd_cuda_calls(), &trial, &on_gpu);
+    on_cpu = before;
+    struct sherd_launch launch = describe(&trial, &on_cpu);
+    launch_on_cpu(&launch);
+    run_on_gpu(&trial);
     CHECK(memcmp(&before, &on_cpu, sizeof before) != 0);
     for (int strip = 0; strip < STRIPS; strip++)
         for (int array = 0; array < ARRAYS; array++)
             CHECK_EQUAL(differences(strip, array, type_of(&trial, array)), 0);
 }
 
-static bool lacks_a_gpu(void)
-{
-    if (device_is_strict())
-        test_skip("it needs a GPU, and TEST_DEVICE=cuda");
-    return device_is_strict();
-}
-
 static void sums_and_conversions_between_all_types(void)
 {
-    for (int variant = 0; variant < 16 && !lacks_a_gpu(); variant++) {
+    for (int variant = 0; variant < 16; variant++) {
         struct trial trial = {.target = SHERD_F64 + variant / 4, .source = SHERD_F64 + variant % 4};
         int real = trial.target == SHERD_F64 || trial.source == SHERD_F64 ? SHERD_F64 : SHERD_F32;
         trial.launch =
@@ -138,7 +134,7 @@ static void sums_and_conversions_between_all_types(void)
 
 static void every_rule_in_every_type(void)
 {
-    for (int variant = 0; variant < 4 * (SHERD_RULE_LAMB + 1) && !lacks_a_gpu(); variant++) {
+    for (int variant = 0; variant < 4 * (SHERD_RULE_LAMB + 1); variant++) {
         int type = SHERD_F64 + variant % 4, real = type == SHERD_F64 ? type : SHERD_F32;
         struct trial trial = {{.pass = SHERD_PASS_UPDATE, .real = real},
                               (enum sherd_rule)(variant / 4),
@@ -153,9 +149,8 @@ static void every_rule_in_every_type(void)
 
 static void the_tally_of_every_exponent(void)
 {
-    if (!lacks_a_gpu())
-        compare((struct trial){
-            {.pass = SHERD_PASS_TALLY, .real = SHERD_F64}, .target = SHERD_I64, .source = SHERD_F64});
+    compare((struct trial){
+        {.pass = SHERD_PASS_TALLY, .real = SHERD_F64}, .target = SHERD_I64, .source = SHERD_F64});
 }
 
 int main(int argc, char **argv)

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "test/device/caller.h"
-#include "test/device/strict.h"
 #include "test/engine/twin.h"
 
 enum { RANKS = 2, LAYERS = 8, SIZE = 1 << 16, LAYER_BYTES = 4 * SIZE };
@@ -50,10 +49,10 @@ static void the_plan_is_what_is_allocated(void)
         CHECK_EQUAL(statistic(engine, "device_bytes_peak"), statistic(engine, "planned_device_bytes"));
         CHECK_EQUAL(statistic(engine, "pinned_bytes_peak"), statistic(engine, "planned_pinned_bytes"));
         CHECK(statistic(engine, "host_bytes_peak") <= statistic(engine, "planned_host_bytes"));
-        if (device_is_strict()) /* an empty region takes a byte */
-            CHECK_NEAR(strict_allocated_bytes(), statistic(engine, "device_bytes"), 8);
+        if (device_is_emulated()) /* an empty region takes a byte */
+            CHECK_NEAR(emulator_allocated_bytes(), statistic(engine, "device_bytes"), 8);
         CHECK_OK(sherd_free(engine));
-        CHECK_EQUAL(strict_allocated_bytes(), 0);
+        CHECK_EQUAL(emulator_allocated_bytes(), 0);
     }
 }
 
@@ -128,7 +127,7 @@ static void pause_training(sherd_engine *engine)
 {
     double held = statistic(engine, "device_bytes");
     REQUIRE_OK(sherd_suspend(engine));
-    CHECK_EQUAL(statistic(engine, "device_bytes") + (double)strict_allocated_bytes(), 0);
+    CHECK_EQUAL(statistic(engine, "device_bytes") + (double)emulator_allocated_bytes(), 0);
     REQUIRE_OK(sherd_resume(engine));
     CHECK(statistic(engine, "device_bytes") > 0 && statistic(engine, "device_bytes") <= held);
 }
@@ -137,9 +136,9 @@ static void suspending_empties_the_device(void)
 {
     for (struct job job = job_on(RANKS); next_placement(&job);) {
         job.type = job.visited % 2 ? SHERD_F32 : SHERD_BF16;
-        strict.mpi_is_aware = device_is_strict() && job.visited % 3 == 0;
+        emulator.mpi_is_aware = device_is_emulated() && job.visited % 3 == 0;
         struct twin twin = twin_open(&job, &layered_model, adamw_recipe, 2,
-                                     strict.mpi_is_aware ? "sherd: {device: 'cuda'}" : ON_DEVICE);
+                                     emulator.mpi_is_aware ? "sherd: {device: 'cuda'}" : ON_DEVICE);
         twin_train(&twin, 2);
         pause_training(twin.engine); /* with the update under way */
         twin_train(&twin, 1);
@@ -153,27 +152,27 @@ static void suspending_empties_the_device(void)
 
 static void a_full_device_refuses_a_plan_and_delays_a_resume(void)
 {
-    if (!device_is_strict()) {
+    if (!device_is_emulated()) {
         test_skip("it would fill a real GPU");
         return;
     }
     struct job job = job_on(RANKS);
-    int64_t capacity = strict.capacity;
+    int64_t capacity = emulator.capacity;
     sherd_engine *engine = make_within(&job, 0);
-    strict.capacity = job.rank == 1 ? LAYER_BYTES : capacity;
+    emulator.capacity = job.rank == 1 ? LAYER_BYTES : capacity;
     CHECK_FAILS(sherd_commit(engine), SHERD_ERR_MEMORY, "what is free there is 0.2 MiB");
     CHECK_OK(sherd_free(engine));
 
-    strict.capacity = capacity;
+    emulator.capacity = capacity;
     engine = make_within(&job, 0);
     REQUIRE_OK(sherd_commit(engine));
     REQUIRE_OK(sherd_init_random(engine, 1, SHERD_CONSTANT, 5, 0));
-    int64_t needed = strict_allocated_bytes();
+    int64_t needed = emulator_allocated_bytes();
     REQUIRE_OK(sherd_suspend(engine));
-    strict.capacity = job.rank == 1 ? needed - 1 : capacity;
+    emulator.capacity = job.rank == 1 ? needed - 1 : capacity;
     CHECK_FAILS(sherd_resume(engine), SHERD_ERR_MEMORY, "rank 1: cannot allocate");
-    CHECK_EQUAL(strict_allocated_bytes(), 0);
-    strict.capacity = capacity;
+    CHECK_EQUAL(emulator_allocated_bytes(), 0);
+    emulator.capacity = capacity;
     REQUIRE_OK(sherd_resume(engine));
     CHECK(field_is(engine, 1, "weights", 5, 0));
     train_and_check(engine);
@@ -185,9 +184,9 @@ static void a_dry_run_plans_for_a_gpu_without_one(void)
     struct job job = job_at(3, "cpu", "none");
     sherd_config *config = make_config(&job, ADAM ON_DEVICE);
     sherd_engine *dry;
-    strict.has_no_driver = true;
+    emulator.has_no_driver = true;
     REQUIRE_OK(sherd_create_dry(config, job.rank, RANKS, 1, &dry));
-    strict.has_no_driver = false;
+    emulator.has_no_driver = false;
     sherd_engine *real = make_layers(&job, config);
     for (int layer = 0; layer < LAYERS; layer++)
         add_vector(dry, (char[]){(char)('a' + layer), '\0'}, SHERD_WORKING, SIZE, 0);

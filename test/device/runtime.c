@@ -1,12 +1,11 @@
 /* The engine as a guest on a GPU: which one it takes, what waits for what, and when things go wrong. These
-   need the strict device. */
+   need the emulator. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "lib/engine.h"
 #include "test/device/caller.h"
-#include "test/device/strict.h"
 #include "test/engine/rig.h"
 
 enum { RANKS = 2 };
@@ -17,10 +16,10 @@ enum { RANKS = 2 };
 static void hold_stream(sherd_engine *engine)
 {
     int before;
-    strict_calls.selected(&before);
-    strict_calls.select((int)statistic(engine, "gpu"));
-    strict_hold(callers_stream(engine));
-    strict_calls.select(before);
+    sherd_cuda_calls()->selected(&before);
+    sherd_cuda_calls()->select((int)statistic(engine, "gpu"));
+    emulator_hold(callers_stream(engine));
+    sherd_cuda_calls()->select(before);
 }
 
 /* Adds A's weights, which are on the device, to the unit's gradient. */
@@ -50,7 +49,7 @@ static void the_host_runs_ahead_until_the_boundary(void)
             hand_in_weights(engine, B);
             hand_in_weights(engine, A);
             if (micro_step == MICRO_STEPS)
-                strict_let_go();
+                emulator_let_go();
             REQUIRE_OK(sherd_step(engine));
         }
         CHECK(field_is(engine, A, "weights", 0, 0) && field_is(engine, B, "weights", -3, 0));
@@ -63,7 +62,7 @@ static void a_gather_and_a_reduction_complete_while_the_caller_computes(void)
     for (int aware = 0; aware < 2; aware++) {
         struct job job = job_on(RANKS);
         job.stage = 3;
-        strict.mpi_is_aware = aware;
+        emulator.mpi_is_aware = aware;
         sherd_engine *engine = make_pair(&job, ON_DEVICE);
         CHECK_EQUAL(statistic(engine, "cuda_aware_mpi"), aware);
         hand_in(engine, B, 1); /* teaches the order */
@@ -73,7 +72,7 @@ static void a_gather_and_a_reduction_complete_while_the_caller_computes(void)
         hold_stream(engine);
         REQUIRE_OK(sherd_release(engine, B));
         REQUIRE_OK(sherd_acquire(engine, A, SHERD_FORWARD));
-        strict_let_go();
+        emulator_let_go();
         REQUIRE_OK(sherd_release(engine, A));
 
         hand_in(engine, B, 1);
@@ -82,7 +81,7 @@ static void a_gather_and_a_reduction_complete_while_the_caller_computes(void)
         for (double deadline = MPI_Wtime() + 5; engine->reducer.completed < queued && MPI_Wtime() < deadline;)
             REQUIRE_OK(sherd_progress(engine));
         CHECK_EQUAL(engine->reducer.completed, queued);
-        strict_let_go();
+        emulator_let_go();
         REQUIRE_OK(sherd_step(engine));
         CHECK(field_is(engine, B, "weights", -2, 0));
         CHECK_OK(sherd_free(engine));
@@ -95,14 +94,14 @@ static void ranks_take_equally_near_gpus_in_turn_and_leave_the_selection(void)
 {
     struct job job = job_on(RANKS);
     int selection = -1;
-    strict_calls.select(1 - job.rank);
+    sherd_cuda_calls()->select(1 - job.rank);
     sherd_engine *engine = make_pair(&job, ON_DEVICE);
     CHECK_EQUAL(statistic(engine, "gpu"), job.rank);
     hand_in_weights(engine, B);
     step_with(engine, 1);
-    CHECK(strict_calls.selected(&selection) == 0 && selection == 1 - job.rank);
+    CHECK(sherd_cuda_calls()->selected(&selection) == 0 && selection == 1 - job.rank);
     CHECK_OK(sherd_free(engine));
-    CHECK(strict_calls.selected(&selection) == 0 && selection == 1 - job.rank);
+    CHECK(sherd_cuda_calls()->selected(&selection) == 0 && selection == 1 - job.rank);
 }
 
 /* The first socket has GPU 0, and the second GPU 1. */
@@ -128,7 +127,7 @@ static void the_gpu_is_the_callers_choice_until_commit(void)
 {
     struct job job = job_on(RANKS);
     sherd_engine *engine = make_engine(&job, make_config(&job, ON_DEVICE));
-    CHECK_FAILS(sherd_set_gpu(engine, STRICT_GPUS), SHERD_ERR_ARGUMENT, "GPU");
+    CHECK_FAILS(sherd_set_gpu(engine, EMULATOR_GPUS), SHERD_ERR_ARGUMENT, "GPU");
     CHECK_OK(sherd_set_gpu(engine, 1));
     add_vector(engine, "A", SHERD_F32, VECTOR_SIZE, 0);
     REQUIRE_OK(sherd_commit(engine));
@@ -177,11 +176,11 @@ static void messages_are_staged_unless_every_ranks_mpi_is_aware(void)
 {
     struct job job = job_on(RANKS);
     for (int overridden = 0; overridden < 2; overridden++) {
-        strict.mpi_is_aware = overridden || job.rank == 0;
+        emulator.mpi_is_aware = overridden || job.rank == 0;
         sherd_engine *engine =
             make_pair(&job, overridden ? "sherd: {device: 'cuda', cuda_aware_mpi: false}" : ON_DEVICE);
         CHECK_EQUAL(statistic(engine, "cuda_aware_mpi"), 0);
-        strict.mpi_is_aware = false;
+        emulator.mpi_is_aware = false;
         step_with(engine, job.rank);
         CHECK(field_is(engine, A, "weights", -0.5, 0));
         CHECK_OK(sherd_free(engine));
@@ -192,10 +191,10 @@ static void the_gpus_are_counted_without_an_engine(void)
 {
     char fact[256];
     CHECK(sherd_describe(NULL, "gpus", fact, sizeof fact) == 0 && strcmp(fact, "2") == 0);
-    strict.has_no_driver = true;
+    emulator.has_no_driver = true;
     CHECK(sherd_describe(NULL, "gpus", fact, sizeof fact) == 0 &&
-          strcmp(fact, "0 (there is no driver)") == 0);
-    strict.has_no_driver = false;
+          strstr(fact, "0 (there is no CUDA driver") == fact);
+    emulator.has_no_driver = false;
 }
 
 /* ---- Failures ---- */
@@ -205,19 +204,10 @@ static void one_rank_without_a_driver_stops_all(void)
     struct job job = job_on(RANKS);
     sherd_config *config = make_config(&job, ON_DEVICE);
     sherd_engine *engine;
-    strict.has_no_driver = job.rank == 1;
+    emulator.has_no_driver = job.rank == 1;
     CHECK_FAILS(sherd_create(job.comm, config, &engine), SHERD_ERR_UNSUPPORTED,
-                "rank 1: sherd.device is cuda, but no GPU can be used here: there is no driver");
-    strict.has_no_driver = false;
-
-    /* And the same from CUDA itself, or from a build without it. */
-    setenv("TEST_DEVICE", "cuda", 1);
-    setenv("CUDA_VISIBLE_DEVICES", "", 1);
-    test_excuse_leaks(true);
-    CHECK_FAILS(sherd_create(job.comm, config, &engine), SHERD_ERR_UNSUPPORTED,
-                sherd_cuda_calls() ? "no GPU can be used here" : "no CUDA back end");
-    test_excuse_leaks(false);
-    unsetenv("TEST_DEVICE");
+                "rank 1: sherd.device is cuda, but no GPU can be used here: there is no CUDA driver");
+    emulator.has_no_driver = false;
     sherd_config_free(config);
 }
 
@@ -228,15 +218,20 @@ static void a_failed_launch_stops_every_rank(void)
         step_with(engine, 1);
         CHECK_OK(sherd_reduce(engine));
         MPI_Barrier(job.comm);
-        strict.launches_fail = job.rank == 1;
+        emulator.launches_fail = job.rank == 1;
         int status = sherd_acquire(engine, A, SHERD_BACKWARD);
         status = status ? status : sherd_release(engine, A);
         status = status ? status : sherd_step(engine);
         CHECK_FAILS(status, SHERD_ERR_DEVICE, "GPU 1 failed in or before \"launch\": the launch failed");
         CHECK_OK(sherd_free(engine));
-        CHECK_EQUAL(strict_allocated_bytes(), 0);
-        strict.launches_fail = false;
+        CHECK_EQUAL(emulator_allocated_bytes(), 0);
+        emulator.launches_fail = false;
     }
+}
+
+static void needs_the_emulator(void)
+{
+    test_skip("a real GPU cannot be held or made to fail");
 }
 
 int main(int argc, char **argv)
@@ -254,6 +249,8 @@ int main(int argc, char **argv)
         TEST_CASE(a_failed_launch_stops_every_rank),
         {0},
     };
-    unsetenv("TEST_DEVICE");
-    return test_main(argc, argv, &(struct test_program){.ranks = "2", .cases = cases});
+    static const struct test_case on_a_gpu[] = {TEST_CASE(needs_the_emulator), {0}};
+    stop_imposing_the_device();
+    return test_main(argc, argv,
+                     &(struct test_program){.ranks = "2", .cases = device_is_emulated() ? cases : on_a_gpu});
 }

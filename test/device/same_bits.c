@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "test/device/caller.h"
-#include "test/device/strict.h"
 #include "test/engine/digest.h"
 
 #define LARGE_BUCKETS                                                                                        \
@@ -16,24 +15,24 @@ static struct job job_of_all(int type)
     return job_in(type, ranks);
 }
 
-/* The strict device can stand for either kind of MPI; a real one is used directly only on request. */
+/* The emulator can stand for either kind of MPI; a real one is used directly only on request. */
 static bool may_be_direct(void)
 {
-    return device_is_strict() || getenv("TEST_DIRECT");
+    return device_is_emulated() || getenv("TEST_DIRECT");
 }
 
 static void check_that_the_device_ran(sherd_engine *engine)
 {
     CHECK(statistic(engine, "device_bytes") > 0);
-    CHECK_EQUAL(statistic(engine, "cuda_aware_mpi"), strict.mpi_is_aware);
+    CHECK_EQUAL(statistic(engine, "cuda_aware_mpi"), emulator.mpi_is_aware);
 }
 
 static void compare(const struct job *job, struct workload workload, const char *config, int variant)
 {
     char on_device[1024];
-    strict.mpi_is_aware = variant % 2 && may_be_direct();
+    emulator.mpi_is_aware = variant % 2 && may_be_direct();
     snprintf(on_device, sizeof on_device, "%s sherd: {device: 'cuda', cuda_aware_mpi: %s}", config,
-             strict.mpi_is_aware ? "true" : "false");
+             emulator.mpi_is_aware ? "true" : "false");
     uint64_t expected = train_and_digest(job, workload, config, NULL);
     CHECK(train_and_digest(job, workload, on_device, check_that_the_device_ran) == expected);
 }
@@ -92,8 +91,8 @@ static void narrow_sums_and_messages(void)
  */
 static void a_tensor_of_several_tiles(void)
 {
-    if (device_is_strict()) {
-        test_skip("the strict device needs no size to expose a race");
+    if (device_is_emulated()) {
+        test_skip("the emulator needs no size to expose a race");
         return;
     }
     for (int variant = 0; variant < 4; variant++) {

@@ -1,7 +1,7 @@
 #!/bin/sh
-# Runs the engine's and the checkpoints' tests again, on the device that TEST_DEVICE names or the strict one.
+# Runs the engine's and the checkpoints' tests again, on the device that they were linked for.
 set -u
-export TEST_DEVICE="${TEST_DEVICE:-strict}"
+export TEST_DEVICE="${TEST_DEVICE:-emulator}"
 
 run() {
     for program in "$@"; do
@@ -13,7 +13,7 @@ run() {
 status=0
 run engine/property engine/accumulation engine/training engine/precision engine/optimizers engine/access \
     engine/local engine/reproducible engine/reports checkpoint/load checkpoint/background checkpoint/export
-if [ "$TEST_DEVICE" = strict ]; then
+if [ "$TEST_DEVICE" = emulator ]; then
     export TEST_DIRECT=1
     run engine/property
 fi

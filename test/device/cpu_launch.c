@@ -1,12 +1,11 @@
-/* What a launch means, in terms of the CPU's kernels. */
+#include "test/device/cpu_launch.h"
+
 #include <math.h>
 #include <string.h>
 
 #include "base/arith.h"
-#include "base/fp_env.h"
+#include "base/types.h"
 #include "kernels/kernels.h"
-#include "kernels/launch.h"
-#include "test/device/strict.h"
 
 struct block {
     const struct sherd_kernels *kernels;
@@ -15,22 +14,9 @@ struct block {
     int64_t index, count;
 };
 
-static void *on_device(void *data, int64_t offset, int64_t bytes)
-{
-    void *found = strict_translate((char *)data + offset, bytes);
-    if (found == (char *)data + offset)
-        strict_violation("a kernel is given an address that is not on the device");
-    return found;
-}
-
 static void *elements(const struct block *block, void *array, int type)
 {
-    bool in_rows = block->launch->pass != SHERD_PASS_TALLY;
-    if (in_rows && (uintptr_t)array % 16 != 0)
-        strict_violation("a kernel's array is not aligned");
-    int64_t size = sherd_type_size(type);
-    int64_t count = sherd_round_up(block->count, in_rows ? SHERD_STRIP_PADDING : 1);
-    return array ? on_device(array, block->index * SHERD_BLOCK * size, count * size) : NULL;
+    return array ? (char *)array + block->index * SHERD_BLOCK * sherd_type_size(type) : NULL;
 }
 
 static void *target_of(const struct block *block)
@@ -45,8 +31,7 @@ static void *source_of(const struct block *block)
 
 static double *squares_of(const struct block *block, int64_t per_block)
 {
-    int64_t bytes = per_block * (int64_t)sizeof(double);
-    return on_device(block->strip->squares, block->index * bytes, bytes);
+    return block->strip->squares + block->index * per_block;
 }
 
 static void add(const struct block *block)
@@ -58,9 +43,8 @@ static void add(const struct block *block)
     if (!strip->squares)
         return;
     *squares_of(block, 1) = squares;
-    int *culprit = on_device(strip->culprit, 0, sizeof *culprit);
-    if (!isfinite(squares) && *culprit == 0)
-        *culprit = block->launch->suspect;
+    if (!isfinite(squares) && *strip->culprit == 0)
+        *strip->culprit = block->launch->suspect;
 }
 
 static void convert(const struct block *block)
@@ -96,7 +80,7 @@ static void update(const struct block *block)
 
 static void tally(const struct block *block)
 {
-    struct sherd_tally *total = on_device(block->strip->target.data, 0, sizeof *total);
+    struct sherd_tally *total = block->strip->target.data;
     const double *values = source_of(block);
     for (int64_t i = 0; values && i < block->count; i++) {
         uint64_t bits;
@@ -106,7 +90,7 @@ static void tally(const struct block *block)
     }
 }
 
-void strict_run(const struct sherd_launch *launch)
+void launch_on_cpu(const struct sherd_launch *launch)
 {
     static void (*const passes[])(const struct block *) = {[SHERD_PASS_ADD] = add,
                                                            [SHERD_PASS_CONVERT] = convert,
@@ -114,8 +98,6 @@ void strict_run(const struct sherd_launch *launch)
                                                            [SHERD_PASS_MEASURE] = update,
                                                            [SHERD_PASS_TALLY] = tally};
     struct block block = {.launch = launch};
-    fenv_t hosts;
-    sherd_fp_enter(&hosts);
     sherd_kernels_select(NULL, &block.kernels);
     for (block.strip = launch->strips; block.strip < launch->strips + launch->strip_count; block.strip++) {
         for (block.index = 0; block.index * SHERD_BLOCK < block.strip->count; block.index++) {
@@ -123,5 +105,4 @@ void strict_run(const struct sherd_launch *launch)
             passes[launch->pass](&block);
         }
     }
-    sherd_fp_leave(&hosts);
 }
