@@ -6,7 +6,7 @@ AC_CONFIG_MACRO_DIR([m4])
 # With this in the top folder, "all" would start a second make, which races with other goals under -j.
 AC_CONFIG_HEADERS([build-aux/config.h])
 AC_CANONICAL_HOST
-AM_INIT_AUTOMAKE([1.14 foreign subdir-objects tar-ustar -Wall])
+AM_INIT_AUTOMAKE([1.14 foreign subdir-objects tar-ustar -Wall -Wno-portability-recursive])
 AM_SILENT_RULES([yes])
 
 SHERD_PROG_MPICC

@@ -117,7 +117,7 @@ SHERD_FORMULA double sum_squares(row values, const place &here)
     if (threadIdx.x >= SHERD_LANES)
         return lane;
 #pragma unroll
-    for (int turn = 0; turn < SHERD_BLOCK / SHERD_LANES; turn++) {
+    for (int turn = 0; turn < THREADS * WIDTH / SHERD_LANES; turn++) {
         unsigned element = turn * SHERD_LANES + threadIdx.x;
         double value = rows[element / WIDTH].at[element % WIDTH];
         lane += value * value;

@@ -5,7 +5,7 @@ emulated_objects = $(emulated_kernels:.cu=-emulated.lo)
 
 SUFFIXES = -emulated.lo
 .cu-emulated.lo:
-	$(AM_V_CXX)$(MKDIR_P) $(@D) && $(LIBTOOL) $(AM_V_lt) --tag=CXX --mode=compile $(CXX) $(DEFS) \
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(LIBTOOL) $(AM_V_lt) --tag=CXX --mode=compile $(CXX) $(DEFS) \
 		$(DEFAULT_INCLUDES) $(EMULATED_CPPFLAGS) $(CPPFLAGS) $(EMULATOR_CXXFLAGS) $(EMULATOR_SANITIZERS) \
 		-MMD -MP -MT $@ -MF $(@:.lo=.d) -include cuda_runtime.h -c -o $@ -x c++ $<
 -include $(emulated_objects:.lo=.d)
@@ -31,3 +31,11 @@ test_emulator_libemulated_la_CPPFLAGS = $(EMULATED_CPPFLAGS)
 test_emulator_libemulated_la_LIBADD = $(emulated_objects)
 test_emulator_libemulated_la_DEPENDENCIES = $(emulated_objects)
 test_emulator_libabsent_la_SOURCES = test/emulator/absent.c
+
+emulated_kernels += test/emulator/specimens.cu
+check_PROGRAMS += test/emulator/catches
+TESTS += test/emulator/catches test/emulator/linkage.sh
+EXTRA_DIST += test/emulator/linkage.sh test/emulator/mutate.py test/emulator/specimens.cu
+test_emulator_catches_SOURCES = test/emulator/catches.c test/emulator/specimens.h
+test_emulator_catches_LDADD = test/emulator/libemulated.la $(TEST_LIBS)
+test_emulator_catches_LDFLAGS = $(EMULATOR_SANITIZERS)

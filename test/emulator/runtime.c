@@ -52,7 +52,7 @@ void *emulator_calloc(size_t size)
 /* Only kernels are instrumented, and they use no heap, so the program need not pay for watching it. */
 EXPORTED const char *__asan_default_options(void)
 {
-    return "detect_leaks=0:poison_heap=0:quarantine_size_mb=0:malloc_context_size=0:max_malloc_fill_size=0:"
+    return "detect_leaks=0:quarantine_size_mb=0:malloc_context_size=0:max_malloc_fill_size=0:"
            "allocator_may_return_null=1:detect_stack_use_after_return=0:verify_asan_link_order=0";
 }
 #endif
