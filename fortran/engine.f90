@@ -4,7 +4,7 @@ module sherd_fortran_engine
     implicit none
     private
     public :: sherd_create, sherd_add_tensor, sherd_add_local_tensor, sherd_tensor_info, sherd_expect_order, &
-              sherd_sum
+              sherd_sum, sherd_split_tensor
 
     interface sherd_create
         module procedure create_from_integer, create_from_f08
@@ -14,6 +14,9 @@ module sherd_fortran_engine
     end interface
     interface sherd_add_local_tensor
         module procedure add_local_tensor32, add_local_tensor64
+    end interface
+    interface sherd_split_tensor
+        module procedure split_tensor32, split_tensor64
     end interface
 contains
     subroutine create_from_integer(comm, config, engine, ierr)
@@ -71,6 +74,26 @@ contains
         integer, intent(out), optional :: ierr
         call add_local_tensor64(engine, unit, name, type, int(shape, c_int64_t), int(first, c_int64_t), &
                                 int(count, c_int64_t), flags, tensor, ierr)
+    end subroutine
+
+    subroutine split_tensor64(engine, tensor, units, first_rows, ierr)
+        type(sherd_engine), intent(in) :: engine
+        integer(c_int), intent(in) :: tensor, units(:)
+        integer(c_int64_t), intent(in) :: first_rows(:)
+        integer, intent(out), optional :: ierr
+        if (size(units) == size(first_rows)) then
+            call report(c_sherd_split_tensor(engine%handle, tensor, size(units), units, first_rows), ierr)
+        else
+            call report(refusal("the split has", size(units, kind=c_int64_t), " units, but the first rows number", &
+                                size(first_rows, kind=c_int64_t)), ierr)
+        end if
+    end subroutine
+
+    subroutine split_tensor32(engine, tensor, units, first_rows, ierr)
+        type(sherd_engine), intent(in) :: engine
+        integer(c_int), intent(in) :: tensor, units(:), first_rows(:)
+        integer, intent(out), optional :: ierr
+        call split_tensor64(engine, tensor, units, int(first_rows, c_int64_t), ierr)
     end subroutine
 
     subroutine sherd_tensor_info(engine, tensor, name, type, shape, ierr)

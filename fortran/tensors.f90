@@ -15,16 +15,31 @@ contains
         is_held_in = type == element_type .or. (type == SHERD_F16 .and. element_type == SHERD_BF16)
     end function
 
-    ! Rank 1 sees any tensor flat. A local range that is whole slabs has only the last extent of its own.
-    integer function find_view(engine, tensor, element_type, rank, seen) result(status)
+    integer function find_range(engine, tensor, first, count, piece) result(status)
+        type(sherd_engine), intent(in) :: engine
+        integer(c_int), intent(in) :: tensor
+        integer(c_int64_t), intent(out) :: first, count
+        integer(c_int), intent(in), optional :: piece
+        integer(c_int) :: unit
+        if (present(piece)) then
+            status = c_sherd_piece_info(engine%handle, tensor, piece, unit, first, count)
+        else
+            status = c_sherd_local_range(engine%handle, tensor, first, count)
+        end if
+    end function
+
+    ! Rank 1 sees any tensor flat. A local range that is whole slabs has only the last extent of its own,
+    ! and so has a piece.
+    integer function find_view(engine, tensor, element_type, rank, seen, piece) result(status)
         type(sherd_engine), intent(in) :: engine
         integer(c_int), intent(in) :: tensor, element_type, rank
         type(view), intent(out) :: seen
+        integer(c_int), intent(in), optional :: piece
         type(c_ptr) :: name
         integer(c_int) :: ndim
         integer(c_int64_t) :: shape(SHERD_MAX_DIMS), first, count, slab
         status = c_sherd_tensor_info(engine%handle, tensor, name, seen%type, ndim, shape)
-        if (status == 0) status = c_sherd_local_range(engine%handle, tensor, first, count)
+        if (status == 0) status = find_range(engine, tensor, first, count, piece)
         if (status /= 0) return
         if (.not. is_held_in(seen%type, element_type)) seen%type = element_type
         if (rank == 1) then

@@ -3,6 +3,7 @@
     implicit none
     private
     public :: sherd_weights, sherd_gradient, sherd_edit_weights, sherd_add_gradient, sherd_read, sherd_write
+    public :: sherd_piece_weights, sherd_piece_gradient, sherd_edit_piece_weights, sherd_add_piece_gradient
 
     interface sherd_weights
         module procedure get_weights
@@ -15,6 +16,18 @@
     end interface
     interface sherd_add_gradient
         module procedure add_gradient
+    end interface
+    interface sherd_piece_weights
+        module procedure get_piece_weights
+    end interface
+    interface sherd_piece_gradient
+        module procedure get_piece_gradient
+    end interface
+    interface sherd_edit_piece_weights
+        module procedure edit_piece_weights
+    end interface
+    interface sherd_add_piece_gradient
+        module procedure add_piece_gradient
     end interface
     interface sherd_read
         module procedure read_values
@@ -35,7 +48,28 @@ contains
         status = find_view(engine, tensor, ELEMENT_TYPE, rank(array), seen)
         if (status == 0) status = getter(engine%handle, tensor, seen%type, address)
         call report(status, ierr)
-        if (status /= 0) return
+        if (status == 0) call aim(array, address, seen)
+    end subroutine
+
+    subroutine point_at_piece(getter, engine, tensor, piece, array, ierr)
+        procedure(c_sherd_piece_weights) :: getter
+        type(sherd_engine), intent(in) :: engine
+        integer(c_int), intent(in) :: tensor, piece
+        ELEMENT, pointer, intent(inout) :: array(..)
+        integer, intent(out), optional :: ierr
+        type(view) :: seen
+        type(c_ptr) :: address
+        integer(c_int) :: status
+        status = find_view(engine, tensor, ELEMENT_TYPE, rank(array), seen, piece)
+        if (status == 0) status = getter(engine%handle, tensor, piece, seen%type, address)
+        call report(status, ierr)
+        if (status == 0) call aim(array, address, seen)
+    end subroutine
+
+    subroutine aim(array, address, seen)
+        ELEMENT, pointer, intent(inout) :: array(..)
+        type(c_ptr), intent(in) :: address
+        type(view), intent(in) :: seen
         select rank (array)
         rank (0); call c_f_pointer(address, array)
         rank (1); call c_f_pointer(address, array, seen%extents(:1))
@@ -83,6 +117,43 @@ contains
         status = c_sherd_local_range(engine%handle, tensor, first, count)
         if (status == 0) status = check_array(engine, type, ELEMENT_TYPE, count, size(values, kind=c_int64_t))
         if (status == 0) status = c_sherd_add_gradient(engine%handle, tensor, type, address_of(values))
+        call report(status, ierr)
+    end subroutine
+
+    subroutine get_piece_weights(engine, tensor, piece, weights, ierr)
+        type(sherd_engine), intent(in) :: engine
+        integer(c_int), intent(in) :: tensor, piece
+        ELEMENT, pointer, intent(out) :: weights(..)
+        integer, intent(out), optional :: ierr
+        call point_at_piece(c_sherd_piece_weights, engine, tensor, piece, weights, ierr)
+    end subroutine
+
+    subroutine get_piece_gradient(engine, tensor, piece, gradient, ierr)
+        type(sherd_engine), intent(in) :: engine
+        integer(c_int), intent(in) :: tensor, piece
+        ELEMENT, pointer, intent(out) :: gradient(..)
+        integer, intent(out), optional :: ierr
+        call point_at_piece(c_sherd_piece_gradient, engine, tensor, piece, gradient, ierr)
+    end subroutine
+
+    subroutine edit_piece_weights(engine, tensor, piece, weights, ierr)
+        type(sherd_engine), intent(in) :: engine
+        integer(c_int), intent(in) :: tensor, piece
+        ELEMENT, pointer, intent(out) :: weights(..)
+        integer, intent(out), optional :: ierr
+        call point_at_piece(c_sherd_edit_piece_weights, engine, tensor, piece, weights, ierr)
+    end subroutine
+
+    subroutine add_piece_gradient(engine, tensor, piece, type, values, ierr)
+        type(sherd_engine), intent(in) :: engine
+        integer(c_int), intent(in) :: tensor, piece, type
+        ELEMENT, intent(in), contiguous, target :: values(..)
+        integer, intent(out), optional :: ierr
+        integer(c_int64_t) :: first, count
+        integer(c_int) :: status
+        status = find_range(engine, tensor, first, count, piece)
+        if (status == 0) status = check_array(engine, type, ELEMENT_TYPE, count, size(values, kind=c_int64_t))
+        if (status == 0) status = c_sherd_add_piece_gradient(engine%handle, tensor, piece, type, address_of(values))
         call report(status, ierr)
     end subroutine
 

@@ -75,6 +75,18 @@ SHERD_API int sherd_add_local_tensor(sherd_engine *engine, int unit, const char 
                                      const int64_t *shape, int64_t first, int64_t count, int flags,
                                      int *tensor);
 
+/* Before commit: cuts a tensor along its first dimension into `count` pieces, so that it need never be whole
+   in memory. Piece i has the rows from first_rows[i] up to the next piece, and belongs to units[i]; a
+   vector's rows are its elements. first_rows starts at 0 and rises strictly. The units are distinct. They may
+   have other tensors and pieces, and need not include the tensor's own unit, which it leaves. A local tensor
+   or a scalar cannot be split, nor can any tensor twice.
+
+   The tensor keeps its id, name and shape, its random values, its Lamb ratio and all its settings. Offsets in
+   reads, writes and update rules are those in the whole, and checkpoints load however it is split. A tensor
+   that is not split is its own piece 0. */
+SHERD_API int sherd_split_tensor(sherd_engine *engine, int tensor, int count, const int *units,
+                                 const int64_t *first_rows);
+
 /* Before commit, optional: each update ends by moving the tensor's weights into [lower, upper]. Either may be
    infinite. In a 16-bit tensor it is the fp32 master that keeps within them. */
 SHERD_API int sherd_set_bounds(sherd_engine *engine, int tensor, double lower, double upper);
@@ -112,8 +124,15 @@ SHERD_API int sherd_tensor_count(sherd_engine *engine, int *count);
 SHERD_API int sherd_tensor_info(sherd_engine *engine, int tensor, const char **name, int *type, int *ndim,
                                 int64_t *shape);
 
-/* The elements that sherd_weights and sherd_gradient give on this rank: its range of a local tensor, and all
-   of any other. */
+/* How many pieces a tensor has. */
+SHERD_API int sherd_piece_count(sherd_engine *engine, int tensor, int *count);
+
+/* A piece's unit, and the elements that its pointers cover on this rank. Any output may be NULL. */
+SHERD_API int sherd_piece_info(sherd_engine *engine, int tensor, int piece, int *unit, int64_t *first,
+                               int64_t *count);
+
+/* The elements that sherd_weights and sherd_gradient give on this rank: its range of a local tensor; the
+   piece of a split tensor, while just one of its units is acquired; and otherwise the whole tensor. */
 SHERD_API int sherd_local_range(sherd_engine *engine, int tensor, int64_t *first, int64_t *count);
 
 /* ---- Training ---- */
@@ -143,8 +162,18 @@ SHERD_API int sherd_gradient(sherd_engine *engine, int tensor, int type, void **
    as soon as the call returns. */
 SHERD_API int sherd_add_gradient(sherd_engine *engine, int tensor, int type, const void *values);
 
+/* The last three calls for one piece of a tensor, from its first row on. On a split tensor those without
+   `piece` mean the one piece whose unit is acquired, and fail if there are several. */
+SHERD_API int sherd_piece_weights(sherd_engine *engine, int tensor, int piece, int type,
+                                  const void **weights);
+SHERD_API int sherd_piece_gradient(sherd_engine *engine, int tensor, int piece, int type, void **gradient);
+SHERD_API int sherd_add_piece_gradient(sherd_engine *engine, int tensor, int piece, int type,
+                                       const void *values);
+
 /* (C) Ends the unit's latest acquire. Ending the outermost backward acquire hands the gradient in; any number
-   of hand-ins in a micro-step add up. */
+   of hand-ins in a micro-step add up. With sherd.reproducible a unit may have one, or two if it has a piece
+   of a split tensor. The first acquire for such a second hand-in allocates a second sum, and adds it to the
+   plan. */
 SHERD_API int sherd_release(sherd_engine *engine, int unit);
 
 /* The factor by which the caller multiplies its loss: 1 except in fp16. A dynamic scale must be fetched after
@@ -188,7 +217,8 @@ SHERD_API int sherd_resume(sherd_engine *engine);
 /* With sherd.device set to cuda, sherd_weights, sherd_gradient and sherd_edit_weights give addresses on the
    GPU. They are valid for the work that the caller queues in its stream between the acquire and the release;
    it need not wait for that work. Every other array in this interface is in host memory, except that
-   sherd_add_gradient also takes one on the GPU, which it reads in the stream's order. */
+   sherd_add_gradient also takes one on the GPU, which it reads in the stream's order. The calls for pieces do
+   likewise. */
 
 /* Before commit, optional: uses this CUDA device in place of the one that sherd.gpu names, or the nearest.
    The statistic "gpu" is the current choice. */
@@ -280,8 +310,14 @@ SHERD_API int sherd_write(sherd_engine *engine, int tensor, const char *field, i
 
 /* The range that this rank holds and updates; reading it moves no data between ranks. At stages 1 to 3 the
    ranges of a shard group's ranks tile the tensor in rank order, and may be empty. At stage 0 it is the whole
-   tensor. For a local tensor it is the range that the rank declared. */
+   tensor. For a local tensor it is the range that the rank declared.
+
+   A rank holds a range of each piece of a split tensor, which sherd_piece_owned_range gives.
+   sherd_owned_range then gives a range as long as those together. It tiles the tensor in the same way, but
+   reading it moves data. */
 SHERD_API int sherd_owned_range(sherd_engine *engine, int tensor, int64_t *first, int64_t *count);
+SHERD_API int sherd_piece_owned_range(sherd_engine *engine, int tensor, int piece, int64_t *first,
+                                      int64_t *count);
 
 enum {
     SHERD_NORMAL = 1,  /* mean 0, standard deviation `scale` */
@@ -300,9 +336,10 @@ enum { SHERD_NO_EDITOR = -1 };
    one rank that may call sherd_edit_weights meanwhile, or SHERD_NO_EDITOR. Scopes do not nest. */
 SHERD_API int sherd_begin_gather(sherd_engine *engine, int editor);
 
-/* As sherd_weights, but writable; for the editor of the current scope. Ranks that share its memory may see
-   the changes before the scope ends. */
+/* As sherd_weights and sherd_piece_weights, but writable; for the editor of the current scope. Ranks that
+   share its memory may see the changes before the scope ends. */
 SHERD_API int sherd_edit_weights(sherd_engine *engine, int tensor, int type, void **weights);
+SHERD_API int sherd_edit_piece_weights(sherd_engine *engine, int tensor, int piece, int type, void **weights);
 
 /* (C) Ends the scope; no acquire may be open. The editor's changes reach every rank, and the fp32 master. */
 SHERD_API int sherd_end_gather(sherd_engine *engine);

@@ -58,8 +58,8 @@ enum {
 
 /* (C) Loads a checkpoint, saved by any number of ranks at any stage, tier and precision. A NULL or empty tag
    means the latest; `dir` may then also be a checkpoint's own folder. Call it where sherd_save is allowed.
-   Tensors are matched by name, whatever their units. Settings come from the config and progress from the
-   checkpoint, whose user data replace the engine's on every rank.
+   Tensors are matched by name, whatever their units and pieces. Settings come from the config and progress
+   from the checkpoint, whose user data replace the engine's on every rank.
 
    Every byte is verified before anything changes, so after these the engine is as it was:
      SHERD_ERR_NO_CHECKPOINT  no tag was given, and nothing has been saved in `dir`

@@ -18,9 +18,11 @@ libengine_la_SOURCES += \
 	lib/optimizer.c lib/optimizer.h \
 	lib/plan.c lib/plan.h \
 	lib/plan_buffers.c lib/plan_buffers.h \
+	lib/pointers.c lib/pointers.h \
 	lib/prefetch.c lib/prefetch.h \
 	lib/progress.c lib/progress.h \
 	lib/reduce.c lib/reduce.h \
+	lib/second_sum.c lib/second_sum.h \
 	lib/site.c lib/site.h \
 	lib/stats.c \
 	lib/steer.c \

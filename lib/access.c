@@ -13,32 +13,52 @@ struct walk {
     const struct sherd_access *access;
     const struct sherd_unit_plan *unit;
     const struct sherd_member *member;
-    struct sherd_roster holders; /* who have the tensor between them, this rank among them */
-    bool writing;
-    char *values;            /* not changed when writing */
-    int array, type;         /* where the values are at full precision; messages have this type too */
-    double divisor;          /* of a stored gradient; otherwise 1 */
-    struct sherd_range hull; /* of all ranks' ranges */
+    enum sherd_team_id team;
+    struct sherd_roster holders; /* that team: who have the member between them, this rank among them */
+    bool writing, adding;        /* the latter to the values that have been read so far */
+    char *values;                /* not changed when writing */
+    int array, type;             /* where the values are at full precision; messages have this type too */
+    double divisor;              /* of a stored gradient; otherwise 1 */
+    struct sherd_range hull;     /* of all ranks' ranges */
     struct sherd_view views[SHERD_ARRAYS];
 };
 
 static struct walk begin_walk(sherd_engine *engine, const struct sherd_access *access, bool writing)
 {
-    const struct sherd_member *member = sherd_plan_member(&engine->plan, access->tensor);
-    bool mastered =
-        access->array == SHERD_ARRAY_WEIGHTS && member->types[SHERD_LAYOUT_MASTER] != SHERD_ABSENT;
+    const int *types = sherd_plan_member(&engine->plan, access->tensor)->types;
+    bool mastered = access->array == SHERD_ARRAY_WEIGHTS && types[SHERD_LAYOUT_MASTER] != SHERD_ABSENT;
     int array = mastered ? SHERD_ARRAY_MASTER : access->array;
-    bool is_local = engine->model.tensors[access->tensor].is_local;
-    return (struct walk){
-        .engine = engine,
-        .access = access,
-        .unit = &engine->plan.units[engine->model.tensors[access->tensor].unit],
-        .member = member,
-        .holders = sherd_team_roster(engine->plan.partition, is_local ? SHERD_TEAM_ALL : SHERD_TEAM_SHARDS),
-        .writing = writing,
-        .array = array,
-        .type = member->types[sherd_array_layout(array)],
-        .divisor = 1};
+    return (struct walk){.engine = engine,
+                         .access = access,
+                         .writing = writing,
+                         .array = array,
+                         .type = types[sherd_array_layout(array)],
+                         .divisor = 1};
+}
+
+static const struct sherd_tensor *tensor_of(const struct walk *walk)
+{
+    return &walk->engine->model.tensors[walk->access->tensor];
+}
+
+static void turn_to_holders(struct walk *walk, const struct sherd_unit_plan *unit, enum sherd_team_id team)
+{
+    walk->unit = unit;
+    walk->team = team;
+    walk->holders = sherd_team_roster(walk->engine->plan.partition, team);
+}
+
+/* Returns whether any rank's range reaches into the piece. */
+static bool turn_to_piece(struct walk *walk, int piece)
+{
+    const struct sherd_plan *plan = &walk->engine->plan;
+    const struct sherd_tensor *tensor = tensor_of(walk);
+    walk->member = sherd_plan_piece(plan, walk->access->tensor, piece);
+    turn_to_holders(walk, &plan->units[walk->member->unit],
+                    tensor->is_local ? SHERD_TEAM_ALL : SHERD_TEAM_SHARDS);
+    struct sherd_range all =
+        tensor->pieces ? tensor->pieces[piece].elements : (struct sherd_range){0, tensor->count};
+    return sherd_range_size(sherd_intersect(all, walk->hull)) > 0;
 }
 
 /* ---- This rank's tiles ---- */
@@ -61,7 +81,7 @@ static int open_tile(struct walk *walk, struct sherd_range tile)
     sherd_engine *engine = walk->engine;
     unsigned arrays = SHERD_BIT(walk->array) | (walk->writing ? SHERD_BIT(walk->access->array) : 0);
     if (walk->writing && walk->array != SHERD_ARRAY_SUM)
-        SHERD_TRY(sherd_save_await_unit(engine, engine->model.tensors[walk->access->tensor].unit));
+        SHERD_TRY(sherd_save_await_unit(engine, walk->member->unit));
     SHERD_WAIT_UNTIL(engine->group, sherd_stream_has_room(stream_of(walk)));
     sherd_storage_push(&engine->storage, stream_of(walk), walk->unit, tile, arrays,
                        walk->writing ? arrays : 0);
@@ -69,13 +89,13 @@ static int open_tile(struct walk *walk, struct sherd_range tile)
     return 0;
 }
 
-static int end_walk(const struct walk *walk)
+static int end_piece(const struct walk *walk)
 {
     sherd_engine *engine = walk->engine;
     SHERD_WAIT_UNTIL(engine->group, sherd_stream_is_empty(stream_of(walk)));
-    if (walk->writing && walk->access->array == SHERD_ARRAY_WEIGHTS && sherd_range_size(walk->hull) > 0)
-        sherd_fetch_invalidate(engine, engine->model.tensors[walk->access->tensor].unit);
-    return walk->writing && walk->array == SHERD_ARRAY_SUM ? sherd_gpu_push_squares(engine) : 0;
+    if (walk->writing && walk->access->array == SHERD_ARRAY_WEIGHTS)
+        sherd_fetch_invalidate(engine, walk->member->unit);
+    return 0;
 }
 
 static void *stored_at(const struct walk *walk, int64_t element)
@@ -151,10 +171,28 @@ static char *value_at(const struct walk *walk, int64_t element)
     return walk->values + (element - walk->access->range.first) * sherd_type_size(walk->access->type);
 }
 
+static void add_to_values(const struct walk *walk, struct sherd_range elements, const char *stored)
+{
+    const struct sherd_kernels *kernels = walk->engine->kernels;
+    struct sherd_block_buffer total, term;
+    for (int64_t i = elements.first; i < elements.end; i += SHERD_BLOCK) {
+        int64_t part = sherd_min(SHERD_BLOCK, elements.end - i);
+        convert_scaled(kernels, (char *)&term, SHERD_F64,
+                       stored + (i - elements.first) * sherd_type_size(walk->type), walk->type, part,
+                       walk->divisor);
+        sherd_convert(kernels, &total, SHERD_F64, value_at(walk, i), walk->access->type, part);
+        sherd_block_add(kernels, &total, SHERD_F64, false, &term, SHERD_F64, 1, part);
+        sherd_convert(kernels, value_at(walk, i), walk->access->type, &total, SHERD_F64, part);
+    }
+}
+
 static void deliver(const struct walk *walk, struct sherd_range elements, const void *stored)
 {
-    convert_scaled(walk->engine->kernels, value_at(walk, elements.first), walk->access->type, stored,
-                   walk->type, sherd_range_size(elements), walk->divisor);
+    if (walk->adding)
+        add_to_values(walk, elements, stored);
+    else
+        convert_scaled(walk->engine->kernels, value_at(walk, elements.first), walk->access->type, stored,
+                       walk->type, sherd_range_size(elements), walk->divisor);
 }
 
 static void collect(const struct walk *walk, struct sherd_range elements, void *to_store)
@@ -280,8 +318,8 @@ static int walk_other_shard(const struct walk *walk, int holder)
     struct sherd_member member = layout->is_local ? member_on(walk, holder) : *walk->member;
     struct sherd_range blocks = sherd_member_blocks(&member, walk->access->range);
     if (!layout->is_local)
-        blocks = sherd_intersect(blocks, sherd_member_slice(walk->engine->plan.partition, layout,
-                                                            SHERD_TEAM_SHARDS, holder - walk->holders.first));
+        blocks = sherd_intersect(blocks, sherd_member_slice(walk->engine->plan.partition, layout, walk->team,
+                                                            holder - walk->holders.first));
     return walk_chunks(walk, &member, blocks, holder);
 }
 
@@ -292,7 +330,7 @@ static int share_ranges(struct walk *walk)
     memset(engine->requests, 0, size);
     engine->requests[engine->plan.rank] = walk->access->range;
     SHERD_TRY(sherd_group_share(engine->group, engine->requests, (int64_t)size));
-    walk->hull = (struct sherd_range){engine->model.tensors[walk->access->tensor].count, 0};
+    walk->hull = (struct sherd_range){tensor_of(walk)->count, 0};
     for (const struct sherd_range *range = engine->requests; range < engine->requests + engine->plan.ranks;
          range++)
         if (range->first < range->end)
@@ -305,12 +343,35 @@ static int prepare_gradient(struct walk *walk)
 {
     sherd_engine *engine = walk->engine;
     engine->accumulation.begun |= walk->writing;
-    SHERD_TRY(sherd_reduce_materialise(engine, engine->model.tensors[walk->access->tensor].unit));
+    for (int piece = 0; piece < tensor_of(walk)->piece_count; piece++) {
+        int unit = sherd_tensor_piece(tensor_of(walk), piece).unit;
+        SHERD_TRY(sherd_reduce_materialise(engine, unit));
+        if (walk->writing && sherd_second_sum_view(engine, unit))
+            SHERD_TRY(sherd_reduce_merge(engine));
+    }
     SHERD_TRY(sherd_reduce_settle(engine));
-    SHERD_TRY(sherd_gradient_divisor(engine, walk->unit->layout.is_local, &walk->divisor));
+    SHERD_TRY(sherd_gradient_divisor(engine, tensor_of(walk)->is_local, &walk->divisor));
     if (walk->divisor == 0)
         walk->divisor = 1; /* no sample counts, so the sum is 0 */
     return walk->writing ? sherd_gpu_pull_squares(engine) : 0;
+}
+
+static int walk_holders(struct walk *walk)
+{
+    for (int holder = walk->holders.first; holder < walk->holders.first + walk->holders.size; holder++)
+        SHERD_TRY(holder == walk->engine->plan.rank ? walk_own_shard(walk) : walk_other_shard(walk, holder));
+    return end_piece(walk);
+}
+
+/* A read leaves the two sums apart, or it would change the bits of the update. */
+static int add_second_sum(struct walk walk)
+{
+    const struct sherd_unit_plan *second = sherd_second_sum_view(walk.engine, walk.member->unit);
+    if (walk.array != SHERD_ARRAY_SUM || !second)
+        return 0;
+    walk.adding = true;
+    turn_to_holders(&walk, second, SHERD_TEAM_ALL);
+    return walk_holders(&walk);
 }
 
 static int walk_tensor(struct walk *walk)
@@ -321,9 +382,13 @@ static int walk_tensor(struct walk *walk)
         SHERD_TRY(prepare_gradient(walk));
     SHERD_TRY(share_ranges(walk));
 
-    for (int holder = walk->holders.first; holder < walk->holders.first + walk->holders.size; holder++)
-        SHERD_TRY(holder == engine->plan.rank ? walk_own_shard(walk) : walk_other_shard(walk, holder));
-    return end_walk(walk);
+    for (int piece = 0; piece < tensor_of(walk)->piece_count; piece++) {
+        if (turn_to_piece(walk, piece)) {
+            SHERD_TRY(walk_holders(walk));
+            SHERD_TRY(add_second_sum(*walk));
+        }
+    }
+    return walk->writing && walk->array == SHERD_ARRAY_SUM ? sherd_gpu_push_squares(engine) : 0;
 }
 
 int sherd_access_read(sherd_engine *engine, const struct sherd_access *access, void *values)
@@ -368,22 +433,31 @@ static void fill_blocks(void *context, struct sherd_range blocks)
     }
 }
 
+static int fill_piece(struct walk *walk, struct filling *filling)
+{
+    sherd_engine *engine = walk->engine;
+    struct sherd_range blocks =
+        sherd_intersect(sherd_member_blocks(walk->member, walk->hull), walk->unit->shard);
+    for (int64_t block = blocks.first; block < blocks.end;) {
+        struct sherd_range tile = sherd_grid_cell(engine->plan.tile_blocks, block, blocks);
+        SHERD_TRY(open_tile(walk, tile));
+        sherd_parallel_for(engine->threads, tile, fill_blocks, filling);
+        sherd_stream_pop(stream_of(walk));
+        block = tile.end;
+    }
+    return end_piece(walk);
+}
+
 int sherd_fill(sherd_engine *engine, int tensor, int array, int distribution, double scale, uint64_t key)
 {
     struct sherd_access access = {.tensor = tensor, .array = array};
     struct walk walk = begin_walk(engine, &access, true);
     struct filling filling = {&walk, distribution, scale, key};
-    walk.hull = (struct sherd_range){0, engine->model.tensors[tensor].count};
+    walk.hull = (struct sherd_range){0, tensor_of(&walk)->count};
     SHERD_TRY(quiesce(&walk));
     SHERD_TRY(array == SHERD_ARRAY_WEIGHTS ? sherd_node_meet(engine) : 0);
-    struct sherd_range blocks =
-        sherd_intersect(sherd_member_blocks(walk.member, walk.hull), walk.unit->shard);
-    for (int64_t block = blocks.first; block < blocks.end;) {
-        struct sherd_range tile = sherd_grid_cell(engine->plan.tile_blocks, block, blocks);
-        SHERD_TRY(open_tile(&walk, tile));
-        sherd_parallel_for(engine->threads, tile, fill_blocks, &filling);
-        sherd_stream_pop(stream_of(&walk));
-        block = tile.end;
-    }
-    return end_walk(&walk);
+    for (int piece = 0; piece < tensor_of(&walk)->piece_count; piece++)
+        if (turn_to_piece(&walk, piece))
+            SHERD_TRY(fill_piece(&walk, &filling));
+    return 0;
 }

@@ -31,6 +31,11 @@ static void add_on_host(void *context, struct sherd_range blocks)
     }
 }
 
+void sherd_add_blocks_on_host(struct sherd_addition *addition, struct sherd_range blocks)
+{
+    sherd_parallel_for(addition->engine->threads, blocks, add_on_host, addition);
+}
+
 void sherd_add_blocks(struct sherd_addition *addition, struct sherd_range blocks)
 {
     if (blocks.first >= blocks.end)
@@ -38,7 +43,7 @@ void sherd_add_blocks(struct sherd_addition *addition, struct sherd_range blocks
     if (addition->engine->plan.gpu.used)
         sherd_gpu_add(addition, blocks);
     else
-        sherd_parallel_for(addition->engine->threads, blocks, add_on_host, addition);
+        sherd_add_blocks_on_host(addition, blocks);
 }
 
 struct conversion {

@@ -22,6 +22,9 @@ struct sherd_addition {
 
 void sherd_add_blocks(struct sherd_addition *addition, struct sherd_range blocks);
 
+/* The same for views of host memory, even where the engine has a GPU. */
+void sherd_add_blocks_on_host(struct sherd_addition *addition, struct sherd_range blocks);
+
 void sherd_convert_unit(sherd_engine *engine, const struct sherd_unit_layout *unit, struct sherd_view to,
                         struct sherd_view from);
 

@@ -32,13 +32,25 @@ static int most_spills(const struct sherd_plan_request *request, enum memory mem
                                              : settings->eviction_is_open * SHERD_EVICTIONS_PER_UNIT);
 }
 
-static int64_t needed_bytes(struct sherd_plan_request request, enum memory memory, int spills)
+/* Adds the second sums that sherd.reproducible may come to need; see second_sum.h. */
+static void add_second_sums(struct sherd_plan *plan, const struct sherd_model *model)
+{
+    for (int i = 0; i < model->unit_count; i++)
+        if (model->units[i].has_pieces && (!model->order || model->units[i].expected_acquires > 1))
+            sherd_plan_second_sum(plan, i, plan->store_bytes);
+}
+
+static int64_t needed_bytes(struct sherd_plan_request request, enum memory memory, int spills,
+                            bool with_second_sums)
 {
     struct sherd_plan plan;
     int64_t bytes = INT64_MAX;
     *spills_from(&request, memory) = spills;
-    if (sherd_plan_make(&plan, &request) == 0)
+    if (sherd_plan_make(&plan, &request) == 0) {
+        if (with_second_sums)
+            add_second_sums(&plan, request.model);
         bytes = memory == HOST ? sherd_plan_host_bytes(&plan) : sherd_plan_device_bytes(&plan);
+    }
     sherd_plan_destroy(&plan);
     return bytes;
 }
@@ -47,9 +59,9 @@ static int64_t needed_bytes(struct sherd_plan_request request, enum memory memor
 static int64_t least_bytes(struct sherd_plan_request request, enum memory memory, int thrift)
 {
     request.thrift = thrift;
-    int64_t unspilled = needed_bytes(request, memory, 0);
+    int64_t unspilled = needed_bytes(request, memory, 0, false);
     int most = most_spills(&request, memory);
-    return most ? sherd_min(unspilled, needed_bytes(request, memory, most)) : unspilled;
+    return most ? sherd_min(unspilled, needed_bytes(request, memory, most, false)) : unspilled;
 }
 
 /* Small shards are uneven, so advice must suit the fullest rank: of a sample, if there are many. */
@@ -66,11 +78,15 @@ static int64_t least_bytes_for_all(struct sherd_plan_request request, int thrift
 static int fewest_spills(const struct sherd_plan_request *request, enum memory memory, int64_t share)
 {
     int too_few = 0, enough = most_spills(request, memory);
-    if (enough == 0 || needed_bytes(*request, memory, 0) <= share)
+    if (enough == 0)
+        return 0;
+    /* Nothing can be spilled after commit, so room for second sums is left now, if there is any. */
+    bool room = request->settings->reproducible && needed_bytes(*request, memory, enough, true) <= share;
+    if (needed_bytes(*request, memory, 0, room) <= share)
         return 0;
     while (enough - too_few > 1) {
         int spills = too_few + (enough - too_few) / 2;
-        *(needed_bytes(*request, memory, spills) <= share ? &enough : &too_few) = spills;
+        *(needed_bytes(*request, memory, spills, room) <= share ? &enough : &too_few) = spills;
     }
     return enough;
 }

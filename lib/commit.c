@@ -86,6 +86,7 @@ static int allocate_state(sherd_engine *engine)
     SHERD_TRY(SHERD_ALLOCATE(engine->units, model->unit_count));
     SHERD_TRY(SHERD_ALLOCATE(engine->use_order, model->unit_count));
     SHERD_TRY(SHERD_ALLOCATE(engine->tensors, model->tensor_count));
+    SHERD_TRY(SHERD_ALLOCATE(engine->edited, model->piece_count));
     SHERD_TRY(SHERD_ALLOCATE(engine->requests, engine->group->ranks));
     for (int i = 0; i < model->unit_count; i++)
         engine->units[i].use_position = engine->use_order[i] = i;

@@ -3,6 +3,7 @@
 
 #include "base/fp_env.h"
 #include "lib/call.h"
+#include "lib/pointers.h"
 
 int sherd_add_unit(sherd_engine *engine, const char *name, int *unit)
 {
@@ -24,6 +25,13 @@ int sherd_add_local_tensor(sherd_engine *engine, int unit, const char *name, int
     SHERD_TRY(sherd_check_uncommitted(engine));
     return sherd_model_add_tensor(&engine->model, unit, name, sherd_resolve_type(engine, type), ndim, shape,
                                   &(struct sherd_elements){first, count}, flags, tensor);
+}
+
+int sherd_split_tensor(sherd_engine *engine, int tensor, int count, const int *units,
+                       const int64_t *first_rows)
+{
+    SHERD_TRY(sherd_check_uncommitted(engine));
+    return sherd_model_split_tensor(&engine->model, tensor, count, units, first_rows);
 }
 
 int sherd_set_bounds(sherd_engine *engine, int tensor, double lower, double upper)
@@ -121,6 +129,30 @@ int sherd_tensor_info(sherd_engine *engine, int tensor, const char **name, int *
     return 0;
 }
 
+int sherd_piece_count(sherd_engine *engine, int tensor, int *count)
+{
+    SHERD_TRY(sherd_check_pointer(engine, "engine"));
+    SHERD_TRY(sherd_check_id("tensor", tensor, engine->model.tensor_count));
+    SHERD_TRY(sherd_check_pointer(count, "count"));
+    *count = engine->model.tensors[tensor].piece_count;
+    return 0;
+}
+
+int sherd_piece_info(sherd_engine *engine, int tensor, int piece, int *unit, int64_t *first, int64_t *count)
+{
+    SHERD_TRY(sherd_check_pointer(engine, "engine"));
+    SHERD_TRY(sherd_check_id("tensor", tensor, engine->model.tensor_count));
+    SHERD_TRY(sherd_check_piece(&engine->model.tensors[tensor], piece));
+    struct sherd_piece found = sherd_tensor_piece(&engine->model.tensors[tensor], piece);
+    if (unit)
+        *unit = found.unit;
+    if (first)
+        *first = found.elements.first;
+    if (count)
+        *count = sherd_range_size(found.elements);
+    return 0;
+}
+
 static int give_range(struct sherd_range range, int64_t *first, int64_t *count)
 {
     SHERD_TRY(sherd_check_pointer(first, "first"));
@@ -134,13 +166,30 @@ int sherd_local_range(sherd_engine *engine, int tensor, int64_t *first, int64_t 
 {
     SHERD_TRY(sherd_check_pointer(engine, "engine"));
     SHERD_TRY(sherd_check_id("tensor", tensor, engine->model.tensor_count));
-    return give_range(engine->model.tensors[tensor].held, first, count);
+    const struct sherd_tensor *found = &engine->model.tensors[tensor];
+    int piece = 0;
+    bool one = sherd_acquired_pieces(engine, tensor, &piece) == 1;
+    return give_range(one ? sherd_tensor_piece(found, piece).elements : found->held, first, count);
 }
 
+/* The ranks' parts of all pieces, laid end to end, still tile a split tensor in rank order. */
 int sherd_owned_range(sherd_engine *engine, int tensor, int64_t *first, int64_t *count)
 {
     SHERD_TRY(sherd_check_tensor(engine, tensor));
-    const struct sherd_unit_plan *unit = &engine->plan.units[engine->model.tensors[tensor].unit];
-    return give_range(sherd_member_elements(sherd_plan_member(&engine->plan, tensor), unit->shard), first,
+    struct sherd_range range = sherd_plan_owned(&engine->plan, sherd_plan_member(&engine->plan, tensor));
+    for (int piece = 1; piece < engine->model.tensors[tensor].piece_count; piece++) {
+        const struct sherd_member *member = sherd_plan_piece(&engine->plan, tensor, piece);
+        struct sherd_range owned = sherd_plan_owned(&engine->plan, member);
+        range.first += owned.first - member->origin;
+        range.end += owned.end - member->origin;
+    }
+    return give_range(range, first, count);
+}
+
+int sherd_piece_owned_range(sherd_engine *engine, int tensor, int piece, int64_t *first, int64_t *count)
+{
+    SHERD_TRY(sherd_check_tensor(engine, tensor));
+    SHERD_TRY(sherd_check_piece(&engine->model.tensors[tensor], piece));
+    return give_range(sherd_plan_owned(&engine->plan, sherd_plan_piece(&engine->plan, tensor, piece)), first,
                       count);
 }

@@ -32,6 +32,7 @@ static void destroy(sherd_engine *engine)
     if (engine->open_acquires > 0 || engine->in_gather_scope)
         sherd_device_mark(engine->gpu.device, SHERD_QUEUE_CALLER);
     sherd_storage_close(&engine->storage, !quiet);
+    sherd_second_sums_destroy(engine);
     sherd_gpu_close(engine);
     sherd_swap_close(&engine->parked, &engine->storage.ledger);
     sherd_topology_destroy(&engine->site.topology);
@@ -47,6 +48,7 @@ static void destroy(sherd_engine *engine)
     free(engine->units);
     free(engine->tensors);
     free(engine->use_order);
+    free(engine->edited);
     free(engine->requests);
     free(engine);
 }

@@ -15,6 +15,7 @@
 #include "lib/progress.h"
 #include "lib/reduce.h"
 #include "lib/schedule.h"
+#include "lib/second_sum.h"
 #include "lib/site.h"
 #include "lib/storage.h"
 #include "lib/traffic.h"
@@ -27,6 +28,7 @@ struct sherd_unit_state {
     int backward_hold; /* the value of `holds` in the outermost backward acquire, or 0 */
     char *gradient;    /* that acquire's buffer */
     int64_t handed_in; /* the serial number of the latest micro-step with a hand-in */
+    int hand_ins;      /* in that one, counted up to 2 */
     int use_position;  /* in the engine's use_order */
 
     char *weights; /* the whole unit, or NULL */
@@ -51,7 +53,7 @@ struct sherd_unit_state {
 };
 
 struct sherd_tensor_state {
-    bool trainable, updating, edited;
+    bool trainable, updating;
     int64_t updates;
     _Atomic int nonfinite_rank; /* whose term first made this rank's slice Inf or NaN, or -1 */
     struct sherd_update update;
@@ -108,7 +110,8 @@ struct sherd_engine {
     struct sherd_swap parked; /* the arrays of host memory, while suspended */
     struct sherd_unit_state *units;
     struct sherd_tensor_state *tensors;
-    int *use_order; /* units, by their first acquire since the latest boundary */
+    struct sherd_second_sum *second_sums; /* by unit; NULL until one is needed */
+    int *use_order;                       /* units, by their first acquire since the latest boundary */
 
     struct sherd_prefetcher prefetcher;
     struct sherd_fetcher fetcher;
@@ -121,6 +124,7 @@ struct sherd_engine {
     int open_acquires;
     bool in_gather_scope;
     int editor;
+    bool *edited;                 /* by the plan's members */
     struct sherd_range *requests; /* each rank's range in a read or write */
 
     int boundary_mode, summation;

@@ -29,10 +29,14 @@ static int find_array(const sherd_engine *engine, const char *field, int *array)
 
 static int check_not_held(const sherd_engine *engine, const struct sherd_tensor *tensor)
 {
-    if (engine->units[tensor->unit].holds == 0 && !engine->in_gather_scope)
-        return 0;
-    return SHERD_FAIL(SHERD_ERR_STATE, "the weights of \"%s\" cannot be set while unit \"%s\" is held",
-                      tensor->name, engine->model.units[tensor->unit].name);
+    for (int piece = 0; piece < tensor->piece_count; piece++) {
+        int unit = sherd_tensor_piece(tensor, piece).unit;
+        if (engine->units[unit].holds > 0 || engine->in_gather_scope)
+            return SHERD_FAIL(SHERD_ERR_STATE,
+                              "the weights of \"%s\" cannot be set while unit \"%s\" is held", tensor->name,
+                              engine->model.units[unit].name);
+    }
+    return 0;
 }
 
 /* Completes `access`, which comes with the caller's tensor and type. */

@@ -1,13 +1,10 @@
-/* Holding units: acquire and release, the pointers that last between them, and scopes that hold everything.
- */
+/* Holding units: acquire and release, and scopes that hold everything. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/fp_env.h"
 #include "base/parallel.h"
 #include "lib/access.h"
 #include "lib/call.h"
-#include "lib/gpu/passes.h"
 
 enum { ZEROING_GRAIN = 16384 };
 
@@ -18,18 +15,30 @@ static bool is_backward(int use)
     return (use & ~SHERD_OVERWRITE) == SHERD_BACKWARD;
 }
 
+/* In this micro-step. */
+static int hand_ins_so_far(const sherd_engine *engine, int unit)
+{
+    return engine->units[unit].handed_in == engine->micro_step_serial ? engine->units[unit].hand_ins : 0;
+}
+
+static bool needs_second_sum(const sherd_engine *engine, int unit)
+{
+    return engine->settings.reproducible && hand_ins_so_far(engine, unit) > 0;
+}
+
 static int check_acquire(const sherd_engine *engine, int unit, int use)
 {
     SHERD_TRY(sherd_check_unit(engine, unit));
     if (use != SHERD_FORWARD && !is_backward(use))
         return SHERD_FAIL(SHERD_ERR_ARGUMENT, "the use is %d, not SHERD_FORWARD or SHERD_BACKWARD", use);
+    const struct sherd_unit *described = &engine->model.units[unit];
     if (is_backward(use) && engine->settings.reproducible &&
-        engine->units[unit].handed_in == engine->micro_step_serial)
+        hand_ins_so_far(engine, unit) > described->has_pieces)
         return SHERD_FAIL(
             SHERD_ERR_STATE,
-            "sherd.reproducible allows one hand-in per unit and micro-step, and unit \"%s\" has had "
-            "it; hold the unit across all its uses",
-            engine->model.units[unit].name);
+            "sherd.reproducible allows one hand-in per unit and micro-step, or two with a piece of a split "
+            "tensor, and unit \"%s\" has had %s; hold the unit across its uses",
+            described->name, described->has_pieces ? "both" : "it");
     return 0;
 }
 
@@ -86,6 +95,8 @@ static int acquire(sherd_engine *engine, int unit, int use)
     struct sherd_unit_state *state = &engine->units[unit];
     if (is_backward(use) || engine->timers.phase == SHERD_PHASE_OTHER)
         sherd_switch_phase(engine, is_backward(use) ? SHERD_PHASE_BACKWARD : SHERD_PHASE_FORWARD);
+    if (is_backward(use) && needs_second_sum(engine, unit))
+        SHERD_TRY(sherd_second_sum_allocate(engine, unit));
     note_use(engine, unit);
     engine->open_acquires++;
     if (state->holds++ == 0)
@@ -132,11 +143,13 @@ static int release(sherd_engine *engine, int unit)
         return 0;
 
     char *gradient = state->gradient;
+    bool apart = needs_second_sum(engine, unit);
     state->gradient = NULL;
     state->backward_hold = 0;
+    state->hand_ins = hand_ins_so_far(engine, unit) > 0 ? 2 : 1;
     state->handed_in = engine->micro_step_serial;
     engine->accumulation.begun = true;
-    return sherd_reduce_hand_in(engine, unit, gradient);
+    return sherd_reduce_hand_in(engine, unit, gradient, apart);
 }
 
 int sherd_release(sherd_engine *engine, int unit)
@@ -150,87 +163,6 @@ int sherd_prefetch(sherd_engine *engine, int unit)
     SHERD_TRY(sherd_call_begin(engine, SHERD_OP_PREFETCH, unit, 0, sherd_check_unit(engine, unit)));
     sherd_prefetch_hint(engine, unit);
     return sherd_call_end(engine, 0);
-}
-
-/* ---- Pointers ---- */
-
-static int check_type(const sherd_engine *engine, int id, int type)
-{
-    const struct sherd_tensor *tensor = &engine->model.tensors[id];
-    type = sherd_resolve_type(engine, type);
-    return type == tensor->type ? 0
-                                : SHERD_FAIL(SHERD_ERR_ARGUMENT, "tensor \"%s\" is %s, not %s", tensor->name,
-                                             sherd_type_name(tensor->type), sherd_type_name(type));
-}
-
-static int find_weights(sherd_engine *engine, int id, int type, void **weights)
-{
-    SHERD_TRY(sherd_check_tensor(engine, id));
-    SHERD_TRY(sherd_group_status(engine->group));
-    SHERD_TRY(check_type(engine, id, type));
-    const struct sherd_tensor *tensor = &engine->model.tensors[id];
-    const struct sherd_unit_state *unit = &engine->units[tensor->unit];
-    if (unit->holds == 0 && !engine->in_gather_scope)
-        return SHERD_FAIL(SHERD_ERR_STATE, "the weights of \"%s\" are not here: unit \"%s\" is not acquired",
-                          tensor->name, engine->model.units[tensor->unit].name);
-    *weights = unit->weights + sherd_plan_member(&engine->plan, id)->offsets[SHERD_LAYOUT_WEIGHTS];
-    return 0;
-}
-
-int sherd_weights(sherd_engine *engine, int tensor, int type, const void **weights)
-{
-    void *found;
-    SHERD_TRY(sherd_check_pointer(weights, "weights"));
-    SHERD_TRY(find_weights(engine, tensor, type, &found));
-    *weights = found;
-    return 0;
-}
-
-static int find_gradient(sherd_engine *engine, int id, void **gradient)
-{
-    SHERD_TRY(sherd_group_status(engine->group));
-    const struct sherd_tensor *tensor = &engine->model.tensors[id];
-    const struct sherd_unit_state *unit = &engine->units[tensor->unit];
-    if (tensor->flags & SHERD_FROZEN)
-        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "tensor \"%s\" is frozen, so it has no gradient", tensor->name);
-    if (!unit->gradient)
-        return SHERD_FAIL(SHERD_ERR_STATE,
-                          "\"%s\" has no gradient buffer: unit \"%s\" is not acquired for SHERD_BACKWARD",
-                          tensor->name, engine->model.units[tensor->unit].name);
-    *gradient = unit->gradient + sherd_plan_member(&engine->plan, id)->offsets[SHERD_LAYOUT_GRADIENT];
-    return 0;
-}
-
-int sherd_gradient(sherd_engine *engine, int tensor, int type, void **gradient)
-{
-    SHERD_TRY(sherd_check_tensor(engine, tensor));
-    SHERD_TRY(sherd_check_pointer(gradient, "gradient"));
-    SHERD_TRY(check_type(engine, tensor, type));
-    return find_gradient(engine, tensor, gradient);
-}
-
-int sherd_add_gradient(sherd_engine *engine, int tensor, int type, const void *values)
-{
-    void *gradient;
-    SHERD_TRY(sherd_check_tensor(engine, tensor));
-    SHERD_TRY(find_gradient(engine, tensor, &gradient));
-    const struct sherd_tensor *target = &engine->model.tensors[tensor];
-    type = sherd_resolve_type(engine, type);
-    SHERD_TRY(sherd_check_convertible(target, type));
-    int64_t count = sherd_range_size(target->held);
-    if (count > 0)
-        SHERD_TRY(sherd_check_pointer(values, "values"));
-    if (engine->plan.gpu.used)
-        return sherd_gpu_add_values(engine, target, gradient, type, values);
-
-    fenv_t callers;
-    sherd_fp_enter(&callers);
-    for (int64_t i = 0; i < count; i += SHERD_BLOCK)
-        sherd_block_add(engine->kernels, (char *)gradient + i * sherd_type_size(target->type), target->type,
-                        false, (const char *)values + i * sherd_type_size(type), type, 1,
-                        sherd_min(SHERD_BLOCK, count - i));
-    sherd_fp_leave(&callers);
-    return 0;
 }
 
 /* ---- Scopes ---- */
@@ -262,17 +194,6 @@ int sherd_begin_gather(sherd_engine *engine, int editor)
     return sherd_call_end(engine, begin_gather(engine, editor));
 }
 
-int sherd_edit_weights(sherd_engine *engine, int tensor, int type, void **weights)
-{
-    SHERD_TRY(sherd_check_tensor(engine, tensor));
-    SHERD_TRY(sherd_check_pointer(weights, "weights"));
-    if (!engine->in_gather_scope || engine->editor != engine->group->rank)
-        return SHERD_FAIL(SHERD_ERR_STATE, "only the editor named in sherd_begin_gather may edit weights");
-    SHERD_TRY(find_weights(engine, tensor, type, weights));
-    engine->tensors[tensor].edited = true;
-    return 0;
-}
-
 static int check_end_gather(const sherd_engine *engine)
 {
     SHERD_TRY(sherd_check_committed(engine));
@@ -298,18 +219,17 @@ static int write_edit(sherd_engine *engine, const struct sherd_access *edit, con
 
 static int publish_edits(sherd_engine *engine)
 {
-    for (int id = 0; id < engine->model.tensor_count; id++) {
-        const struct sherd_tensor *tensor = &engine->model.tensors[id];
-        struct sherd_access edit = {.tensor = id,
-                                    .array = SHERD_ARRAY_WEIGHTS,
-                                    .range =
-                                        engine->tensors[id].edited ? tensor->held : (struct sherd_range){0},
-                                    .type = tensor->type,
-                                    .is_edit = true};
-        void *weights;
-        SHERD_TRY(find_weights(engine, id, tensor->type, &weights));
-        SHERD_TRY(write_edit(engine, &edit, weights));
-        engine->tensors[id].edited = false;
+    for (int i = 0; i < engine->plan.member_count; i++) {
+        const struct sherd_member *member = &engine->plan.members[i];
+        struct sherd_access edit = {
+            .tensor = member->tensor,
+            .array = SHERD_ARRAY_WEIGHTS,
+            .range = {member->origin, member->origin + (engine->edited[i] ? member->count : 0)},
+            .type = member->types[SHERD_LAYOUT_WEIGHTS],
+            .is_edit = true};
+        SHERD_TRY(write_edit(engine, &edit,
+                             engine->units[member->unit].weights + member->offsets[SHERD_LAYOUT_WEIGHTS]));
+        engine->edited[i] = false;
     }
     return 0;
 }

@@ -25,13 +25,17 @@ static void choose_types(int types[SHERD_LAYOUTS], const struct sherd_tensor *te
     types[SHERD_LAYOUT_SENT_SUM] = no_wider_than(sum, sent);
 }
 
-void sherd_layout_append(struct sherd_unit_layout *unit, int id, const struct sherd_tensor *tensor,
+void sherd_layout_append(struct sherd_unit_layout *unit, int id, const struct sherd_tensor *tensor, int piece,
                          const struct sherd_settings *settings)
 {
+    struct sherd_piece part = sherd_tensor_piece(tensor, piece);
+    int64_t most = tensor->is_local ? tensor->most_held : sherd_range_size(part.elements);
     struct sherd_member *member = &unit->members[unit->member_count++];
     *member = (struct sherd_member){.tensor = id,
-                                    .origin = tensor->held.first,
-                                    .count = sherd_range_size(tensor->held),
+                                    .piece = piece,
+                                    .unit = part.unit,
+                                    .origin = part.elements.first,
+                                    .count = sherd_range_size(part.elements),
                                     .first_element = unit->elements,
                                     .first_block = unit->blocks};
     choose_types(member->types, tensor, settings);
@@ -39,12 +43,12 @@ void sherd_layout_append(struct sherd_unit_layout *unit, int id, const struct sh
         int64_t size = sherd_type_size(member->types[layout]);
         member->offsets[layout] = unit->used_bytes[layout];
         unit->used_bytes[layout] += sherd_round_up(member->count * size, ALIGNMENT);
-        unit->bytes[layout] += sherd_round_up(tensor->most_held * size, ALIGNMENT);
+        unit->bytes[layout] += sherd_round_up(most * size, ALIGNMENT);
     }
     unit->narrowed_for_sending |=
         member->types[SHERD_LAYOUT_SENT_GRADIENT] != member->types[SHERD_LAYOUT_GRADIENT];
     unit->is_local = tensor->is_local;
-    unit->elements += tensor->most_held;
+    unit->elements += most;
     unit->blocks += sherd_ceil_div(member->count, SHERD_BLOCK);
 }
 

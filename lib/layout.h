@@ -4,8 +4,8 @@
    blocks. A layout gives each tensor an element type, or leaves it out, and packs the tensors at 64-byte
    boundaries. So a range of blocks is one contiguous range of bytes in every layout.
 
-   Of a local tensor a rank lays out only its own range. Elements are always numbered as in the whole tensor.
- */
+   Of a local tensor a rank lays out only its own range, and of a split one a unit has only a piece. Elements
+   are always numbered as in the whole tensor. */
 #ifndef SHERD_LIB_LAYOUT_H
 #define SHERD_LIB_LAYOUT_H
 
@@ -25,9 +25,9 @@ enum sherd_layout {
     SHERD_LAYOUTS
 };
 
-/* A tensor's place in its unit. */
+/* The place of a tensor, or of one of its pieces, in a unit. */
 struct sherd_member {
-    int tensor;
+    int tensor, piece, unit;
     int64_t origin, count; /* the tensor's elements that are here */
     int64_t first_element, first_block;
     int types[SHERD_LAYOUTS];
@@ -50,8 +50,8 @@ static inline int64_t sherd_widest_bytes(const struct sherd_unit_layout *unit)
     return sherd_max(unit->bytes[SHERD_LAYOUT_WEIGHTS], unit->bytes[SHERD_LAYOUT_SUM]);
 }
 
-/* Appends a tensor to a unit that has room in `members`. */
-void sherd_layout_append(struct sherd_unit_layout *unit, int id, const struct sherd_tensor *tensor,
+/* Appends a piece of a tensor to a unit that has room in `members`. */
+void sherd_layout_append(struct sherd_unit_layout *unit, int id, const struct sherd_tensor *tensor, int piece,
                          const struct sherd_settings *settings);
 
 int sherd_layout_dither(int unit_id);

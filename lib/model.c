@@ -21,6 +21,14 @@ int sherd_check_id(const char *kind, int id, int count)
                : SHERD_FAIL(SHERD_ERR_ARGUMENT, "there is no %s %d; there are %d", kind, id, count);
 }
 
+int sherd_check_piece(const struct sherd_tensor *tensor, int piece)
+{
+    if (piece >= 0 && piece < tensor->piece_count)
+        return 0;
+    return SHERD_FAIL(SHERD_ERR_ARGUMENT, "tensor \"%s\" has no piece %d; it has %d", tensor->name, piece,
+                      tensor->piece_count);
+}
+
 int sherd_check_amount(const char *what, double value)
 {
     /* By its bits, since even a quiet comparison traps on a signalling NaN. */
@@ -147,7 +155,7 @@ static int set_range(struct sherd_tensor *tensor, const char *name, const struct
     tensor->is_local = local != NULL;
     tensor->held = (struct sherd_range){held.first, held.first + held.count};
     tensor->most_held = held.count;
-    if (unit->has_tensors && unit->is_local != tensor->is_local)
+    if (unit->member_count > 0 && unit->is_local != tensor->is_local)
         return SHERD_FAIL(SHERD_ERR_ARGUMENT,
                           "tensor \"%s\" cannot join unit \"%s\": a unit has only local tensors or none",
                           name, unit->name);
@@ -158,7 +166,7 @@ int sherd_model_add_tensor(struct sherd_model *model, int unit, const char *name
                            const int64_t *shape, const struct sherd_elements *local, int flags, int *tensor)
 {
     struct sherd_tensor added = {
-        .unit = unit, .type = type, .flags = flags, .lower = -INFINITY, .upper = INFINITY};
+        .unit = unit, .type = type, .flags = flags, .lower = -INFINITY, .upper = INFINITY, .piece_count = 1};
     SHERD_TRY(sherd_check_id("unit", unit, model->unit_count));
     SHERD_TRY(check_kind(name ? name : "", type, flags));
     SHERD_TRY(set_shape(&added, name ? name : "", ndim, shape, MOST_ELEMENTS - model->elements));
@@ -170,12 +178,96 @@ int sherd_model_add_tensor(struct sherd_model *model, int unit, const char *name
     SHERD_TRY(claim_name(model, "tensor", model->tensor_count, name, &added.name));
 
     tensors[model->tensor_count] = added;
-    model->units[unit].has_tensors = true;
+    model->piece_count++;
+    model->units[unit].member_count++;
     model->units[unit].is_local = added.is_local;
     model->has_local_tensors |= added.is_local;
     model->elements += added.count;
     model->trainable_elements += flags & SHERD_FROZEN ? 0 : added.count;
     return next_id(&model->tensor_count, tensor);
+}
+
+static int check_splittable(const struct sherd_tensor *tensor)
+{
+    const char *reason = tensor->pieces                               ? "it is split already"
+                         : tensor->is_local                           ? "it is local, and so never gathered"
+                         : tensor->ndim == 0 || tensor->shape[0] == 0 ? "it has no rows"
+                                                                      : NULL;
+    return reason ? SHERD_FAIL(SHERD_ERR_ARGUMENT, "tensor \"%s\" cannot be split: %s", tensor->name, reason)
+                  : 0;
+}
+
+static int check_cuts(const struct sherd_tensor *tensor, int count, const int64_t *first_rows)
+{
+    if (first_rows[0] != 0)
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT,
+                          "the first piece of tensor \"%s\" must start at row 0, not %lld", tensor->name,
+                          (long long)first_rows[0]);
+    for (int i = 1; i < count; i++)
+        if (first_rows[i] <= first_rows[i - 1] || first_rows[i] >= tensor->shape[0])
+            return SHERD_FAIL(
+                SHERD_ERR_ARGUMENT,
+                "piece %d of tensor \"%s\" cannot start at row %lld: the piece before it starts at "
+                "row %lld, and the last row is %lld",
+                i, tensor->name, (long long)first_rows[i], (long long)first_rows[i - 1],
+                (long long)tensor->shape[0] - 1);
+    return 0;
+}
+
+static int check_homes(const struct sherd_model *model, const char *name, int count, const int *units,
+                       bool *taken)
+{
+    for (int i = 0; i < count; i++) {
+        SHERD_TRY(sherd_check_id("unit", units[i], model->unit_count));
+        const struct sherd_unit *unit = &model->units[units[i]];
+        if (taken[units[i]] || unit->is_local)
+            return SHERD_FAIL(SHERD_ERR_ARGUMENT,
+                              "piece %d of tensor \"%s\" cannot join unit \"%s\", which has %s", i, name,
+                              unit->name, unit->is_local ? "local tensors" : "another of its pieces");
+        taken[units[i]] = true;
+    }
+    return 0;
+}
+
+static int check_split(const struct sherd_model *model, const struct sherd_tensor *tensor, int count,
+                       const int *units, const int64_t *first_rows)
+{
+    SHERD_TRY(check_splittable(tensor));
+    if (count < 1 || count > sherd_min(tensor->shape[0], MOST_IDS - model->piece_count))
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT,
+                          "tensor \"%s\" has %lld rows, and cannot be split into %d pieces", tensor->name,
+                          (long long)tensor->shape[0], count);
+    if (!units || !first_rows)
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "the %s of the pieces of tensor \"%s\" are NULL",
+                          units ? "first rows" : "units", tensor->name);
+    SHERD_TRY(check_cuts(tensor, count, first_rows));
+    bool *taken;
+    SHERD_TRY(SHERD_ALLOCATE(taken, model->unit_count));
+    int status = check_homes(model, tensor->name, count, units, taken);
+    free(taken);
+    return status;
+}
+
+int sherd_model_split_tensor(struct sherd_model *model, int tensor_id, int count, const int *units,
+                             const int64_t *first_rows)
+{
+    SHERD_TRY(sherd_check_id("tensor", tensor_id, model->tensor_count));
+    struct sherd_tensor *tensor = &model->tensors[tensor_id];
+    SHERD_TRY(check_split(model, tensor, count, units, first_rows));
+    SHERD_TRY(SHERD_ALLOCATE(tensor->pieces, count));
+
+    int64_t width = tensor->count / tensor->shape[0];
+    for (int i = 0; i < count; i++) {
+        int64_t end = i + 1 < count ? first_rows[i + 1] : tensor->shape[0];
+        tensor->pieces[i] = (struct sherd_piece){units[i], {first_rows[i] * width, end * width}};
+        model->units[units[i]].member_count++;
+        model->units[units[i]].has_pieces = true;
+    }
+    model->units[tensor->unit].member_count--;
+    tensor->piece_count = count;
+    model->piece_count += count - 1;
+    model->most_pieces = (int)sherd_max(model->most_pieces, count);
+    return 0;
 }
 
 /* The nearest value of `type` that is not beyond `bound`, seen from `inside`. */
@@ -228,6 +320,10 @@ int sherd_model_set_order(struct sherd_model *model, const int *units, int count
     free(model->order);
     model->order = memcpy(copy, units, (size_t)count * sizeof *units);
     model->order_length = count;
+    for (int i = 0; i < model->unit_count; i++)
+        model->units[i].expected_acquires = 0;
+    for (int i = 0; i < count; i++)
+        model->units[units[i]].expected_acquires++;
     return 0;
 }
 
@@ -254,6 +350,9 @@ static void describe_tensor(FILE *out, int id, const struct sherd_tensor *tensor
     if (sherd_is_bounded(tensor))
         fprintf(out, ", from %.17g to %.17g", tensor->lower, tensor->upper);
     fputc('\n', out);
+    for (int i = 0; tensor->pieces && i < tensor->piece_count; i++)
+        fprintf(out, "piece %d of %s: from element %lld, unit %d\n", i, tensor->name,
+                (long long)tensor->pieces[i].elements.first, tensor->pieces[i].unit);
 }
 
 int sherd_model_describe(const struct sherd_model *model, char **text)
@@ -285,6 +384,7 @@ void sherd_model_destroy(struct sherd_model *model)
     for (int i = 0; i < model->tensor_count; i++) {
         free(model->tensors[i].name);
         free(model->tensors[i].ranges);
+        free(model->tensors[i].pieces);
     }
     for (int i = 0; i < model->state_count; i++)
         free(model->state_names[i]);

@@ -11,9 +11,16 @@
 
 struct json_t;
 
+/* The part of a tensor that is in one unit. */
+struct sherd_piece {
+    int unit;
+    struct sherd_range elements;
+};
+
 struct sherd_tensor {
     char *name;
-    int unit, type, flags, group, ndim;
+    int unit; /* that it was added to; sherd_tensor_piece says where it is */
+    int type, flags, group, ndim;
     int64_t shape[SHERD_MAX_DIMS], count;
     double lower, upper;
 
@@ -21,7 +28,16 @@ struct sherd_tensor {
     struct sherd_range held;    /* what the caller sees on this rank: all, unless it is local */
     int64_t most_held;          /* on any rank */
     struct sherd_range *ranges; /* by rank, for a local tensor of a committed engine; else NULL */
+
+    int piece_count;
+    struct sherd_piece *pieces; /* NULL unless it is split */
 };
+
+/* A tensor that is not split is its own piece 0. */
+static inline struct sherd_piece sherd_tensor_piece(const struct sherd_tensor *tensor, int piece)
+{
+    return tensor->pieces ? tensor->pieces[piece] : (struct sherd_piece){tensor->unit, tensor->held};
+}
 
 static inline bool sherd_is_bounded(const struct sherd_tensor *tensor)
 {
@@ -30,7 +46,9 @@ static inline bool sherd_is_bounded(const struct sherd_tensor *tensor)
 
 struct sherd_unit {
     char *name;
-    bool has_tensors, is_local;
+    int member_count; /* its tensors and pieces */
+    bool is_local, has_pieces;
+    int expected_acquires; /* in the announced order */
 };
 
 struct sherd_parameter_group {
@@ -44,6 +62,7 @@ struct sherd_model {
     struct sherd_tensor *tensors;
     struct sherd_parameter_group *groups;
     int unit_count, tensor_count, group_count;
+    int piece_count, most_pieces; /* of all tensors, and of the one that is split most; 0 if none is */
     int64_t elements, trainable_elements;
     bool has_local_tensors;
 
@@ -67,6 +86,8 @@ struct sherd_elements {
 int sherd_model_add_unit(struct sherd_model *model, const char *name, int *unit);
 int sherd_model_add_tensor(struct sherd_model *model, int unit, const char *name, int type, int ndim,
                            const int64_t *shape, const struct sherd_elements *local, int flags, int *tensor);
+int sherd_model_split_tensor(struct sherd_model *model, int tensor_id, int count, const int *units,
+                             const int64_t *first_rows);
 int sherd_model_set_bounds(struct sherd_model *model, int tensor_id, double lower, double upper);
 int sherd_model_add_group(struct sherd_model *model, double lr, double weight_decay, int *group);
 int sherd_model_set_order(struct sherd_model *model, const int *units, int count);
@@ -76,6 +97,9 @@ bool sherd_model_has_tensor(const struct sherd_model *model, const char *name);
 
 /* Fails unless `id` is one of `count` things of this `kind`. */
 int sherd_check_id(const char *kind, int id, int count);
+
+/* Fails unless the tensor has this piece. */
+int sherd_check_piece(const struct sherd_tensor *tensor, int piece);
 
 /* Fails unless `value` is finite and not negative. */
 int sherd_check_amount(const char *what, double value);

@@ -23,23 +23,23 @@ static int lay_out_units(struct sherd_plan *plan, const struct sherd_model *mode
                          const struct sherd_settings *settings)
 {
     SHERD_TRY(SHERD_ALLOCATE(plan->units, model->unit_count));
-    SHERD_TRY(SHERD_ALLOCATE(plan->members, model->tensor_count));
-    SHERD_TRY(SHERD_ALLOCATE(plan->member_of, model->tensor_count));
+    SHERD_TRY(SHERD_ALLOCATE(plan->members, model->piece_count));
+    SHERD_TRY(SHERD_ALLOCATE(plan->member_of, model->piece_count));
+    SHERD_TRY(SHERD_ALLOCATE(plan->first_piece, model->tensor_count));
     plan->unit_count = model->unit_count;
 
-    for (int i = 0; i < model->tensor_count; i++)
-        plan->units[model->tensors[i].unit].layout.member_count++;
     struct sherd_member *next = plan->members;
-    for (int i = 0; i < plan->unit_count; i++) {
-        struct sherd_unit_layout *layout = &plan->units[i].layout;
-        int count = layout->member_count;
-        *layout = (struct sherd_unit_layout){.members = next, .dither = sherd_layout_dither(i)};
-        next += count;
-    }
+    for (int i = 0; i < plan->unit_count; next += model->units[i++].member_count)
+        plan->units[i].layout = (struct sherd_unit_layout){.members = next, .dither = sherd_layout_dither(i)};
     for (int i = 0; i < model->tensor_count; i++) {
-        struct sherd_unit_layout *layout = &plan->units[model->tensors[i].unit].layout;
-        plan->member_of[i] = (int)(layout->members - plan->members) + layout->member_count;
-        sherd_layout_append(layout, i, &model->tensors[i], settings);
+        const struct sherd_tensor *tensor = &model->tensors[i];
+        plan->first_piece[i] = plan->member_count;
+        for (int piece = 0; piece < tensor->piece_count; piece++) {
+            struct sherd_unit_layout *layout = &plan->units[sherd_tensor_piece(tensor, piece).unit].layout;
+            plan->member_of[plan->member_count++] =
+                (int)(layout->members - plan->members) + layout->member_count;
+            sherd_layout_append(layout, i, tensor, piece, settings);
+        }
     }
     return 0;
 }
@@ -137,15 +137,34 @@ struct sherd_range sherd_plan_extent(const struct sherd_plan *plan, const struct
     return (struct sherd_range){first, end};
 }
 
-static void reserve_space(struct sherd_plan *plan, struct sherd_unit_plan *unit, int array)
+/* Puts an array at the `end` of its store, and moves that. */
+static void append_to_store(const struct sherd_plan *plan, struct sherd_unit_plan *unit, int array,
+                            int64_t *end)
 {
     struct sherd_home *home = &unit->homes[array];
-    int64_t *end = &plan->store_bytes[home->store];
     home->offset = *end;
     if (home->whole)
         *end += unit->layout.used_bytes[sherd_array_layout(array)];
     else if (unit->shard.first < unit->shard.end)
         *end = sherd_plan_extent(plan, unit, array, sherd_plan_tile(plan, unit, unit->shard.end - 1)).end;
+}
+
+struct sherd_unit_plan sherd_plan_second_sum(const struct sherd_plan *plan, int unit,
+                                             int64_t store_bytes[SHERD_STORES])
+{
+    struct sherd_unit_plan view = plan->units[unit];
+    view.first_own_block = sherd_own_block(&view, view.slice.first);
+    view.shard = view.slice;
+    view.homes[SHERD_ARRAY_SUM].whole = false;
+    append_to_store(plan, &view, SHERD_ARRAY_SUM, &store_bytes[view.homes[SHERD_ARRAY_SUM].store]);
+    return view;
+}
+
+static void reserve_space(struct sherd_plan *plan, struct sherd_unit_plan *unit, int array)
+{
+    const struct sherd_home *home = &unit->homes[array];
+    int64_t *end = &plan->store_bytes[home->store];
+    append_to_store(plan, unit, array, end);
     plan->array_bytes[array] +=
         (*end - home->offset) / (home->store == SHERD_STORE_SHARED ? plan->sharing.neighbours : 1);
     if (!sherd_home_is_staged(home) && *end - home->offset >= SMALLEST_STAGGERED)
@@ -175,7 +194,7 @@ static void place_units(struct sherd_plan *plan, const struct sherd_plan_request
         unit->slice = sherd_own_slice(plan->partition, &unit->layout, SHERD_TEAM_ALL);
         unit->shard = sherd_own_slice(plan->partition, &unit->layout, SHERD_TEAM_SHARDS);
         unit->first_own_block = plan->own_blocks;
-        plan->own_blocks += sherd_range_size(unit->shard);
+        plan->own_blocks += sherd_has_gradient(unit) ? sherd_range_size(unit->shard) : 0;
 
         int64_t elements = unit->layout.elements;
         bool persistent = request->thrift == SHERD_AMPLE &&
@@ -198,7 +217,7 @@ static int64_t table_bytes(const struct sherd_plan *plan, const struct sherd_mod
     for (int i = 0; i < model->tensor_count; i++)
         ranges += model->tensors[i].is_local ? plan->ranks : 0;
     return ranges * (int64_t)sizeof(struct sherd_range) +
-           (int64_t)model->tensor_count *
+           (int64_t)model->piece_count *
                (BYTES_PER_TENSOR + (lamb ? 2 : 0) * (int64_t)sizeof(struct sherd_exact_sum)) +
            (int64_t)model->unit_count * BYTES_PER_UNIT + (int64_t)plan->ranks * BYTES_PER_RANK +
            plan->own_blocks * (lamb ? 3 : 1) * (int64_t)sizeof(double);
@@ -244,7 +263,8 @@ int sherd_plan_make(struct sherd_plan *plan, const struct sherd_plan_request *re
         (plan->updates_behind || plan->streams[SHERD_STREAM_UPDATE].has_files) && !model->rule;
 
     /* A file that the settings ask for is opened even if it stays empty, so that a bad path shows at once. */
-    plan->uses_store[SHERD_STORE_OPTIMIZER_FILE] = settings->offload_optimizer.device == SHERD_OFFLOAD_NVME;
+    plan->uses_store[SHERD_STORE_OPTIMIZER_FILE] =
+        settings->offload_optimizer.device == SHERD_OFFLOAD_NVME && model->trainable_elements > 0;
     plan->uses_store[SHERD_STORE_PARAM_FILE] = settings->offload_param.device == SHERD_OFFLOAD_NVME;
     for (int store = 0; store < SHERD_STORES; store++)
         plan->uses_store[store] |= plan->store_bytes[store] > 0;
@@ -257,6 +277,7 @@ void sherd_plan_destroy(struct sherd_plan *plan)
     free(plan->units);
     free(plan->members);
     free(plan->member_of);
+    free(plan->first_piece);
     *plan = (struct sherd_plan){0};
 }
 

@@ -34,17 +34,20 @@ enum sherd_store {
 /* The three kinds of work that may stage tiles at the same time. */
 enum sherd_stream_id { SHERD_STREAM_UPDATE, SHERD_STREAM_FETCH, SHERD_STREAM_REDUCE, SHERD_STREAMS };
 
+struct sherd_annex;
+
 struct sherd_home {
     enum sherd_store store;
     bool whole; /* all of the unit, not just the shard; never in a file */
     int64_t offset;
+    const struct sherd_annex *annex; /* NULL for all that is placed at commit */
 };
 
 struct sherd_unit_plan {
     struct sherd_unit_layout layout;
     struct sherd_range slice; /* the blocks whose gradients this rank sums */
     struct sherd_range shard; /* those it stores and updates: the slices of all its replicas */
-    int64_t first_own_block;  /* counts this rank's shards of earlier units */
+    int64_t first_own_block;  /* counts this rank's shards of earlier units that have gradients */
     struct sherd_home homes[SHERD_ARRAYS];
     bool has_secondary; /* a part of a second copy of the weights, at this place in host memory: */
     int64_t secondary_offset;
@@ -142,8 +145,10 @@ struct sherd_plan {
 
     struct sherd_unit_plan *units;
     int unit_count;
-    struct sherd_member *members;
-    int *member_of; /* by tensor */
+    struct sherd_member *members; /* by unit */
+    int member_count;
+    int *member_of;   /* by piece, with a tensor's pieces together */
+    int *first_piece; /* by tensor: its place in that list */
     int64_t own_blocks;
 
     /* Two grids of blocks. A tile is what is staged from a file; a whole number of chunks, which are what is
@@ -202,12 +207,31 @@ static inline bool sherd_home_is_staged(const struct sherd_home *home)
     return home->store >= SHERD_STORE_DEVICE;
 }
 
-static inline const struct sherd_member *sherd_plan_member(const struct sherd_plan *plan, int tensor)
+static inline const struct sherd_member *sherd_plan_piece(const struct sherd_plan *plan, int tensor,
+                                                          int piece)
 {
-    return &plan->members[plan->member_of[tensor]];
+    return &plan->members[plan->member_of[plan->first_piece[tensor] + piece]];
 }
 
-/* A block's number among all those that this rank owns. */
+/* The first piece, whose types are those of all. */
+static inline const struct sherd_member *sherd_plan_member(const struct sherd_plan *plan, int tensor)
+{
+    return sherd_plan_piece(plan, tensor, 0);
+}
+
+/* The member's elements that this rank stores and updates. */
+static inline struct sherd_range sherd_plan_owned(const struct sherd_plan *plan,
+                                                  const struct sherd_member *member)
+{
+    return sherd_member_elements(member, plan->units[member->unit].shard);
+}
+
+static inline bool sherd_has_gradient(const struct sherd_unit_plan *unit)
+{
+    return unit->layout.bytes[SHERD_LAYOUT_GRADIENT] > 0;
+}
+
+/* A block's number among all those that this rank owns in units that have gradients. */
 static inline int64_t sherd_own_block(const struct sherd_unit_plan *unit, int64_t block)
 {
     return unit->first_own_block + block - unit->shard.first;
@@ -228,5 +252,10 @@ int64_t sherd_plan_offset(const struct sherd_plan *plan, const struct sherd_unit
  * no other tile shares. */
 struct sherd_range sherd_plan_extent(const struct sherd_plan *plan, const struct sherd_unit_plan *unit,
                                      int array, struct sherd_range tile);
+
+/* The unit with a second sum of its slice in place of its sum, at the end of stores that have `store_bytes`,
+   which grow. */
+struct sherd_unit_plan sherd_plan_second_sum(const struct sherd_plan *plan, int unit,
+                                             int64_t store_bytes[SHERD_STORES]);
 
 #endif

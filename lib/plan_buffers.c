@@ -189,7 +189,7 @@ static void plan_node_buffers(struct sherd_plan *plan)
     plan->gathered_sums_bytes = has_replicas ? plan->bundle_bytes : 0;
     for (const struct sherd_unit_plan *unit = plan->units;
          sharing->used && unit < plan->units + plan->unit_count; unit++) {
-        if (unit->layout.is_local)
+        if (unit->layout.is_local || !sherd_has_gradient(unit))
             continue;
         /* A rank is the deputy of at most one owner in every `neighbours`. */
         if (sharing->neighbours > 1 && !sharing->one_node)
@@ -288,7 +288,8 @@ void sherd_plan_buffers(struct sherd_plan *plan, const struct sherd_plan_request
     plan_bundles(plan);
     plan_node_buffers(plan);
     plan_weights_pool(plan, request);
-    plan_gradient_pool(plan, request);
+    if (request->model->trainable_elements > 0)
+        plan_gradient_pool(plan, request);
 }
 
 /* ---- Totals ---- */

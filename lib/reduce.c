@@ -82,6 +82,7 @@ struct request {
     double weight;
     enum terms terms;
     enum sherd_team_id team;
+    bool apart; /* it goes to the second sum */
 };
 
 /* Weights need not be compared: a micro-step has one for its hand-ins, and a settlement one for each team. */
@@ -129,8 +130,15 @@ static int enqueue(sherd_engine *engine, struct request request)
         SHERD_TRY(open_job(engine, &request, shared));
 
     struct sherd_reduce_job *job = sherd_reduce_job(reducer, reducer->queued);
-    job->parts[job->part_count++] = (struct sherd_reduce_part){request.unit, request.buffer.data, stride,
-                                                               !state->has_sum, !state->has_group_sum};
+    struct sherd_reduce_part *part = &job->parts[job->part_count++];
+    *part = (struct sherd_reduce_part){
+        request.unit, unit, request.buffer.data, stride, !state->has_sum, !state->has_group_sum};
+    if (request.apart) {
+        struct sherd_second_sum *second = &engine->second_sums[request.unit];
+        part->plan = &second->view;
+        part->slice_is_fresh = !second->has_terms;
+        second->has_terms = true;
+    }
     job->bytes += sherd_widest_bytes(&unit->layout);
     job->piece_bytes += unit->bundled_piece_bytes;
     state->has_sum = true;
@@ -182,7 +190,7 @@ static int add_locally(sherd_engine *engine, int id, struct sherd_view gradient,
                                       .weight = weight,
                                       .fresh = fresh};
     add_beside_own_slice(&addition, (struct sherd_range){0, unit->layout.blocks});
-    return enqueue(engine, (struct request){id, gradient, weight, OWN_TERM, SHERD_TEAM_ALL});
+    return enqueue(engine, (struct request){id, gradient, weight, OWN_TERM, SHERD_TEAM_ALL, false});
 }
 
 /* Sends a copy of the other ranks' slices of a sum, so that it can start again at once. */
@@ -196,7 +204,7 @@ static int send_sum(sherd_engine *engine, int id, struct sherd_view sum, double 
     SHERD_TRY(take_buffer(engine, id, SHERD_LAYOUT_SENT_SUM, &copy.sum));
     add_beside_own_slice(&copy, team == SHERD_TEAM_REPLICAS ? unit->shard
                                                             : (struct sherd_range){0, unit->layout.blocks});
-    return enqueue(engine, (struct request){id, copy.sum, magnitude, OTHERS_TERMS, team});
+    return enqueue(engine, (struct request){id, copy.sum, magnitude, OTHERS_TERMS, team, false});
 }
 
 static int send_local_sum(sherd_engine *engine, int id)
@@ -231,14 +239,14 @@ static int narrow_for_sending(sherd_engine *engine, int id, struct sherd_view *g
     return 0;
 }
 
-int sherd_reduce_hand_in(sherd_engine *engine, int unit, char *buffer)
+int sherd_reduce_hand_in(sherd_engine *engine, int unit, char *buffer, bool apart)
 {
     const struct sherd_plan *plan = &engine->plan;
     const struct sherd_unit_state *state = &engine->units[unit];
     struct sherd_view gradient = {buffer, 0, SHERD_LAYOUT_GRADIENT};
     double weight = engine->accumulation.weight * plan->sum_scale;
     bool alone = plan->ranks == 1 || plan->units[unit].layout.is_local, early = !sherd_at_boundary(engine);
-    if (plan->units[unit].layout.bytes[SHERD_LAYOUT_GRADIENT] == 0) {
+    if (!sherd_has_gradient(&plan->units[unit])) {
         sherd_pool_give(&engine->storage.gradient_pool, buffer);
         return 0;
     }
@@ -250,7 +258,7 @@ int sherd_reduce_hand_in(sherd_engine *engine, int unit, char *buffer)
     SHERD_TRY(narrow_for_sending(engine, unit, &gradient));
     bool in_group = !alone && plan->reduce_in_group && (early || state->has_group_sum);
     return enqueue(engine, (struct request){unit, gradient, weight, alone ? OWN_TERM : ALL_TERMS,
-                                            in_group ? SHERD_TEAM_SHARDS : SHERD_TEAM_ALL});
+                                            in_group ? SHERD_TEAM_SHARDS : SHERD_TEAM_ALL, apart});
 }
 
 int sherd_reduce_end_micro_step(sherd_engine *engine)
@@ -265,6 +273,14 @@ int sherd_reduce_materialise(sherd_engine *engine, int unit)
         return 0;
     SHERD_TRY(borrow(engine, 0, &no_terms.buffer.data));
     return enqueue(engine, no_terms);
+}
+
+int sherd_reduce_merge(sherd_engine *engine)
+{
+    if (!sherd_second_sums_wait(engine))
+        return 0;
+    SHERD_TRY(empty_queue(engine));
+    return sherd_second_sums_merge(engine);
 }
 
 int sherd_reduce_settle(sherd_engine *engine)
@@ -292,6 +308,7 @@ int sherd_reduce_reset(sherd_engine *engine)
     }
     for (int tensor = 0; tensor < engine->model.tensor_count; tensor++)
         engine->tensors[tensor].nonfinite_rank = -1;
+    sherd_second_sums_forget(engine);
     sherd_gpu_forget_culprits(engine);
     return 0;
 }

@@ -9,8 +9,9 @@
 
 struct sherd_reduce_part {
     int unit;
-    char *buffer;   /* a whole unit, from the pool */
-    int64_t stride; /* from there to the next neighbour's; 0 if it is private */
+    const struct sherd_unit_plan *plan; /* whose sum it goes to */
+    char *buffer;                       /* a whole unit, from the pool */
+    int64_t stride;                     /* from there to the next neighbour's; 0 if it is private */
     bool slice_is_fresh,
         rest_is_fresh; /* nothing is stored yet: in this rank's slice, in the rest of its shard */
 };
@@ -65,14 +66,18 @@ int sherd_reduce_advance(sherd_engine *engine);
 /* A buffer for one unit's gradient, with arbitrary contents. */
 int sherd_reduce_lend(sherd_engine *engine, int unit, char **buffer);
 
-/* Takes that buffer back, and adds the micro-step's sample weight times it to the unit's gradient. */
-int sherd_reduce_hand_in(sherd_engine *engine, int unit, char *buffer);
+/* Takes that buffer back, and adds the micro-step's sample weight times it to the unit's gradient; with
+ * `apart`, to its second sum. */
+int sherd_reduce_hand_in(sherd_engine *engine, int unit, char *buffer, bool apart);
 
 /* Sends what has waited for more small units. */
 int sherd_reduce_end_micro_step(sherd_engine *engine);
 
 /* Gives a unit that has had no gradient a sum of zeros, once settled. */
 int sherd_reduce_materialise(sherd_engine *engine, int unit);
+
+/* Adds the second sums to the first. */
+int sherd_reduce_merge(sherd_engine *engine);
 
 /* Reduces what was deferred, and waits until every rank's shard of the sum is complete. */
 int sherd_reduce_settle(sherd_engine *engine);

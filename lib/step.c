@@ -165,8 +165,11 @@ static void describe_nonfinite(const sherd_engine *engine, const struct totals *
     char origin[32] = "a sum over ranks";
     if (totals->nonfinite_rank != SHERD_SEVERAL_RANKS)
         snprintf(origin, sizeof origin, "rank %d", totals->nonfinite_rank);
-    snprintf(text, size, "the gradient of \"%s\" in unit \"%s\" has Inf or NaN from %s", tensor->name,
-             engine->model.units[tensor->unit].name, origin);
+    if (tensor->pieces)
+        snprintf(text, size, "the gradient of \"%s\" has Inf or NaN from %s", tensor->name, origin);
+    else
+        snprintf(text, size, "the gradient of \"%s\" in unit \"%s\" has Inf or NaN from %s", tensor->name,
+                 engine->model.units[tensor->unit].name, origin);
 }
 
 /* Returns an error, which all ranks reach alike, if skipping has stopped being useful. */
@@ -222,6 +225,7 @@ static int cross_boundary(sherd_engine *engine, int *verdict)
 {
     struct sherd_counters *counters = &engine->counters;
     struct totals totals;
+    SHERD_TRY(sherd_reduce_merge(engine));
     SHERD_TRY(sherd_reduce_settle(engine));
     SHERD_TRY(pool_totals(engine, &totals));
     if (!totals.writing_checkpoint)

@@ -138,6 +138,34 @@ void sherd_storage_close(struct sherd_storage *storage, bool keep_memory)
     sherd_pool_destroy(&storage->gradient_pool);
 }
 
+int sherd_annex_open(struct sherd_annex *annex, const int64_t bytes[SHERD_STORES], const char *nvme_path,
+                     struct sherd_ledger *ledger)
+{
+    for (int store = SHERD_STORE_HOST; store <= SHERD_STORE_PINNED; store++)
+        if (bytes[store] > 0)
+            SHERD_TRY(
+                sherd_region_map(&annex->regions[store], bytes[store], store == SHERD_STORE_PINNED, ledger));
+    if (bytes[SHERD_STORE_DEVICE] > 0)
+        SHERD_TRY(
+            sherd_region_map_device(&annex->regions[SHERD_STORE_DEVICE], bytes[SHERD_STORE_DEVICE], ledger));
+    int64_t in_file = bytes[SHERD_STORE_OPTIMIZER_FILE];
+    return in_file > 0 ? sherd_swap_open(&annex->swap, nvme_path, in_file, ledger) : 0;
+}
+
+void sherd_annex_close(struct sherd_annex *annex, struct sherd_ledger *ledger)
+{
+    for (int store = 0; store < SHERD_STORES; store++)
+        sherd_region_unmap(&annex->regions[store], ledger);
+    sherd_swap_close(&annex->swap, ledger);
+}
+
+/* NULL in an annex that has nothing in that store. */
+static char *memory_at(const struct sherd_storage *storage, const struct sherd_home *home, int64_t offset)
+{
+    char *start = (home->annex ? home->annex->regions : storage->regions)[home->store].data;
+    return start ? start + offset : NULL;
+}
+
 static struct sherd_view view_from(const struct sherd_unit_plan *unit, int array, char *data,
                                    int64_t first_block)
 {
@@ -151,7 +179,7 @@ struct sherd_view sherd_storage_view(const struct sherd_storage *storage, const 
                                      int array)
 {
     const struct sherd_home *home = &unit->homes[array];
-    return view_from(unit, array, storage->regions[home->store].data + home->offset,
+    return view_from(unit, array, memory_at(storage, home, home->offset),
                      home->whole ? 0 : unit->shard.first);
 }
 
@@ -173,9 +201,9 @@ void sherd_storage_push_to(const struct sherd_storage *storage, struct sherd_str
                                            .written = writes & SHERD_BIT(array),
                                            .on_device = home->store == SHERD_STORE_DEVICE};
         if (sherd_home_is_file(home))
-            spans[array].file = &storage->files[home->store].file;
+            spans[array].file = home->annex ? &home->annex->swap.file : &storage->files[home->store].file;
         else
-            spans[array].data = storage->regions[home->store].data + extent.first;
+            spans[array].data = memory_at(storage, home, extent.first);
     }
     sherd_stream_push_to(stream, spans, to_gpu);
 }

@@ -18,6 +18,17 @@ struct sherd_storage {
     struct sherd_region received, scratch, outgoing, bundle, gathered_sums, gpu_buffers[SHERD_GPU_BUFFERS];
 };
 
+/* Stores for arrays that are added after commit. All zero is closed. */
+struct sherd_annex {
+    struct sherd_region regions[SHERD_STORES];
+    struct sherd_swap swap; /* for SHERD_STORE_OPTIMIZER_FILE */
+};
+
+/* Its memory has arbitrary contents. Close it even if this fails. */
+int sherd_annex_open(struct sherd_annex *annex, const int64_t bytes[SHERD_STORES], const char *nvme_path,
+                     struct sherd_ledger *ledger);
+void sherd_annex_close(struct sherd_annex *annex, struct sherd_ledger *ledger);
+
 /* The ledger's limits, topology and device are set beforehand. `plan` and `settings` must outlive the
  * storage. Close it even if this fails. */
 int sherd_storage_open(struct sherd_storage *storage, const struct sherd_plan *plan,

@@ -23,15 +23,9 @@ static struct task current_task(sherd_engine *engine)
                          job->parts + job->part_count};
 }
 
-static const struct sherd_unit_plan *unit_of(const struct task *task, const struct sherd_reduce_part *part)
-{
-    return &task->engine->plan.units[part->unit];
-}
-
 static struct sherd_range slice_of(const struct task *task, const struct sherd_reduce_part *part, int member)
 {
-    return sherd_member_slice(task->engine->plan.partition, &unit_of(task, part)->layout, task->job->team,
-                              member);
+    return sherd_member_slice(task->engine->plan.partition, &part->plan->layout, task->job->team, member);
 }
 
 static bool is_bundle(const struct task *task)
@@ -114,8 +108,7 @@ static void sum_node_block(const struct node_sum *sum, const struct sherd_block 
 static void sum_node_blocks(void *context, struct sherd_range blocks)
 {
     const struct node_sum *sum = context;
-    for (struct sherd_block block = sherd_blocks(&unit_of(sum->task, sum->part)->layout, blocks);
-         sherd_next_block(&block);)
+    for (struct sherd_block block = sherd_blocks(&sum->part->plan->layout, blocks); sherd_next_block(&block);)
         if (block.member->types[SHERD_LAYOUT_SUM] != SHERD_ABSENT)
             sum_node_block(sum, &block);
 }
@@ -134,7 +127,7 @@ static void pack(const struct task *task, double label)
         for (sum.part = task->job->parts; sum.part < task->parts_end; sum.part++) {
             struct sherd_range blocks = slice_of(task, sum.part, *client);
             enum sherd_layout layout = sent_layout(task, team->relays);
-            struct sherd_range bytes = sherd_layout_bytes(&unit_of(task, sum.part)->layout, layout, blocks);
+            struct sherd_range bytes = sherd_layout_bytes(&sum.part->plan->layout, layout, blocks);
             sum.to = (struct sherd_view){engine->storage.outgoing.data + used, bytes.first, layout};
             if (!team->relays)
                 memcpy(sum.to.data, sum.part->buffer + bytes.first, (size_t)sherd_range_size(bytes));
@@ -161,7 +154,7 @@ static struct sherd_range locate_piece(void *context, int owner, int64_t piece)
     struct sherd_range packed = task.engine->reducer.outgoing[owner];
     if (is_bundle(&task))
         return packed;
-    const struct sherd_unit_layout *unit = &unit_of(&task, task.job->parts)->layout;
+    const struct sherd_unit_layout *unit = &task.job->parts->plan->layout;
     enum sherd_layout layout = sent_layout(&task, task.team->relays);
     int64_t chunk_blocks = task.engine->plan.chunk_blocks;
     struct sherd_range slice = slice_of(&task, task.job->parts, owner);
@@ -221,7 +214,7 @@ static void add_term(const struct task *task, struct chunk chunk, const struct s
     if (source && !source->is_node && task->job->team != SHERD_TEAM_REPLICAS)
         addition.source = sherd_team_rank(task->team, source->member);
     for (const struct sherd_reduce_part *part = task->job->parts; part < task->parts_end; part++) {
-        addition.unit = unit_of(task, part);
+        addition.unit = part->plan;
         if (is_bundle(task)) {
             chunk.blocks = slice_of(task, part, task->team->own);
             addition.sum = sherd_storage_view(&engine->storage, addition.unit, SHERD_ARRAY_SUM);
@@ -281,7 +274,7 @@ static int sum_unit(const struct task *task, bool *summed)
     struct sherd_reducer *reducer = &engine->reducer;
     struct sherd_stream *stream = &engine->storage.streams[SHERD_STREAM_REDUCE];
     const struct sherd_plan *plan = &engine->plan;
-    const struct sherd_unit_plan *unit = unit_of(task, task->job->parts);
+    const struct sherd_unit_plan *unit = task->job->parts->plan;
     const struct sherd_range slice = slice_of(task, task->job->parts, task->team->own);
     const unsigned sum = SHERD_BIT(SHERD_ARRAY_SUM);
     while (reducer->next_block < slice.end) {

@@ -70,6 +70,7 @@ static void vacate(sherd_engine *engine)
 {
     struct sherd_storage *storage = &engine->storage;
     sherd_storage_vacate_buffers(storage);
+    sherd_second_sums_vacate(engine);
     sherd_region_vacate(&storage->regions[SHERD_STORE_DEVICE], &storage->ledger);
     for (int i = 0; engine->parked.file.path && i < HOST_REGIONS; i++)
         sherd_region_vacate(host_region(engine, i), &storage->ledger);
@@ -109,6 +110,7 @@ static int occupy(sherd_engine *engine)
     for (int i = 0; i < HOST_REGIONS; i++)
         SHERD_TRY(sherd_region_occupy(host_region(engine, i), &storage->ledger));
     SHERD_TRY(sherd_region_occupy(&storage->regions[SHERD_STORE_DEVICE], &storage->ledger));
+    SHERD_TRY(sherd_second_sums_occupy(engine));
     return sherd_storage_occupy_buffers(storage);
 }
 

@@ -276,15 +276,14 @@ static void prepare_tensor(sherd_engine *engine, int id, double divisor)
 }
 
 /* Returns whether anything in the unit changes. */
-static bool prepare_unit(sherd_engine *engine, int id, double divisor)
+static bool prepare_unit(sherd_engine *engine, int id)
 {
     const struct sherd_unit_layout *layout = &engine->plan.units[id].layout;
     bool changes = false, all_from_master = true;
     for (const struct sherd_member *member = layout->members; member < layout->members + layout->member_count;
          member++) {
-        prepare_tensor(engine, member->tensor, divisor);
         bool updating = engine->tensors[member->tensor].updating;
-        changes |= updating;
+        changes |= updating && sherd_has_gradient(&engine->plan.units[id]);
         all_from_master &= updating && member->types[SHERD_LAYOUT_MASTER] != SHERD_ABSENT;
     }
     struct sherd_unit_state *state = &engine->units[id];
@@ -324,10 +323,12 @@ int sherd_update_start(sherd_engine *engine, double divisor, double local_diviso
 {
     struct sherd_updater *updater = &engine->updater;
     SHERD_TRY(await_pass(engine));
+    for (int i = 0; i < engine->model.tensor_count; i++)
+        prepare_tensor(engine, i, engine->model.tensors[i].is_local ? local_divisor : divisor);
     updater->unit_count = 0;
     for (int i = 0; i < engine->plan.unit_count; i++) {
         int unit = engine->use_order[i];
-        if (prepare_unit(engine, unit, engine->model.units[unit].is_local ? local_divisor : divisor)) {
+        if (prepare_unit(engine, unit)) {
             updater->order[updater->unit_count++] = unit;
             sherd_fetch_invalidate(engine, unit);
         }

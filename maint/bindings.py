@@ -15,7 +15,17 @@ NUMBERS = {
     "double": "real(c_double)",
 }
 CALLBACKS = {"sherd_log_function", "sherd_config_visitor", "sherd_update_rule"}
-ARRAYS = {"shape", "units", "widths", "values", "mean", "deviation", "tokens", "losses"}
+ARRAYS = {
+    "first_rows",
+    "shape",
+    "units",
+    "widths",
+    "values",
+    "mean",
+    "deviation",
+    "tokens",
+    "losses",
+}
 LOGICALS = {"defer", "trainable"}
 
 

@@ -122,6 +122,15 @@ module sherd_fortran_c
             integer(c_int), value :: flags
             integer(c_int), intent(inout) :: tensor
         end function
+        integer(c_int) function c_sherd_split_tensor(engine, tensor, count, units, first_rows) &
+                bind(c,name="sherd_split_tensor")
+            import
+            type(c_ptr), value :: engine
+            integer(c_int), value :: tensor
+            integer(c_int), value :: count
+            integer(c_int), intent(in) :: units(*)
+            integer(c_int64_t), intent(in) :: first_rows(*)
+        end function
         integer(c_int) function c_sherd_set_bounds(engine, tensor, lower, upper) &
                 bind(c,name="sherd_set_bounds")
             import
@@ -170,6 +179,22 @@ module sherd_fortran_c
             integer(c_int), intent(inout) :: ndim
             integer(c_int64_t), intent(inout) :: shape(*)
         end function
+        integer(c_int) function c_sherd_piece_count(engine, tensor, count) bind(c,name="sherd_piece_count")
+            import
+            type(c_ptr), value :: engine
+            integer(c_int), value :: tensor
+            integer(c_int), intent(inout) :: count
+        end function
+        integer(c_int) function c_sherd_piece_info(engine, tensor, piece, unit, first, count) &
+                bind(c,name="sherd_piece_info")
+            import
+            type(c_ptr), value :: engine
+            integer(c_int), value :: tensor
+            integer(c_int), value :: piece
+            integer(c_int), intent(inout) :: unit
+            integer(c_int64_t), intent(inout) :: first
+            integer(c_int64_t), intent(inout) :: count
+        end function
         integer(c_int) function c_sherd_local_range(engine, tensor, first, count) &
                 bind(c,name="sherd_local_range")
             import
@@ -204,6 +229,33 @@ module sherd_fortran_c
             import
             type(c_ptr), value :: engine
             integer(c_int), value :: tensor
+            integer(c_int), value :: type
+            type(c_ptr), value :: values
+        end function
+        integer(c_int) function c_sherd_piece_weights(engine, tensor, piece, type, weights) &
+                bind(c,name="sherd_piece_weights")
+            import
+            type(c_ptr), value :: engine
+            integer(c_int), value :: tensor
+            integer(c_int), value :: piece
+            integer(c_int), value :: type
+            type(c_ptr), intent(inout) :: weights
+        end function
+        integer(c_int) function c_sherd_piece_gradient(engine, tensor, piece, type, gradient) &
+                bind(c,name="sherd_piece_gradient")
+            import
+            type(c_ptr), value :: engine
+            integer(c_int), value :: tensor
+            integer(c_int), value :: piece
+            integer(c_int), value :: type
+            type(c_ptr), intent(inout) :: gradient
+        end function
+        integer(c_int) function c_sherd_add_piece_gradient(engine, tensor, piece, type, values) &
+                bind(c,name="sherd_add_piece_gradient")
+            import
+            type(c_ptr), value :: engine
+            integer(c_int), value :: tensor
+            integer(c_int), value :: piece
             integer(c_int), value :: type
             type(c_ptr), value :: values
         end function
@@ -359,6 +411,15 @@ module sherd_fortran_c
             integer(c_int64_t), intent(inout) :: first
             integer(c_int64_t), intent(inout) :: count
         end function
+        integer(c_int) function c_sherd_piece_owned_range(engine, tensor, piece, first, count) &
+                bind(c,name="sherd_piece_owned_range")
+            import
+            type(c_ptr), value :: engine
+            integer(c_int), value :: tensor
+            integer(c_int), value :: piece
+            integer(c_int64_t), intent(inout) :: first
+            integer(c_int64_t), intent(inout) :: count
+        end function
         integer(c_int) function c_sherd_init_random(engine, tensor, distribution, scale, seed) &
                 bind(c,name="sherd_init_random")
             import
@@ -378,6 +439,15 @@ module sherd_fortran_c
             import
             type(c_ptr), value :: engine
             integer(c_int), value :: tensor
+            integer(c_int), value :: type
+            type(c_ptr), intent(inout) :: weights
+        end function
+        integer(c_int) function c_sherd_edit_piece_weights(engine, tensor, piece, type, weights) &
+                bind(c,name="sherd_edit_piece_weights")
+            import
+            type(c_ptr), value :: engine
+            integer(c_int), value :: tensor
+            integer(c_int), value :: piece
             integer(c_int), value :: type
             type(c_ptr), intent(inout) :: weights
         end function

@@ -6,16 +6,17 @@ module sherd_fortran_engine_calls
     public :: sherd_set_error, sherd_config_create, sherd_config_copy, sherd_config_read_file, &
             sherd_config_read_string, sherd_config_set, sherd_config_expect, sherd_config_free, &
             sherd_create_dry, sherd_add_unit, sherd_set_bounds, sherd_reserve_memory, &
-            sherd_reserve_device_memory, sherd_commit, sherd_free, sherd_tensor_count, sherd_local_range, &
-            sherd_acquire, sherd_release, sherd_loss_scale, sherd_set_sample_weight, sherd_step, sherd_join, &
-            sherd_progress, sherd_prefetch, sherd_suspend, sherd_resume, sherd_set_gpu, sherd_set_stream, &
-            sherd_set_boundary, sherd_set_summation, sherd_defer_reduction, sherd_reduce, &
-            sherd_clear_gradients, sherd_add_group, sherd_set_group, sherd_set_learning_rate, &
-            sherd_learning_rate, sherd_set_trainable, sherd_add_state, sherd_owned_range, sherd_init_random, &
-            sherd_begin_gather, sherd_end_gather, sherd_agree, sherd_map_shared, sherd_unmap_shared, &
-            sherd_log, sherd_stat, sherd_save, sherd_finish_save, sherd_keep_checkpoints, sherd_load, &
-            sherd_import_weights, sherd_export_weights, sherd_checkpoint_open, sherd_checkpoint_close, &
-            sherd_checkpoint_verify, sherd_checkpoint_stat, sherd_checkpoint_export
+            sherd_reserve_device_memory, sherd_commit, sherd_free, sherd_tensor_count, sherd_piece_count, &
+            sherd_piece_info, sherd_local_range, sherd_acquire, sherd_release, sherd_loss_scale, &
+            sherd_set_sample_weight, sherd_step, sherd_join, sherd_progress, sherd_prefetch, sherd_suspend, &
+            sherd_resume, sherd_set_gpu, sherd_set_stream, sherd_set_boundary, sherd_set_summation, &
+            sherd_defer_reduction, sherd_reduce, sherd_clear_gradients, sherd_add_group, sherd_set_group, &
+            sherd_set_learning_rate, sherd_learning_rate, sherd_set_trainable, sherd_add_state, &
+            sherd_owned_range, sherd_piece_owned_range, sherd_init_random, sherd_begin_gather, &
+            sherd_end_gather, sherd_agree, sherd_map_shared, sherd_unmap_shared, sherd_log, sherd_stat, &
+            sherd_save, sherd_finish_save, sherd_keep_checkpoints, sherd_load, sherd_import_weights, &
+            sherd_export_weights, sherd_checkpoint_open, sherd_checkpoint_close, sherd_checkpoint_verify, &
+            sherd_checkpoint_stat, sherd_checkpoint_export
 contains
     subroutine sherd_set_error(status, message, ierr)
         integer(c_int), intent(in) :: status
@@ -119,6 +120,23 @@ contains
         integer(c_int), intent(out) :: count
         integer, intent(out), optional :: ierr
         call report(c_sherd_tensor_count(engine%handle, count), ierr)
+    end subroutine
+    subroutine sherd_piece_count(engine, tensor, count, ierr)
+        type(sherd_engine), intent(in) :: engine
+        integer(c_int), intent(in) :: tensor
+        integer(c_int), intent(out) :: count
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_piece_count(engine%handle, tensor, count), ierr)
+    end subroutine
+    subroutine sherd_piece_info(engine, tensor, piece, unit, first, count, ierr)
+        type(sherd_engine), intent(in) :: engine
+        integer(c_int), intent(in) :: tensor
+        integer(c_int), intent(in) :: piece
+        integer(c_int), intent(out) :: unit
+        integer(c_int64_t), intent(out) :: first
+        integer(c_int64_t), intent(out) :: count
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_piece_info(engine%handle, tensor, piece, unit, first, count), ierr)
     end subroutine
     subroutine sherd_local_range(engine, tensor, first, count, ierr)
         type(sherd_engine), intent(in) :: engine
@@ -274,6 +292,15 @@ contains
         integer(c_int64_t), intent(out) :: count
         integer, intent(out), optional :: ierr
         call report(c_sherd_owned_range(engine%handle, tensor, first, count), ierr)
+    end subroutine
+    subroutine sherd_piece_owned_range(engine, tensor, piece, first, count, ierr)
+        type(sherd_engine), intent(in) :: engine
+        integer(c_int), intent(in) :: tensor
+        integer(c_int), intent(in) :: piece
+        integer(c_int64_t), intent(out) :: first
+        integer(c_int64_t), intent(out) :: count
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_piece_owned_range(engine%handle, tensor, piece, first, count), ierr)
     end subroutine
     subroutine sherd_init_random(engine, tensor, distribution, scale, seed, ierr)
         type(sherd_engine), intent(in) :: engine

@@ -25,16 +25,17 @@ static int prepare_for_engine(struct sherd_export *files, const sherd_engine *en
     return engine->plan.rank == 0 ? sherd_export_create_drafts(files) : 0;
 }
 
-static int put_pieces(struct sherd_export *files, struct sherd_slice_reader *reader,
-                      struct sherd_group *group)
+static int put_fragments(struct sherd_export *files, struct sherd_slice_reader *reader,
+                         struct sherd_group *group)
 {
     struct sherd_wait wait = {0};
-    for (const struct sherd_piece *piece = &reader->current; piece->member;) {
+    for (const struct sherd_fragment *fragment = &reader->current; fragment->member;) {
         const char *values;
         SHERD_TRY(sherd_slice_reader_poll(reader, &values));
         if (values) {
-            SHERD_TRY(sherd_export_put(files, piece->member->tensor, piece->elements.first,
-                                       sherd_range_size(piece->elements), sherd_piece_type(piece), values));
+            SHERD_TRY(sherd_export_put(files, fragment->member->tensor, fragment->elements.first,
+                                       sherd_range_size(fragment->elements), sherd_fragment_type(fragment),
+                                       values));
             sherd_slice_reader_next(reader);
         }
         SHERD_TRY(values ? sherd_stay_present(group) : sherd_group_wait(group, &wait));
@@ -45,10 +46,11 @@ static int put_pieces(struct sherd_export *files, struct sherd_slice_reader *rea
 static int put_own_slices(struct sherd_export *files, sherd_engine *engine)
 {
     struct sherd_slice_reader reader;
-    int status = sherd_slice_reader_open(&reader, &engine->storage,
-                                         sherd_first_piece(&engine->plan, engine->use_order, false));
+    int status = sherd_slice_reader_open(&reader, &engine->storage);
+    sherd_slice_reader_start(&reader,
+                             sherd_first_fragment(&engine->plan, engine->use_order, SHERD_ALL_PIECES, false));
     if (!status)
-        status = put_pieces(files, &reader, engine->group);
+        status = put_fragments(files, &reader, engine->group);
     sherd_slice_reader_close(&reader);
     return sherd_export_sync(files, status);
 }
@@ -96,8 +98,8 @@ static int locate_weights(const struct sherd_checkpoint *checkpoint, struct sher
     struct sherd_demand *demands;
     SHERD_TRY(SHERD_ALLOCATE(demands, manifest->tensor_count));
     for (int i = 0; i < manifest->tensor_count; i++)
-        demands[i] = (struct sherd_demand){{0, manifest->tensors[i].count}, {i + 1}};
-    int status = sherd_find_extents(checkpoint, demands, NULL, extents);
+        demands[i] = (struct sherd_demand){i, {0, manifest->tensors[i].count}, {i + 1}};
+    int status = sherd_find_extents(checkpoint, demands, manifest->tensor_count, NULL, extents);
     free(demands);
     return status;
 }

@@ -6,7 +6,7 @@
 
 struct search {
     const struct sherd_checkpoint *checkpoint;
-    const struct sherd_demand *demands;
+    const struct sherd_demand *demands, *demands_end;
     struct sherd_group *group;
     struct sherd_extents *extents;
 };
@@ -32,11 +32,10 @@ static struct sherd_range elements_in(const struct search *search, struct gap ga
 /* A tensor of which the gap has something that is wanted, or -1. */
 static int wanted_in(const struct search *search, struct gap gap)
 {
-    for (int tensor = 0; tensor < search->checkpoint->manifest.tensor_count; tensor++)
-        if (is_in_order(search, tensor) &&
-            sherd_range_size(
-                sherd_intersect(search->demands[tensor].elements, elements_in(search, gap, tensor))) > 0)
-            return tensor;
+    for (const struct sherd_demand *demand = search->demands; demand < search->demands_end; demand++)
+        if (is_in_order(search, demand->tensor) &&
+            sherd_range_size(sherd_intersect(demand->elements, elements_in(search, gap, demand->tensor))) > 0)
+            return demand->tensor;
     return -1;
 }
 
@@ -50,17 +49,24 @@ static int add_extent(struct sherd_extents *extents, struct sherd_extent extent)
     return 0;
 }
 
-static int add_tensor(const struct search *search, struct gap gap, const struct sherd_shard *shard,
-                      int tensor)
+static int check_order(const struct search *search, struct gap gap, const struct sherd_shard *shard)
+{
+    for (int tensor = 0; tensor < shard->manifest->tensor_count; tensor++) {
+        struct sherd_range held = shard->ranges[tensor], room = elements_in(search, gap, tensor);
+        if (is_in_order(search, tensor) && (held.first < room.first || held.end > room.end))
+            return SHERD_FAIL(SHERD_ERR_FORMAT,
+                              "%s is damaged: its range of tensor \"%s\" overlaps another shard's",
+                              shard->contents.file.path, shard->manifest->tensors[tensor].name);
+    }
+    return 0;
+}
+
+static int meet_demand(const struct search *search, const struct sherd_shard *shard,
+                       const struct sherd_demand *demand)
 {
     const struct sherd_manifest *manifest = shard->manifest;
-    const struct sherd_demand *demand = &search->demands[tensor];
-    struct sherd_range held = shard->ranges[tensor], room = elements_in(search, gap, tensor);
-    if (is_in_order(search, tensor) && (held.first < room.first || held.end > room.end))
-        return SHERD_FAIL(SHERD_ERR_FORMAT,
-                          "%s is damaged: its range of tensor \"%s\" overlaps another shard's",
-                          shard->contents.file.path, manifest->tensors[tensor].name);
-
+    int tensor = demand->tensor;
+    struct sherd_range held = shard->ranges[tensor];
     struct sherd_range part = sherd_intersect(held, demand->elements);
     int64_t size = sherd_type_size(manifest->tensors[tensor].type);
     for (int field = 0; field < manifest->field_count && sherd_range_size(part) > 0; field++) {
@@ -93,8 +99,11 @@ static int search_gap(const struct search *search, struct gap gap)
 
     struct sherd_shard middle;
     int status = sherd_shard_open(&middle, checkpoint->folder, manifest, first + (end - first) / 2);
-    for (int tensor = 0; !status && tensor < manifest->tensor_count; tensor++)
-        status = is_in_order(search, tensor) ? add_tensor(search, gap, &middle, tensor) : 0;
+    if (!status)
+        status = check_order(search, gap, &middle);
+    for (const struct sherd_demand *demand = search->demands; !status && demand < search->demands_end;
+         demand++)
+        status = is_in_order(search, demand->tensor) ? meet_demand(search, &middle, demand) : 0;
     sherd_safetensors_close(&middle.contents); /* only its ranges are needed from here on */
     if (!status)
         status = search_gap(search, (struct gap){gap.below, &middle});
@@ -109,15 +118,15 @@ static int search_listed_ranges(const struct search *search, int number)
     const struct sherd_checkpoint *checkpoint = search->checkpoint;
     struct sherd_shard shard = {0};
     int status = 0;
-    for (int tensor = 0; !status && tensor < checkpoint->manifest.tensor_count; tensor++) {
-        const struct sherd_range *ranges = checkpoint->manifest.tensors[tensor].ranges;
-        if (!ranges ||
-            sherd_range_size(sherd_intersect(ranges[number], search->demands[tensor].elements)) == 0)
+    for (const struct sherd_demand *demand = search->demands; !status && demand < search->demands_end;
+         demand++) {
+        const struct sherd_range *ranges = checkpoint->manifest.tensors[demand->tensor].ranges;
+        if (!ranges || sherd_range_size(sherd_intersect(ranges[number], demand->elements)) == 0)
             continue;
         if (!shard.manifest)
             status = sherd_shard_open(&shard, checkpoint->folder, &checkpoint->manifest, number);
         if (!status)
-            status = add_tensor(search, (struct gap){0}, &shard, tensor);
+            status = meet_demand(search, &shard, demand);
         if (!status)
             status = sherd_stay_present(search->group);
     }
@@ -155,10 +164,10 @@ static void join_neighbours(struct sherd_extents *extents)
 }
 
 int sherd_find_extents(const struct sherd_checkpoint *checkpoint, const struct sherd_demand *demands,
-                       struct sherd_group *group, struct sherd_extents *extents)
+                       int demand_count, struct sherd_group *group, struct sherd_extents *extents)
 {
     *extents = (struct sherd_extents){0};
-    struct search search = {checkpoint, demands, group, extents};
+    struct search search = {checkpoint, demands, demands + demand_count, group, extents};
     SHERD_TRY(search_gap(&search, (struct gap){0}));
     int shards = lists_ranges(&checkpoint->manifest) ? checkpoint->manifest.shard_count : 0;
     for (int number = 0; number < shards; number++)

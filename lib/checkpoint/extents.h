@@ -4,8 +4,9 @@
 
 #include "lib/checkpoint/checkpoint.h"
 
-/* What a reader wants of one of the manifest's tensors. All zero is nothing. */
+/* What a reader wants of one of the manifest's tensors. There may be several for a tensor. */
 struct sherd_demand {
+    int tensor;
     struct sherd_range elements;
     int64_t turns[1 + SHERD_MAX_STATES]; /* by field: its place, from 1, in the order of reading; or 0 */
 };
@@ -25,6 +26,6 @@ struct sherd_extents {
    opens only the shards that it needs, and those of a binary search for them. The caller frees the items in
    any case. */
 int sherd_find_extents(const struct sherd_checkpoint *checkpoint, const struct sherd_demand *demands,
-                       struct sherd_group *group, struct sherd_extents *extents);
+                       int demand_count, struct sherd_group *group, struct sherd_extents *extents);
 
 #endif

@@ -12,22 +12,27 @@
 /* Small enough to be hashed while the copy is still in the cache. */
 enum { MOST_BYTES_PER_PUT = 256 << 10 };
 
-int sherd_file_writer_open(struct sherd_file_writer *writer, const char *path, int64_t size,
-                           struct sherd_storage *storage)
+int sherd_file_writer_open(struct sherd_file_writer *writer, struct sherd_storage *storage)
 {
-    *writer = (struct sherd_file_writer){.file = {.bytes = size, .kind = "the shard", .path = path},
-                                         .ledger = &storage->ledger,
-                                         .hash = XXH3_createState()};
+    *writer = (struct sherd_file_writer){.ledger = &storage->ledger, .hash = XXH3_createState()};
     if (!writer->hash)
         return SHERD_OUT_OF_MEMORY();
+    struct sherd_stream_plan buffers = sherd_plan_file_stream(storage->plan);
+    return sherd_stream_init(&writer->stream, buffers.slots, buffers.slot_bytes, false, &storage->io,
+                             writer->ledger);
+}
+
+int sherd_file_writer_begin(struct sherd_file_writer *writer, const char *path, int64_t size)
+{
+    writer->file = (struct sherd_file){.bytes = size, .kind = "the shard", .path = path};
+    writer->first_tile = writer->stream.pushed;
+    writer->taken = writer->flushed = 0;
     XXH3_64bits_reset(writer->hash);
     SHERD_TRY(sherd_create_file(path, &writer->file.fd));
     writer->is_open = true;
     SHERD_TRY(sherd_reserve_file(writer->file.fd, path, sherd_round_up(size, SHERD_PAGE)));
     writer->direct = fcntl(writer->file.fd, F_SETFL, O_DIRECT) == 0;
-    struct sherd_stream_plan buffers = sherd_plan_file_stream(storage->plan);
-    return sherd_stream_init(&writer->stream, buffers.slots, buffers.slot_bytes, false, &storage->io,
-                             writer->ledger);
+    return 0;
 }
 
 void sherd_file_writer_close(struct sherd_file_writer *writer)
@@ -73,7 +78,7 @@ int sherd_file_writer_poll(struct sherd_file_writer *writer)
 {
     SHERD_TRY(sherd_stream_poll(&writer->stream));
     /* Otherwise the page cache would leave all the work to the final sync, which answers no other rank. */
-    int64_t written = writer->stream.retired * writer->stream.slot_bytes;
+    int64_t written = (writer->stream.retired - writer->first_tile) * writer->stream.slot_bytes;
     if (!writer->direct && written > writer->flushed) {
         sync_file_range(writer->file.fd, writer->flushed, written - writer->flushed, SYNC_FILE_RANGE_WRITE);
         writer->flushed = written;

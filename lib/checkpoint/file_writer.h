@@ -1,4 +1,5 @@
-/* Writes a file of known size from start to end, past the page cache where it can, and hashes it on the way.
+/* Writes files of known size, one after another and each from start to end, past the page cache where it can,
+   and hashes them on the way.
    Nothing here waits for the disk except sherd_file_writer_finish. */
 #ifndef SHERD_LIB_CHECKPOINT_FILE_WRITER_H
 #define SHERD_LIB_CHECKPOINT_FILE_WRITER_H
@@ -13,14 +14,17 @@ struct sherd_file_writer {
     struct sherd_stream stream;
     struct sherd_ledger *ledger;
     XXH3_state_t *hash;
-    int64_t taken;   /* bytes */
-    int64_t flushed; /* those that the page cache has been told to write */
+    int64_t first_tile; /* the file's, in the stream */
+    int64_t taken;      /* bytes */
+    int64_t flushed;    /* those that the page cache has been told to write */
 };
 
-/* `path` must outlive the writer. Close it even if this fails. */
-int sherd_file_writer_open(struct sherd_file_writer *writer, const char *path, int64_t size,
-                           struct sherd_storage *storage);
+/* Close it even if this fails. */
+int sherd_file_writer_open(struct sherd_file_writer *writer, struct sherd_storage *storage);
 void sherd_file_writer_close(struct sherd_file_writer *writer);
+
+/* Creates the next file, once any earlier one is finished. `path` must last until this one is. */
+int sherd_file_writer_begin(struct sherd_file_writer *writer, const char *path, int64_t size);
 
 /* Takes some of the bytes, and returns how many: none while all buffers are with the disk. */
 int64_t sherd_file_writer_put(struct sherd_file_writer *writer, const char *bytes, int64_t size);

@@ -5,15 +5,16 @@
 #include "base/alloc.h"
 #include "base/hash.h"
 #include "lib/call.h"
+#include "lib/checkpoint/buffers.h"
 #include "lib/checkpoint/match.h"
 #include "lib/checkpoint/presence.h"
 #include "lib/checkpoint/slice_writer.h"
 #include "lib/checkpoint/weight_files.h"
 #include "mpi/collective.h"
 
-enum { PIECE_ELEMENTS = 1 << 20 };
+enum { MOST_BUFFERED = 1 << 20 };
 
-/* What this rank copies of one tensor. */
+/* What this rank copies of one tensor, or piece of one. */
 struct transfer {
     const struct sherd_stored_tensor *source;
     int64_t first, count;
@@ -23,9 +24,9 @@ struct import {
     sherd_engine *engine;
     const char *path, *prefix;
     struct sherd_weight_files files;
-    struct transfer *transfers;
-    char *piece;
-    int64_t piece_count, piece_used;
+    struct transfer *transfers; /* by the plan's members */
+    char *buffer;
+    int64_t buffer_capacity, buffer_count, buffer_used; /* elements */
 };
 
 static int find_source(const struct import *import, const char *name,
@@ -42,12 +43,11 @@ static int find_source(const struct import *import, const char *name,
     return *source ? 0 : SHERD_FAIL(SHERD_ERR_FORMAT, "%s has no tensor \"%s\"", import->path, name);
 }
 
-static int plan_transfer(const struct import *import, int tensor, struct transfer *transfer)
+static int plan_transfer(const struct import *import, const struct sherd_member *member,
+                         struct transfer *transfer)
 {
-    const struct sherd_tensor *target = &import->engine->model.tensors[tensor];
-    const struct sherd_plan *plan = &import->engine->plan;
-    struct sherd_range held =
-        sherd_member_elements(sherd_plan_member(plan, tensor), plan->units[target->unit].shard);
+    const struct sherd_tensor *target = &import->engine->model.tensors[member->tensor];
+    struct sherd_range held = sherd_plan_owned(&import->engine->plan, member);
     *transfer = (struct transfer){.first = held.first, .count = sherd_range_size(held)};
     SHERD_TRY(find_source(import, target->name, &transfer->source));
     const struct sherd_stored_tensor *source = transfer->source;
@@ -83,13 +83,13 @@ static void mention_unused(const struct import *import)
 }
 
 /* Reads on from where the transfer has got to. */
-static int read_piece(struct import *import, struct transfer *left)
+static int fill_buffer(struct import *import, struct transfer *left)
 {
-    import->piece_count = sherd_min(left->count, PIECE_ELEMENTS);
-    import->piece_used = 0;
-    SHERD_TRY(sherd_safetensors_read(left->source, left->first, import->piece_count, import->piece));
-    left->first += import->piece_count;
-    left->count -= import->piece_count;
+    import->buffer_count = sherd_min(left->count, import->buffer_capacity);
+    import->buffer_used = 0;
+    SHERD_TRY(sherd_safetensors_read(left->source, left->first, import->buffer_count, import->buffer));
+    left->first += import->buffer_count;
+    left->count -= import->buffer_count;
     return sherd_stay_present(import->engine->group);
 }
 
@@ -97,8 +97,8 @@ static int check_finite(struct import *import, struct transfer left)
 {
     const struct sherd_stored_tensor *source = left.source;
     while (left.count > 0) {
-        SHERD_TRY(read_piece(import, &left));
-        if (!sherd_all_finite(import->engine->kernels, import->piece, source->type, import->piece_count))
+        SHERD_TRY(fill_buffer(import, &left));
+        if (!sherd_all_finite(import->engine->kernels, import->buffer, source->type, import->buffer_count))
             return SHERD_FAIL(SHERD_ERR_FORMAT, "%s: tensor \"%s\" has Inf or NaN", source->file->path,
                               source->name);
     }
@@ -108,29 +108,36 @@ static int check_finite(struct import *import, struct transfer left)
 static int check_files(struct import *import)
 {
     const struct sherd_model *model = &import->engine->model;
+    const struct sherd_plan *plan = &import->engine->plan;
+    /* No checkpoint is being read or written, so the plan's room for that is free. */
+    struct sherd_stream_plan room = sherd_plan_file_stream(plan);
+    import->buffer_capacity =
+        sherd_min(room.slots * room.slot_bytes / (int64_t)sizeof(double), MOST_BUFFERED);
     SHERD_TRY(sherd_weight_files_open(&import->files, import->path));
-    SHERD_TRY(SHERD_ALLOCATE(import->transfers, model->tensor_count));
-    SHERD_TRY(SHERD_ALLOCATE(import->piece, PIECE_ELEMENTS * sizeof(double)));
-    for (int tensor = 0; tensor < model->tensor_count; tensor++)
-        SHERD_TRY(plan_transfer(import, tensor, &import->transfers[tensor]));
-    for (int tensor = 0; tensor < model->tensor_count; tensor++)
-        if (!(model->tensors[tensor].flags & SHERD_FROZEN)) /* which may be a mask, with infinities */
-            SHERD_TRY(check_finite(import, import->transfers[tensor]));
-    import->piece_count = 0;
+    SHERD_TRY(SHERD_ALLOCATE(import->transfers, plan->member_count));
+    SHERD_TRY(SHERD_ALLOCATE(import->buffer, import->buffer_capacity * (int64_t)sizeof(double)));
+    for (int i = 0; i < plan->member_count; i++)
+        SHERD_TRY(plan_transfer(import, &plan->members[i], &import->transfers[i]));
+    for (int i = 0; i < plan->member_count; i++)
+        if (!(model->tensors[plan->members[i].tensor].flags &
+              SHERD_FROZEN)) /* which may be a mask, with infinities */
+            SHERD_TRY(check_finite(import, import->transfers[i]));
+    import->buffer_count = 0;
     return 0;
 }
 
-static int supply(void *context, int tensor, int field, int type, void *values, int64_t count)
+static int supply(void *context, const struct sherd_member *member, int field, int type, void *values,
+                  int64_t count)
 {
     (void)field;
     struct import *import = context;
-    struct transfer *left = &import->transfers[tensor];
-    for (int64_t done = 0, part; done < count; done += part, import->piece_used += part) {
-        if (import->piece_used == import->piece_count)
-            SHERD_TRY(read_piece(import, left));
-        part = sherd_min(count - done, import->piece_count - import->piece_used);
+    struct transfer *left = &import->transfers[member - import->engine->plan.members];
+    for (int64_t done = 0, part; done < count; done += part, import->buffer_used += part) {
+        if (import->buffer_used == import->buffer_count)
+            SHERD_TRY(fill_buffer(import, left));
+        part = sherd_min(count - done, import->buffer_count - import->buffer_used);
         sherd_convert(import->engine->kernels, (char *)values + done * sherd_type_size(type), type,
-                      import->piece + import->piece_used * sherd_type_size(left->source->type),
+                      import->buffer + import->buffer_used * sherd_type_size(left->source->type),
                       left->source->type, part);
     }
     return 0;
@@ -156,7 +163,7 @@ int sherd_import_weights(sherd_engine *engine, const char *path, const char *pre
     int verdict = 0, status = import_weights(&import, &verdict);
     sherd_weight_files_close(&import.files);
     free(import.transfers);
-    free(import.piece);
+    free(import.buffer);
     SHERD_TRY(sherd_call_end(engine, status));
     return verdict;
 }

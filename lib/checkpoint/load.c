@@ -64,16 +64,18 @@ static int locate(struct load *load)
     const sherd_engine *engine = load->engine;
     struct sherd_demand *demands;
     SHERD_TRY(sherd_match_checkpoint(&load->match, engine, &load->checkpoint, load->weights_only));
-    SHERD_TRY(SHERD_ALLOCATE(demands, load->checkpoint.manifest.tensor_count));
-    for (int tensor = 0; tensor < engine->model.tensor_count; tensor++) {
-        struct sherd_demand *demand = &demands[load->match.tensors[tensor]];
-        demand->elements =
-            sherd_member_elements(sherd_plan_member(&engine->plan, tensor),
-                                  engine->plan.units[engine->model.tensors[tensor].unit].shard);
-        for (int field = 0; field < (has_saved_state(load, tensor) ? load->match.field_count : 1); field++)
-            demand->turns[load->match.fields[field]] = sherd_slice_turn(engine, tensor, field);
+    const struct sherd_plan *plan = &engine->plan;
+    SHERD_TRY(SHERD_ALLOCATE(demands, plan->member_count));
+    for (int i = 0; i < plan->member_count; i++) {
+        const struct sherd_member *member = &plan->members[i];
+        demands[i].tensor = load->match.tensors[member->tensor];
+        demands[i].elements = sherd_plan_owned(plan, member);
+        for (int field = 0; field < (has_saved_state(load, member->tensor) ? load->match.field_count : 1);
+             field++)
+            demands[i].turns[load->match.fields[field]] = sherd_slice_turn(plan, member, field);
     }
-    int status = sherd_find_extents(&load->checkpoint, demands, engine->group, &load->extents);
+    int status =
+        sherd_find_extents(&load->checkpoint, demands, plan->member_count, engine->group, &load->extents);
     free(demands);
     return status;
 }
@@ -97,11 +99,12 @@ static void start_state(const sherd_engine *engine, int type, void *values, int6
     sherd_convert(engine->kernels, values, type, &initial, SHERD_F64, count);
 }
 
-static int supply(void *context, int tensor, int field, int type, void *values, int64_t count)
+static int supply(void *context, const struct sherd_member *member, int field, int type, void *values,
+                  int64_t count)
 {
     struct load *load = context;
-    int saved_type = saved_tensor(load, tensor)->type;
-    if (field > 0 && !has_saved_state(load, tensor)) {
+    int saved_type = saved_tensor(load, member->tensor)->type;
+    if (field > 0 && !has_saved_state(load, member->tensor)) {
         start_state(load->engine, type, values, count);
         return 0;
     }

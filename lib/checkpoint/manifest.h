@@ -66,6 +66,17 @@ int sherd_manifest_find(const struct sherd_manifest *manifest, const char *name)
 
 /* ---- Writing ---- */
 
+static inline int sherd_shard_count(const sherd_engine *engine)
+{
+    return engine->plan.ranks * (int)sherd_max(engine->model.most_pieces, 1);
+}
+
+/* Shards are numbered in the order of their ranges, which with shard groups is not that of the ranks. */
+static inline int sherd_shard_number(const sherd_engine *engine, int piece, int rank)
+{
+    return piece * engine->plan.ranks + sherd_slice_number(engine->plan.partition, rank);
+}
+
 const char *sherd_manifest_optimizer(const sherd_engine *engine);
 
 /* All of a manifest but its shards, from the engine as it is now. The caller releases *draft in any case. */

@@ -63,14 +63,16 @@ static json_t *rate_json(const sherd_engine *engine, int group)
 }
 
 /* Of a local tensor, in the order of the shards. */
-static json_t *ranges_json(const sherd_engine *engine, const struct sherd_range *by_rank)
+static json_t *ranges_json(const sherd_engine *engine, const struct sherd_tensor *tensor)
 {
+    const struct sherd_range *by_rank = tensor->ranges;
     json_t *list = json_array();
     bool complete = true;
+    for (int shard = 0; shard < sherd_shard_count(engine); shard++)
+        complete &= json_array_append_new(
+                        list, json_pack("[I, I]", (json_int_t)tensor->count, (json_int_t)tensor->count)) == 0;
     for (int rank = 0; rank < engine->plan.ranks; rank++)
-        complete &= json_array_append_new(list, json_null()) == 0;
-    for (int rank = 0; rank < engine->plan.ranks; rank++)
-        complete &= json_array_set_new(list, (size_t)sherd_slice_number(engine->plan.partition, rank),
+        complete &= json_array_set_new(list, (size_t)sherd_shard_number(engine, 0, rank),
                                        json_pack("[I, I]", (json_int_t)by_rank[rank].first,
                                                  (json_int_t)by_rank[rank].end)) == 0;
     if (complete)
@@ -88,7 +90,7 @@ static json_t *tensor_json(const sherd_engine *engine, int id)
                   sherd_dtype_name(sherd_precise_type(sherd_plan_member(&engine->plan, id))), "shape",
                   sherd_shape_json(tensor->ndim, tensor->shape), "frozen", tensor->flags & SHERD_FROZEN,
                   "trainable", state->trainable, "updates", (json_int_t)state->updates);
-    if (!tensor->is_local || json_object_set_new(json, "ranges", ranges_json(engine, tensor->ranges)) == 0)
+    if (!tensor->is_local || json_object_set_new(json, "ranges", ranges_json(engine, tensor)) == 0)
         return json;
     json_decref(json);
     return NULL;

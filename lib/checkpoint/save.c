@@ -15,7 +15,7 @@
 #include "mpi/collective.h"
 
 struct sherd_save {
-    char dir[PATH_MAX], shard_path[PATH_MAX];
+    char dir[PATH_MAX], folder[PATH_MAX];
     struct sherd_name tag;
     uint64_t id;
     bool in_background;
@@ -141,9 +141,9 @@ int sherd_save_conclude(sherd_engine *engine)
     int verdict, written = save->status ? SHERD_FAIL(save->status, "%s", save->message) : 0;
     SHERD_TRY(sherd_group_agree(group, written, &verdict));
     if (!verdict) {
-        save->shards[sherd_own_shard_number(engine)] = save->writer.record;
-        SHERD_TRY(sherd_group_share(group, save->shards, group->ranks * (int64_t)sizeof *save->shards));
-        SHERD_TRY(sherd_group_agree(group, group->rank == 0 ? commit(save, group->ranks) : 0, &verdict));
+        int count = sherd_shard_count(engine);
+        SHERD_TRY(sherd_group_share(group, save->shards, count * (int64_t)sizeof *save->shards));
+        SHERD_TRY(sherd_group_agree(group, group->rank == 0 ? commit(save, count) : 0, &verdict));
     }
     bool caller_is_away = save->in_background;
     SHERD_TRY(clean_up(engine, verdict));
@@ -171,16 +171,14 @@ static int prepare_folder(sherd_engine *engine, struct sherd_save *save)
 
 static int open_shard(sherd_engine *engine, struct sherd_save *save)
 {
-    char folder[PATH_MAX], draft[PATH_MAX];
-    SHERD_TRY(sherd_join_path(folder, save->dir, save->tag.text));
-    SHERD_TRY(sherd_join_path(draft, folder, sherd_draft_name(save->id).text));
+    char draft[PATH_MAX];
+    SHERD_TRY(sherd_join_path(save->folder, save->dir, save->tag.text));
+    SHERD_TRY(sherd_join_path(draft, save->folder, sherd_draft_name(save->id).text));
     if (access(draft, F_OK) != 0)
         return SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno,
                                 "all ranks must see the same folder, but rank 0's file is not at %s", draft);
-    SHERD_TRY(sherd_join_path(save->shard_path, folder,
-                              sherd_shard_name(save->id, sherd_own_shard_number(engine)).text));
-    SHERD_TRY(SHERD_ALLOCATE(save->shards, engine->plan.ranks));
-    SHERD_TRY(sherd_shard_writer_open(&save->writer, engine, save->shard_path, save->id));
+    SHERD_TRY(SHERD_ALLOCATE(save->shards, sherd_shard_count(engine)));
+    SHERD_TRY(sherd_shard_writer_open(&save->writer, engine, save->folder, save->id, save->shards));
     if (save->in_background && engine->site.threads_allowed)
         return sherd_worker_create(write_on_worker, &save->writer, &save->worker);
     return 0;

@@ -11,39 +11,43 @@ enum { MOST_BYTES_PER_STEP = 16 << 20 };
 
 /* ---- The header ---- */
 
-static struct sherd_range slice_of(const sherd_engine *engine, int tensor)
+static struct sherd_range slice_of(const sherd_engine *engine, int tensor, int piece)
 {
-    const struct sherd_unit_plan *unit = &engine->plan.units[engine->model.tensors[tensor].unit];
-    return sherd_member_elements(sherd_plan_member(&engine->plan, tensor), unit->slice);
+    const struct sherd_tensor *whole = &engine->model.tensors[tensor];
+    if (piece >= whole->piece_count)
+        return (struct sherd_range){whole->count, whole->count};
+    const struct sherd_member *member = sherd_plan_piece(&engine->plan, tensor, piece);
+    return sherd_member_elements(member, engine->plan.units[member->unit].slice);
 }
 
-static int begin_header(struct sherd_header *header, const sherd_engine *engine, uint64_t id)
+static int begin_header(struct sherd_header *header, const sherd_engine *engine, uint64_t id, int piece)
 {
     enum { RANGE_TEXT_SIZE = 42 };
     char *ranges;
     SHERD_TRY(SHERD_ALLOCATE(ranges, (int64_t)engine->model.tensor_count * RANGE_TEXT_SIZE));
     char *end = ranges;
     for (int tensor = 0; tensor < engine->model.tensor_count; tensor++) {
-        struct sherd_range range = slice_of(engine, tensor);
+        struct sherd_range range = slice_of(engine, tensor, piece);
         end += sprintf(end, "%s%lld:%lld", tensor ? " " : "", (long long)range.first, (long long)range.end);
     }
-    json_t *metadata =
-        json_pack("{s:s, s:s, s:o, s:s}", "format", "pt", SHERD_SHARD_ID_KEY, sherd_hex(id).text,
-                  SHERD_SHARD_NUMBER_KEY, json_sprintf("%d", sherd_own_shard_number(engine)),
-                  SHERD_SHARD_RANGES_KEY, ranges);
+    json_t *metadata = json_pack("{s:s, s:s, s:o, s:s}", "format", "pt", SHERD_SHARD_ID_KEY,
+                                 sherd_hex(id).text, SHERD_SHARD_NUMBER_KEY,
+                                 json_sprintf("%d", sherd_shard_number(engine, piece, engine->plan.rank)),
+                                 SHERD_SHARD_RANGES_KEY, ranges);
     free(ranges);
     return sherd_header_begin(header, metadata);
 }
 
-static int add_entry(struct sherd_header *header, const sherd_engine *engine, const struct sherd_piece *piece)
+static int add_entry(struct sherd_header *header, const sherd_engine *engine,
+                     const struct sherd_fragment *fragment)
 {
-    int tensor = piece->member->tensor, state = piece->array - SHERD_ARRAY_STATE;
+    int tensor = fragment->member->tensor, state = fragment->array - SHERD_ARRAY_STATE;
     char *field = sherd_escape_name(state < 0 ? SHERD_WEIGHTS_FIELD : engine->state_names[state]);
     char *name = sherd_escape_name(engine->model.tensors[tensor].name);
     char *entry = field && name ? sherd_shard_entry_name(field, name) : NULL;
-    int64_t count = sherd_range_size(slice_of(engine, tensor));
-    int status =
-        entry ? sherd_header_add(header, entry, sherd_piece_type(piece), 1, &count) : SHERD_OUT_OF_MEMORY();
+    int64_t count = sherd_range_size(slice_of(engine, tensor, fragment->piece));
+    int status = entry ? sherd_header_add(header, entry, sherd_fragment_type(fragment), 1, &count)
+                       : SHERD_OUT_OF_MEMORY();
     free(field);
     free(name);
     free(entry);
@@ -51,40 +55,76 @@ static int add_entry(struct sherd_header *header, const sherd_engine *engine, co
 }
 
 static int make_header(struct sherd_header *header, const sherd_engine *engine, uint64_t id,
-                       struct sherd_piece piece)
+                       struct sherd_fragment fragment)
 {
-    SHERD_TRY(begin_header(header, engine, id));
-    for (; piece.member; sherd_next_piece(&piece))
-        if (piece.elements.first == slice_of(engine, piece.member->tensor).first)
-            SHERD_TRY(add_entry(header, engine, &piece));
+    SHERD_TRY(begin_header(header, engine, id, fragment.piece));
+    for (; fragment.member; sherd_next_fragment(&fragment))
+        if (fragment.elements.first == slice_of(engine, fragment.member->tensor, fragment.piece).first)
+            SHERD_TRY(add_entry(header, engine, &fragment));
     return sherd_header_seal(header);
 }
 
 /* ---- The job ---- */
 
+/* Lets go of the units before `position`, unless a shard that is still to come has some of them. */
 static void release_units(struct sherd_shard_writer *writer, int position)
 {
-    for (; writer->released < position; writer->released++)
-        writer->engine->units[writer->order[writer->released]].being_saved = false;
+    for (; writer->released < position; writer->released++) {
+        int unit = writer->order[writer->released];
+        const struct sherd_unit_layout *layout = &writer->engine->plan.units[unit].layout;
+        bool is_needed = false;
+        for (int i = 0; i < layout->member_count; i++)
+            is_needed |= layout->members[i].piece < writer->piece;
+        if (!is_needed)
+            writer->engine->units[unit].being_saved = false;
+    }
 }
 
-int sherd_shard_writer_open(struct sherd_shard_writer *writer, sherd_engine *engine, const char *path,
-                            uint64_t id)
+static int shard_number(const struct sherd_shard_writer *writer)
+{
+    return sherd_shard_number(writer->engine, writer->piece, writer->engine->plan.rank);
+}
+
+static int begin_shard(struct sherd_shard_writer *writer, int piece)
+{
+    struct sherd_fragment first = sherd_first_fragment(&writer->engine->plan, writer->order, piece, true);
+    writer->piece = piece;
+    writer->released = 0;
+    release_units(writer, first.position);
+    sherd_slice_reader_start(&writer->source, first);
+    sherd_header_free(&writer->header);
+    SHERD_TRY(make_header(&writer->header, writer->engine, writer->id, first));
+    int64_t bytes = writer->header.size + writer->header.data_bytes;
+    writer->records[shard_number(writer)].bytes = bytes;
+    SHERD_TRY(sherd_join_path(writer->path, writer->folder,
+                              sherd_shard_name(writer->id, shard_number(writer)).text));
+    return sherd_file_writer_begin(&writer->file, writer->path, bytes);
+}
+
+static int end_shard(struct sherd_shard_writer *writer, bool *finished)
+{
+    SHERD_TRY(sherd_file_writer_finish(&writer->file, &writer->records[shard_number(writer)].checksum));
+    *finished = writer->piece == 0;
+    return *finished ? 0 : begin_shard(writer, writer->piece - 1);
+}
+
+int sherd_shard_writer_open(struct sherd_shard_writer *writer, sherd_engine *engine, const char *folder,
+                            uint64_t id, struct sherd_shard_record *records)
 {
     const struct sherd_plan *plan = &engine->plan;
     SHERD_TRY(SHERD_ALLOCATE(writer->order, plan->unit_count));
     writer->engine = engine;
+    writer->folder = folder;
+    writer->id = id;
+    writer->records = records;
     /* The update will want the units in this order too. */
     for (int i = 0; i < plan->unit_count; i++) {
         writer->order[i] = engine->use_order[i];
         engine->units[i].being_saved = true;
     }
-    struct sherd_piece first = sherd_first_piece(plan, writer->order, true);
-    release_units(writer, first.position);
-    SHERD_TRY(make_header(&writer->header, engine, id, first));
-    writer->record.bytes = writer->header.size + writer->header.data_bytes;
-    SHERD_TRY(sherd_slice_reader_open(&writer->source, &engine->storage, first));
-    return sherd_file_writer_open(&writer->file, path, writer->record.bytes, &engine->storage);
+    SHERD_TRY(sherd_slice_reader_open(&writer->source, &engine->storage));
+    SHERD_TRY(sherd_file_writer_open(&writer->file, &engine->storage));
+    return begin_shard(writer, sherd_shard_count(engine) / plan->ranks - 1);
 }
 
 void sherd_shard_writer_close(struct sherd_shard_writer *writer)
@@ -92,8 +132,8 @@ void sherd_shard_writer_close(struct sherd_shard_writer *writer)
     sherd_file_writer_close(&writer->file);
     sherd_slice_reader_close(&writer->source);
     sherd_header_free(&writer->header);
-    if (writer->engine)
-        release_units(writer, writer->engine->plan.unit_count);
+    for (int i = 0; writer->engine && i < writer->engine->plan.unit_count; i++)
+        writer->engine->units[i].being_saved = false;
     free(writer->order);
     writer->order = NULL;
     writer->engine = NULL;
@@ -105,18 +145,18 @@ static int put_some(struct sherd_shard_writer *writer, bool *starved)
     struct sherd_file_writer *file = &writer->file;
     const char *values;
     SHERD_TRY(sherd_slice_reader_poll(&writer->source, &values));
-    const struct sherd_piece *piece = &writer->source.current;
-    *starved = piece->member && !values;
+    const struct sherd_fragment *fragment = &writer->source.current;
+    *starved = fragment->member && !values;
     if (file->taken < writer->header.size) {
         sherd_file_writer_put(file, writer->header.bytes + file->taken, writer->header.size - file->taken);
-    } else if (values && piece->member) {
-        int64_t *taken = &writer->piece_bytes_taken;
-        int64_t bytes = sherd_range_size(piece->elements) * sherd_type_size(sherd_piece_type(piece));
+    } else if (values && fragment->member) {
+        int64_t *taken = &writer->fragment_bytes_taken;
+        int64_t bytes = sherd_range_size(fragment->elements) * sherd_type_size(sherd_fragment_type(fragment));
         *taken += sherd_file_writer_put(file, values + *taken, bytes - *taken);
         if (*taken == bytes) {
             *taken = 0;
             sherd_slice_reader_next(&writer->source);
-            release_units(writer, piece->position);
+            release_units(writer, fragment->position);
         }
     }
     return 0;
@@ -135,9 +175,9 @@ int sherd_shard_writer_step(struct sherd_shard_writer *writer, bool may_sleep, b
     } while (file->taken > before && file->taken - start < MOST_BYTES_PER_STEP);
     writer->activity = file->taken + file->stream.retired;
 
-    *finished = sherd_file_writer_is_done(file);
-    if (*finished)
-        return sherd_file_writer_finish(file, &writer->record.checksum);
+    *finished = false;
+    if (sherd_file_writer_is_done(file))
+        return end_shard(writer, finished);
     if (may_sleep && file->taken == start && starved)
         sherd_slice_reader_sleep(&writer->source);
     else if (may_sleep && file->taken == start)

@@ -1,7 +1,13 @@
-/* Writes this rank's shard of a checkpoint, as a job that can be resumed and can run on a worker. It clears
-   each unit's being_saved as soon as the unit has been copied out. */
+/* Writes this rank's shards of a checkpoint, as a job that can be resumed and can run on a worker. It clears
+   each unit's being_saved as soon as the unit has been copied out.
+
+   A shard holds one range of each tensor, so a rank writes one for each piece number. That of piece 0 has all
+   the tensors that are not split, and comes last: a split embedding is the first thing that the next step
+   needs. */
 #ifndef SHERD_LIB_CHECKPOINT_SHARD_WRITER_H
 #define SHERD_LIB_CHECKPOINT_SHARD_WRITER_H
+
+#include <limits.h>
 
 #include "lib/checkpoint/file_writer.h"
 #include "lib/checkpoint/header.h"
@@ -11,32 +17,33 @@
 /* All zero is closed. */
 struct sherd_shard_writer {
     sherd_engine *engine;
+    const char *folder;
+    uint64_t id;
+    struct sherd_shard_record *records;
     int *order;
-    int released; /* units of that order */
+
+    /* The shard that is being written. */
+    int piece;
+    char path[PATH_MAX];
+    int released; /* units of the order */
     struct sherd_header header;
     struct sherd_slice_reader source;
     struct sherd_file_writer file;
-    int64_t piece_bytes_taken;
+    int64_t fragment_bytes_taken;
 
     _Atomic int64_t activity; /* rises whenever something moves; any thread may read it */
-    struct sherd_shard_record record;
 };
 
-/* Shards are numbered in the order of their ranges, which with shard groups is not that of the ranks. */
-static inline int sherd_own_shard_number(const sherd_engine *engine)
-{
-    return sherd_slice_number(engine->plan.partition, engine->plan.rank);
-}
-
-/* `path` must outlive the writer. Close it even if this fails. */
-int sherd_shard_writer_open(struct sherd_shard_writer *writer, sherd_engine *engine, const char *path,
-                            uint64_t id);
+/* The writer sets this rank's `records`, which are by shard. They and `folder` must outlive it. Close it even
+   if this fails. */
+int sherd_shard_writer_open(struct sherd_shard_writer *writer, sherd_engine *engine, const char *folder,
+                            uint64_t id, struct sherd_shard_record *records);
 
 /* Lets go of all units. */
 void sherd_shard_writer_close(struct sherd_shard_writer *writer);
 
 /* Does a bounded share of the work. If nothing can be done and `may_sleep`, it waits briefly for the disk.
-   Once *finished, the file is durable and the record is set. */
+   Once *finished, the files are durable and the records are set. */
 int sherd_shard_writer_step(struct sherd_shard_writer *writer, bool may_sleep, bool *finished);
 
 #endif

@@ -10,19 +10,20 @@ static bool is_saved(const struct sherd_member *member, int array)
     return member->types[SHERD_LAYOUT_STATE] != SHERD_ABSENT;
 }
 
-static bool find_in_array(struct sherd_piece *piece)
+static bool find_in_array(struct sherd_fragment *fragment)
 {
-    const struct sherd_unit_plan *unit = piece->unit;
-    struct sherd_range rest = {sherd_max(piece->next_block, unit->slice.first), unit->slice.end};
+    const struct sherd_unit_plan *unit = fragment->unit;
+    struct sherd_range rest = {sherd_max(fragment->next_block, unit->slice.first), unit->slice.end};
     while (rest.first < rest.end) {
         struct sherd_block block = sherd_blocks(&unit->layout, rest);
         sherd_next_block(&block);
         const struct sherd_member *member = block.member;
-        if (is_saved(member, piece->array)) {
-            piece->member = member;
-            piece->tile = sherd_plan_tile(piece->plan, unit, rest.first);
-            piece->elements = sherd_member_elements(member, sherd_intersect(piece->tile, rest));
-            piece->next_block = sherd_member_blocks(member, piece->elements).end;
+        if (is_saved(member, fragment->array) &&
+            (fragment->piece == SHERD_ALL_PIECES || fragment->piece == member->piece)) {
+            fragment->member = member;
+            fragment->tile = sherd_plan_tile(fragment->plan, unit, rest.first);
+            fragment->elements = sherd_member_elements(member, sherd_intersect(fragment->tile, rest));
+            fragment->next_block = sherd_member_blocks(member, fragment->elements).end;
             return true;
         }
         rest.first = member->first_block + sherd_ceil_div(member->count, SHERD_BLOCK);
@@ -30,29 +31,31 @@ static bool find_in_array(struct sherd_piece *piece)
     return false;
 }
 
-void sherd_next_piece(struct sherd_piece *piece)
+void sherd_next_fragment(struct sherd_fragment *fragment)
 {
-    for (; piece->position < piece->plan->unit_count; piece->position++, piece->array = 0) {
-        piece->unit = &piece->plan->units[piece->order[piece->position]];
-        for (; piece->array < piece->array_count; piece->array++, piece->next_block = 0)
-            if (find_in_array(piece))
+    for (; fragment->position < fragment->plan->unit_count; fragment->position++, fragment->array = 0) {
+        fragment->unit = &fragment->plan->units[fragment->order[fragment->position]];
+        for (; fragment->array < fragment->array_count; fragment->array++, fragment->next_block = 0)
+            if (find_in_array(fragment))
                 return;
     }
-    piece->member = NULL;
+    fragment->member = NULL;
 }
 
-struct sherd_piece sherd_first_piece(const struct sherd_plan *plan, const int *order, bool with_state)
+struct sherd_fragment sherd_first_fragment(const struct sherd_plan *plan, const int *order, int piece,
+                                           bool with_state)
 {
-    struct sherd_piece piece = {
-        .plan = plan, .order = order, .array_count = with_state ? plan->array_count : SHERD_ARRAY_STATE};
-    sherd_next_piece(&piece);
-    return piece;
+    struct sherd_fragment fragment = {.plan = plan,
+                                      .order = order,
+                                      .piece = piece,
+                                      .array_count = with_state ? plan->array_count : SHERD_ARRAY_STATE};
+    sherd_next_fragment(&fragment);
+    return fragment;
 }
 
-int sherd_slice_reader_open(struct sherd_slice_reader *reader, struct sherd_storage *storage,
-                            struct sherd_piece first)
+int sherd_slice_reader_open(struct sherd_slice_reader *reader, struct sherd_storage *storage)
 {
-    *reader = (struct sherd_slice_reader){.storage = storage, .ahead = first, .current = first};
+    *reader = (struct sherd_slice_reader){.storage = storage};
     struct sherd_stream_plan buffers = sherd_plan_slice_stream(storage->plan);
     return sherd_stream_init(&reader->stream, buffers.slots, buffers.slot_bytes, buffers.pinned, &storage->io,
                              &storage->ledger);
@@ -67,12 +70,12 @@ void sherd_slice_reader_close(struct sherd_slice_reader *reader)
 
 int sherd_slice_reader_poll(struct sherd_slice_reader *reader, const char **values)
 {
-    struct sherd_piece *ahead = &reader->ahead, *current = &reader->current;
+    struct sherd_fragment *ahead = &reader->ahead, *current = &reader->current;
     while (ahead->member && sherd_stream_has_room(&reader->stream)) {
         sherd_storage_push(reader->storage, &reader->stream, ahead->unit, ahead->tile,
                            SHERD_BIT(ahead->array), 0);
         ahead->next_block = ahead->tile.end;
-        sherd_next_piece(ahead);
+        sherd_next_fragment(ahead);
     }
     SHERD_TRY(sherd_stream_poll(&reader->stream));
     struct sherd_view views[SHERD_ARRAYS];
@@ -84,8 +87,8 @@ int sherd_slice_reader_poll(struct sherd_slice_reader *reader, const char **valu
 
 void sherd_slice_reader_next(struct sherd_slice_reader *reader)
 {
-    struct sherd_piece before = reader->current, *after = &reader->current;
-    sherd_next_piece(after);
+    struct sherd_fragment before = reader->current, *after = &reader->current;
+    sherd_next_fragment(after);
     if (after->position != before.position || after->array != before.array ||
         after->tile.first != before.tile.first)
         sherd_stream_pop(&reader->stream);

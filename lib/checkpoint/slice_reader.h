@@ -17,11 +17,14 @@ static inline int sherd_precise_type(const struct sherd_member *member)
     return member->types[sherd_array_layout(sherd_precise_array(member))];
 }
 
-/* A walk through pieces: the parts of one tensor's array that lie in one tile. */
-struct sherd_piece {
+enum { SHERD_ALL_PIECES = -1 };
+
+/* A walk through fragments: the parts of one tensor's array that lie in one tile. */
+struct sherd_fragment {
     const struct sherd_plan *plan;
     const int *order; /* of the units */
     int array_count;
+    int piece; /* the only one of each tensor that is visited, or SHERD_ALL_PIECES */
 
     int position; /* in the order; the number of units at the end */
     int array;
@@ -31,30 +34,36 @@ struct sherd_piece {
     struct sherd_range tile, elements;
 };
 
-struct sherd_piece sherd_first_piece(const struct sherd_plan *plan, const int *order, bool with_state);
-void sherd_next_piece(struct sherd_piece *piece);
+struct sherd_fragment sherd_first_fragment(const struct sherd_plan *plan, const int *order, int piece,
+                                           bool with_state);
+void sherd_next_fragment(struct sherd_fragment *fragment);
 
-static inline int sherd_piece_type(const struct sherd_piece *piece)
+static inline int sherd_fragment_type(const struct sherd_fragment *fragment)
 {
-    return piece->member->types[sherd_array_layout(piece->array)];
+    return fragment->member->types[sherd_array_layout(fragment->array)];
 }
 
 /* All zero is closed. */
 struct sherd_slice_reader {
     struct sherd_storage *storage;
     struct sherd_stream stream;
-    struct sherd_piece ahead, current;
+    struct sherd_fragment ahead, current;
 };
 
-/* The order of `first` must outlive the reader. Close it even if this fails. */
-int sherd_slice_reader_open(struct sherd_slice_reader *reader, struct sherd_storage *storage,
-                            struct sherd_piece first);
+/* Close it even if this fails. */
+int sherd_slice_reader_open(struct sherd_slice_reader *reader, struct sherd_storage *storage);
 void sherd_slice_reader_close(struct sherd_slice_reader *reader);
 
-/* Sets *values to those of the current piece, or to NULL if they have not arrived or none is left. */
+/* Starts a walk, once nothing is left of any earlier one. Its order must outlive it. */
+static inline void sherd_slice_reader_start(struct sherd_slice_reader *reader, struct sherd_fragment first)
+{
+    reader->ahead = reader->current = first;
+}
+
+/* Sets *values to those of the current fragment, or to NULL if they have not arrived or none is left. */
 int sherd_slice_reader_poll(struct sherd_slice_reader *reader, const char **values);
 
-/* Moves on from a piece that has arrived. */
+/* Moves on from a fragment that has arrived. */
 void sherd_slice_reader_next(struct sherd_slice_reader *reader);
 
 /* Sleeps briefly, or until a tile arrives. */

@@ -19,7 +19,7 @@ static int fill_block(const struct writer *writer, const struct sherd_view views
     if (type == SHERD_ABSENT)
         return 0;
     void *values = sherd_view_at(views[array], member, block->first);
-    SHERD_TRY(writer->source(writer->context, member->tensor, field, type, values, block->count));
+    SHERD_TRY(writer->source(writer->context, member, field, type, values, block->count));
     if (array == SHERD_ARRAY_MASTER)
         sherd_convert(writer->engine->kernels,
                       sherd_view_at(views[SHERD_ARRAY_WEIGHTS], member, block->first),

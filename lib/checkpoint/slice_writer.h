@@ -7,14 +7,15 @@
 
 /* Supplies the next values of a field, at most a block of them. Field 0 is the weights at full precision, and
    the optimizer's states follow. */
-typedef int (*sherd_slice_source)(void *context, int tensor, int field, int type, void *values,
-                                  int64_t count);
+typedef int (*sherd_slice_source)(void *context, const struct sherd_member *member, int field, int type,
+                                  void *values, int64_t count);
 
 /* Fields are asked for in rising order of this number, which is positive. */
-static inline int64_t sherd_slice_turn(const sherd_engine *engine, int tensor, int field)
+static inline int64_t sherd_slice_turn(const struct sherd_plan *plan, const struct sherd_member *member,
+                                       int field)
 {
-    int64_t pass = (int64_t)engine->model.tensors[tensor].unit * (1 + SHERD_MAX_STATES) + field;
-    return pass * engine->model.tensor_count + tensor + 1;
+    int64_t pass = (int64_t)member->unit * (1 + SHERD_MAX_STATES) + field;
+    return pass * plan->member_count + (member - plan->members) + 1;
 }
 
 /* (C) Replaces the first `field_count` fields. No unit may be held, and no save under way. All ranks must

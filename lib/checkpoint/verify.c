@@ -57,12 +57,13 @@ static int check_completeness(const struct sherd_checkpoint *checkpoint)
     struct sherd_demand *demands;
     SHERD_TRY(SHERD_ALLOCATE(demands, manifest->tensor_count));
     for (int i = 0; i < manifest->tensor_count; i++) {
+        demands[i].tensor = i;
         demands[i].elements.end = manifest->tensors[i].count;
         for (int field = 0; field < (manifest->tensors[i].frozen ? 1 : manifest->field_count); field++)
             demands[i].turns[field] = 1;
     }
     struct sherd_extents extents;
-    int status = sherd_find_extents(checkpoint, demands, NULL, &extents);
+    int status = sherd_find_extents(checkpoint, demands, manifest->tensor_count, NULL, &extents);
     free(extents.items);
     free(demands);
     return status;

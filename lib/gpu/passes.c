@@ -92,14 +92,14 @@ void sherd_gpu_convert(sherd_engine *engine, const struct sherd_unit_layout *uni
 }
 
 /* The values pass through scratch memory, which is aligned whether or not they are. */
-int sherd_gpu_add_values(sherd_engine *engine, const struct sherd_tensor *tensor, void *gradient, int type,
+int sherd_gpu_add_values(sherd_engine *engine, const struct sherd_member *member, void *gradient, int type,
                          const void *values)
 {
     struct sherd_device *device = engine->gpu.device;
     const struct sherd_region *scratch = &engine->storage.gpu_buffers[SHERD_GPU_SCRATCH];
     struct batch batch = {device, SHERD_QUEUE_CALLER, .launch = {.pass = SHERD_PASS_ADD, .weight = 1}};
-    int64_t size = sherd_type_size(type), most = scratch->bytes / size,
-            total = sherd_range_size(tensor->held);
+    int64_t size = sherd_type_size(type), most = scratch->bytes / size, total = member->count;
+    int own_type = member->types[SHERD_LAYOUT_GRADIENT];
     sherd_gpu_enter(&engine->gpu);
     for (int64_t first = 0; first < total; first += most) {
         int64_t count = sherd_min(most, total - first);
@@ -107,7 +107,7 @@ int sherd_gpu_add_values(sherd_engine *engine, const struct sherd_tensor *tensor
                           count * size);
         append(&batch, (struct sherd_strip){
                            .count = count,
-                           .target = {(char *)gradient + first * sherd_type_size(tensor->type), tensor->type},
+                           .target = {(char *)gradient + first * sherd_type_size(own_type), own_type},
                            .source = {scratch->data, type}});
         flush(&batch);
     }
@@ -150,7 +150,7 @@ int sherd_gpu_pull_lamb_norms(sherd_engine *engine)
 {
     const struct sherd_plan *plan = &engine->plan;
     for (const struct sherd_unit_plan *unit = plan->units; unit < plan->units + plan->unit_count; unit++)
-        if (unit->updated_on_gpu)
+        if (unit->updated_on_gpu && sherd_has_gradient(unit))
             sherd_device_copy(engine->gpu.device, SHERD_QUEUE_COMPUTE,
                               engine->updater.block_norms + 2 * unit->first_own_block,
                               (double *)table(engine, SHERD_GPU_LAMB_NORMS) + 2 * unit->first_own_block,

@@ -11,7 +11,7 @@ void sherd_gpu_convert(sherd_engine *engine, const struct sherd_unit_layout *uni
                        struct sherd_view from);
 
 /* sherd_add_gradient, for `values` on the GPU or the host. */
-int sherd_gpu_add_values(sherd_engine *engine, const struct sherd_tensor *tensor, void *gradient, int type,
+int sherd_gpu_add_values(sherd_engine *engine, const struct sherd_member *member, void *gradient, int type,
                          const void *values);
 
 void sherd_gpu_update(sherd_engine *engine, int unit, const struct sherd_view views[SHERD_ARRAYS],

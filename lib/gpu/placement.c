@@ -11,9 +11,10 @@ static int64_t trainable_elements(const struct sherd_model *model, const struct 
 {
     int64_t elements = 0;
     for (int i = 0; i < unit->member_count; i++)
-        elements += unit->members[i].types[SHERD_LAYOUT_SUM] != SHERD_ABSENT
-                        ? model->tensors[unit->members[i].tensor].count
-                        : 0;
+        elements +=
+            unit->members[i].types[SHERD_LAYOUT_SUM] != SHERD_ABSENT
+                ? (unit->is_local ? model->tensors[unit->members[i].tensor].count : unit->members[i].count)
+                : 0;
     return elements;
 }
 
