@@ -27,7 +27,8 @@ SHERD_API int sherd_config_create(sherd_config **config);
 SHERD_API int sherd_config_copy(const sherd_config *config, sherd_config **copy);
 
 /* Reads JSON or Hjson of at most 1 MiB. A key that was read before takes the new value. Unknown keys are no
-   error: sherd_create and sherd_config_describe warn of them. */
+   error: sherd_create and sherd_config_describe warn of them. They fail only if one looks like a learning
+   rate and no rate is set. A file none of whose keys is known is refused at once. */
 SHERD_API int sherd_config_read_file(sherd_config *config, const char *path);
 SHERD_API int sherd_config_read_string(sherd_config *config, const char *text);
 

@@ -15,6 +15,7 @@ struct loader {
     struct sherd_problems problems;
     int origin;
     const char *source;
+    int64_t unknown_at_top; /* how many keys of the top level are unknown */
 };
 
 /* A dotted name. One that had to be cut is longer than any key. */
@@ -140,9 +141,41 @@ static void load_old_spelling(struct loader *loader, const struct old_spelling *
     load_key(loader, (int)old->key, &meaning);
 }
 
+static struct path path_of(const char *section, const char *name)
+{
+    struct path path = {0};
+    sherd_append(path.text, sizeof path.text, "%s%s%s", section, *section ? "." : "", name);
+    return path;
+}
+
+/* JSON has no comments, so people write them as keys. */
+static bool is_comment(const char *name)
+{
+    return strspn(name, "_#/$") > 0 || sherd_same_word(name, "comment");
+}
+
+/* Looks inside unknown sections too. */
+static void note_stray_rate(struct loader *loader, const char *name, const struct sherd_node *node)
+{
+    for (const struct sherd_node *child = node->children; child && node->kind == SHERD_NODE_OBJECT;
+         child = child->next)
+        if (!is_comment(child->name))
+            note_stray_rate(loader, path_of(name, child->name).text, child);
+    if (loader->fresh.stray_rate || node->kind == SHERD_NODE_OBJECT || node->kind == SHERD_NODE_NULL ||
+        sherd_node_is_auto(node) || !sherd_names_a_rate(name))
+        return;
+    char text[SHERD_MESSAGE_SIZE] = "";
+    sherd_append(text, sizeof text, "%s: %s", place_of(loader, node).text, sherd_excerpt(name).text);
+    loader->fresh.stray_rate = sherd_arena_copy(&loader->fresh.arena, text, strlen(text));
+    if (!loader->fresh.stray_rate)
+        complain(loader, node, SHERD_ERR_MEMORY);
+}
+
 static void report_unknown(struct loader *loader, const char *name, const struct sherd_node *node)
 {
     struct sherd_phrase shown = sherd_excerpt(name);
+    loader->unknown_at_top += node->name && strcmp(name, node->name) == 0;
+    note_stray_rate(loader, name, node);
     if (loader->origin != SHERD_FROM_FILE)
         complain(loader, node,
                  SHERD_FAIL(SHERD_ERR_CONFIG, "unknown key %s%s", shown.text, sherd_suggestion(name).text));
@@ -155,12 +188,6 @@ static void report_unknown(struct loader *loader, const char *name, const struct
         warn(loader, node, "ignoring unknown key %s%s", shown.text, sherd_suggestion(name).text);
 }
 
-/* JSON has no comments, so people write them as keys. */
-static bool is_comment(const char *name)
-{
-    return strspn(name, "_#/$") > 0 || sherd_same_word(name, "comment");
-}
-
 static void load_node(struct loader *loader, const char *name, const struct sherd_node *node,
                       bool in_feature);
 
@@ -169,9 +196,7 @@ static void load_members(struct loader *loader, const char *section, const struc
 {
     for (const struct sherd_node *member = object->children; member; member = member->next) {
         bool old_bf16 = !*section && strcmp(member->name, "bfloat16") == 0;
-        struct path path = {0};
-        sherd_append(path.text, sizeof path.text, "%s%s%s", section, *section ? "." : "",
-                     old_bf16 ? "bf16" : member->name);
+        struct path path = path_of(section, old_bf16 ? "bf16" : member->name);
         if (is_comment(member->name))
             continue;
         if (old_bf16 && sherd_hjson_member(object, "bf16"))
@@ -221,6 +246,8 @@ static void merge(struct sherd_layer *layer, struct sherd_layer *fresh)
             layer->values[id] = fresh->values[id];
     for (int64_t i = 0; i < fresh->warning_count; i++)
         keep_warning(layer, i < SHERD_MAX_WARNINGS ? fresh->warnings[i] : NULL);
+    if (fresh->stray_rate)
+        layer->stray_rate = fresh->stray_rate;
     sherd_arena_adopt(&layer->arena, &fresh->arena);
 }
 
@@ -235,6 +262,26 @@ static int finish(struct loader *loader, int status, struct sherd_layer *layer)
     return status;
 }
 
+/* The YAML of accelerate reads as Hjson, with some keys of its deepspeed_config at the top level. */
+static int check_file_is_ours(const struct loader *loader, const struct sherd_node *root)
+{
+    if (sherd_hjson_member(root, "compute_environment") || sherd_hjson_member(root, "distributed_type"))
+        return SHERD_FAIL(SHERD_ERR_CONFIG,
+                          "%s is a config of accelerate, not of DeepSpeed; give the file that its "
+                          "deepspeed_config_file names, or write one",
+                          loader->source);
+    int64_t keys = 0;
+    for (const struct sherd_node *member = root->children; member; member = member->next)
+        keys += !is_comment(member->name);
+    if (keys == 0 || loader->unknown_at_top < keys)
+        return 0;
+    return SHERD_FAIL(SHERD_ERR_CONFIG, "%s is not a DeepSpeed config: none of its keys is known (%s)",
+                      loader->source,
+                      sherd_hjson_member(root, "model_type") ? "it describes a model"
+                      : loader->fresh.warnings[0]            ? loader->fresh.warnings[0]
+                                                             : "out of memory");
+}
+
 int sherd_layer_read(struct sherd_layer *layer, const char *path, const char *text, size_t length)
 {
     const char *source = path ? path : "<string>";
@@ -246,6 +293,8 @@ int sherd_layer_read(struct sherd_layer *layer, const char *path, const char *te
     int status = sherd_hjson_read_document(source, text, length, &loader.tree, &root);
     if (!status)
         load_members(&loader, "", &root, false);
+    if (!status && path)
+        status = check_file_is_ours(&loader, &root);
     if (!status && path && !root.children && !strchr(text, '{'))
         warn(&loader, &root, "the file is empty, so the defaults apply");
     return finish(&loader, status, layer);
@@ -303,7 +352,7 @@ bool sherd_layer_copy(struct sherd_layer *to, const struct sherd_layer *from)
 {
     *to = *from;
     to->arena = (struct sherd_arena){0};
-    bool copied = true;
+    bool copied = rehouse_text(&to->arena, &to->stray_rate);
     for (struct sherd_value *value = to->values; copied && value < to->values + SHERD_KEY_COUNT; value++)
         copied = rehouse_text(&to->arena, &value->text) && rehouse_text(&to->arena, &value->source) &&
                  rehouse_list(&to->arena, value);

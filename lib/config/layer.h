@@ -10,7 +10,8 @@ enum { SHERD_MAX_WARNINGS = 100 };
 struct sherd_layer {
     struct sherd_value values[SHERD_KEY_COUNT];
     const char *warnings[SHERD_MAX_WARNINGS];
-    int64_t warning_count; /* those beyond the array are only counted */
+    int64_t warning_count;  /* those beyond the array are only counted */
+    const char *stray_rate; /* the place and name of an unknown key that looks like a learning rate */
     struct sherd_arena arena;
 };
 

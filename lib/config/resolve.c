@@ -56,15 +56,18 @@ static void warn_of_foreign_parameter(const struct sherd_resolution *resolution,
                type->text ? type->text : sherd_keys[SHERD_KEY_SCHEDULER_TYPE].name);
 }
 
+static const struct sherd_value *stated_value(const sherd_config *config, int id)
+{
+    const struct sherd_value *override = &config->overrides.values[id];
+    return override->state == SHERD_VALUE_ABSENT ? &config->files.values[id] : override;
+}
+
 /* Leaves the value of the strongest layer, which may be "auto" or nothing. */
 static void choose(struct sherd_resolution *resolution, const sherd_config *config, int id)
 {
     const struct sherd_key *key = &sherd_keys[id];
-    const struct sherd_value *stated = &config->overrides.values[id];
+    const struct sherd_value *stated = stated_value(config, id);
     const struct sherd_value *expected = &config->expectations.values[id];
-    if (stated->state == SHERD_VALUE_ABSENT)
-        stated = &config->files.values[id];
-
     const struct sherd_value *type = foreign_to(resolution, key);
     if (type) {
         warn_of_foreign_parameter(resolution, key, stated, type);
@@ -204,6 +207,29 @@ static void derive_warmup_peak(struct sherd_resolution *resolution, bool is_auto
                                              : derived(*lr, sherd_keys[SHERD_KEY_LR].name);
 }
 
+/* A warning is enough only if the config has another rate, which must then be the one that is meant. */
+static void refuse_stray_rate(struct sherd_resolution *resolution, const sherd_config *config)
+{
+    static const int rates[] = {SHERD_KEY_LR, SHERD_KEY_WARMUP_MAX_LR, SHERD_KEY_CYCLE_MAX_LR,
+                                SHERD_KEY_RANGE_MIN_LR};
+    char stray[SHERD_MESSAGE_SIZE / 2] = "";
+    sherd_append(stray, sizeof stray, "%s", config->files.stray_rate ? config->files.stray_rate : "");
+    for (int i = 0; i < SHERD_COUNT_OF(rates); i++) {
+        const struct sherd_key *key = &sherd_keys[rates[i]];
+        const struct sherd_value *stated = stated_value(config, rates[i]),
+                                 *type = foreign_to(resolution, key);
+        if (sherd_is_chosen(&resolution->values[rates[i]]))
+            return;
+        if (!*stray && type && type->integer != SHERD_OTHER_CHOICE && stated->state == SHERD_VALUE_GIVEN)
+            sherd_append(stray, sizeof stray, "%s: %s", sherd_value_place(stated).text, key->name);
+    }
+    if (*stray)
+        sherd_add_problem(
+            &resolution->problems, SHERD_ERR_CONFIG,
+            "%s would be ignored, and no other key sets a learning rate; the rate belongs in %s", stray,
+            sherd_keys[SHERD_KEY_LR].name);
+}
+
 static void derive_cycle(struct sherd_value *values)
 {
     default_to_key(values, SHERD_KEY_SECOND_STEP_SIZE, SHERD_KEY_FIRST_STEP_SIZE);
@@ -286,6 +312,8 @@ int sherd_resolve(struct sherd_resolution *resolution, const sherd_config *confi
             peak_is_auto = resolution->values[id].state == SHERD_VALUE_AUTO;
         fill_gap(resolution, id, &defaults[id]);
     }
+    if (config)
+        refuse_stray_rate(resolution, config);
     derive_batch(resolution);
     derive_optimizer(resolution->values);
     derive_warmup_peak(resolution, peak_is_auto);

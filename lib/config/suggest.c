@@ -106,3 +106,19 @@ struct sherd_phrase sherd_suggestion(const char *name)
                      strchr(name, '.') && !strchr(meant, '.') ? ", at the top level" : "");
     return phrase;
 }
+
+bool sherd_names_a_rate(const char *name)
+{
+    static const char spelt_out[] = "learning_rate";
+    const char *last = last_part(name);
+    size_t length = strlen(last);
+    if (length > MAX_NAME)
+        return false;
+    /* What comes before a word, as in base_lr, leaves it a rate; what follows, as in lr_decay, does not. */
+    for (const char *word = last; *word; word++)
+        if ((word == last || strchr("_- ", word[-1])) &&
+            (sherd_same_word(word, "lr") || edit_distance(word, spelt_out) <= 3))
+            return true;
+    return strncmp(name, "optimizer.", strlen("optimizer.")) == 0 &&
+           (edit_distance(last, "lr") <= 1 || sherd_same_word(last, "rate"));
+}

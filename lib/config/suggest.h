@@ -8,4 +8,7 @@
    key or section is close. */
 struct sherd_phrase sherd_suggestion(const char *name);
 
+/* Whether an unknown key seems to be meant as a learning rate. */
+bool sherd_names_a_rate(const char *name);
+
 #endif

@@ -294,6 +294,54 @@ static void a_rate_that_the_scheduler_replaces_is_not_set_in_silence(void)
     sherd_config_free(config);
 }
 
+static void a_stray_rate_is_an_error_unless_another_is_set(void)
+{
+    static const char *const cases[][2] = {
+        {"optimizer: {\nlr: 2e-5}", "<string>:2: optimizer.lr would be ignored"},
+        {"optimizer: {params: {learning_rate: 2e-5}}", "optimizer.params.learning_rate would"},
+        {"optimizer: {params: {LR: 2e-5}}", "optimizer.params.LR would"},
+        {"optimizer: {params: {lrr: 2e-5}}", "optimizer.params.lrr would"},
+        {"optimizer: {param: {lr: 2e-5}}", "optimizer.param.lr would"},
+        {"optimiser: {params: {lr: '2e-5'}}", "optimiser.params.lr would"},
+        {"'optimizer.params.lr': 2e-5", "optimizer.params.lr would"},
+        {"learningRate: 2e-5, optimizer: {params: {lr: 'auto'}}", "learningRate would"},
+        {"scheduler: {type: 'WarmupLR', params: {max_lr: 2e-5}}", "scheduler.params.max_lr would"},
+        {"scheduler: {params: {warmup_max_lr: 2e-5}}", "warmup_max_lr would"},
+        {"scheduler: {type: 'WarmupCosineLR', params: {warmup_max_lr: 2e-5, total_num_steps: 2000}}",
+         "warmup_max_lr would"},
+    };
+    for (int i = 0; i < SHERD_COUNT_OF(cases); i++) {
+        sherd_config *config = config_from(cases[i][0]), *copy;
+        REQUIRE_OK(sherd_config_copy(config, &copy));
+        CHECK_OK(sherd_config_expect(config, "optimizer.params.lr", "1e-4"));
+        CHECK_OK(try_resolve(config, 1, NULL, NULL));
+        sherd_config_free(config);
+        CHECK_FAILS(try_resolve(copy, 1, NULL, NULL), SHERD_ERR_CONFIG, cases[i][1]);
+        sherd_config_free(copy);
+    }
+    CHECK_HOLDS(messages_of("lr: 1, scheduler: {type: 'WarmupLR', params: {warmup_max_lr: 1e-5}}"), "key lr");
+    CHECK_HOLDS(messages_of("lr_scheduler_type: 'linear', solr: 1, lr: null, _lr: 1"), "key solr");
+}
+
+static void another_programs_file_is_refused(void)
+{
+    static const char *const cases[][2] = {
+        {"{\"model_type\": \"gpt2\", \"n_layer\": 2}", "describes a model"},
+        {"{\"_comment\": 1, \"deepspeed\": {\"train_batch_size\": 8}}", "none of its keys is known"},
+        {"compute_environment: LOCAL_MACHINE\ndeepspeed_config:\n  zero_stage: 2\n  gradient_clipping: 1.0\n",
+         "a config of accelerate"},
+        {"{\"hidden_size\": 8, \"fp16\": {}}", NULL},
+        {"{\"_comment\": 1}", NULL},
+    };
+    for (int i = 0; i < SHERD_COUNT_OF(cases); i++) {
+        sherd_config *config = config_from("");
+        write_file(scratch_path("other"), cases[i][0], strlen(cases[i][0]));
+        CHECK_FAILS(sherd_config_read_file(config, scratch_path("other")), cases[i][1] ? SHERD_ERR_CONFIG : 0,
+                    cases[i][1] ? cases[i][1] : "");
+        sherd_config_free(config);
+    }
+}
+
 static void what_deepspeed_lets_pass_is_accepted(void)
 {
     CHECK_EQUAL(settings_from("scheduler: {type: 'WarmupCosineLR', params: {total_num_steps: 1937.5}}")
@@ -400,6 +448,8 @@ int main(int argc, char **argv)
         TEST_CASE(the_rate_that_counts_is_shown),
         TEST_CASE(doubtful_keys_are_named),
         TEST_CASE(a_rate_that_the_scheduler_replaces_is_not_set_in_silence),
+        TEST_CASE(a_stray_rate_is_an_error_unless_another_is_set),
+        TEST_CASE(another_programs_file_is_refused),
         TEST_CASE(what_deepspeed_lets_pass_is_accepted),
         TEST_CASE(groups_of_ranks_must_fit_the_job),
         TEST_CASE(ignored_settings_share_one_notice),
