@@ -1,0 +1,97 @@
+/* Sums down columns: the gradients of biases and of a norm's gain. To keep the whole GPU busy, the rows are
+   cut into parts, whose sums go to the workspace. A second launch of the same kernel adds those up. */
+#include "models/ops/cuda/device.cuh"
+
+/* Eight blocks for each multiprocessor of an H100. This does not follow the GPU, so neither do the bits. */
+constexpr int64_t BLOCKS_WANTED = 1056, SHORTEST_PART = 64, WIDEST_STRIP = WARP * PACK;
+
+struct Columns {
+    int64_t rows, columns, rows_per_part;
+    sherd_matrix terms;
+    sherd_matrix x; /* if present, its standardised elements multiply the terms */
+    const float *moments;
+    sherd_matrix sums; /* a row for each part */
+    bool add;
+};
+
+template <Access access, bool weighted> static __device__ Values<access> sum_own_rows(const Columns &of)
+{
+    int64_t column = own_column<access>(blockIdx.x), first = blockIdx.y * of.rows_per_part;
+    int64_t end = first + of.rows_per_part < of.rows ? first + of.rows_per_part : of.rows;
+    Values<access> sums{};
+    if (column >= of.columns)
+        return sums;
+    UNROLL_4
+    for (int64_t row = first + threadIdx.y; row < end; row += COLUMN_WARPS) {
+        Values<access> terms = load<access>(of.terms, row * of.terms.stride + column);
+        if constexpr (weighted) {
+            Values<access> x = load<access>(of.x, row * of.columns + column);
+            float mean = of.moments[2 * row], scale = of.moments[2 * row + 1];
+            UNROLL
+            for (int i = 0; i < SPAN<access>; i++)
+                terms.at[i] *= (x.at[i] - mean) * scale;
+        }
+        UNROLL
+        for (int i = 0; i < SPAN<access>; i++)
+            sums.at[i] += terms.at[i];
+    }
+    return sums;
+}
+
+template <Access access> static __global__ void sum_parts(const Columns __grid_constant__ of)
+{
+    Values<access> sums = of.x.data ? sum_own_rows<access, true>(of) : sum_own_rows<access, false>(of);
+    store_column_sums(sums, blockIdx.x, of.columns, of.sums, blockIdx.y * of.columns, of.add);
+}
+
+static cudaError_t launch_parts(cudaStream_t stream, const Columns &of)
+{
+    Access access = access_for(of.columns | of.terms.stride, of.terms, of.x);
+    return launch(INSTANCE(sum_parts, access),
+                  dim3(blocks_for(of.columns, WARP * span_of(access)), blocks_for(of.rows, of.rows_per_part)),
+                  dim3(WARP, COLUMN_WARPS), stream, of);
+}
+
+static cudaError_t sum_columns(cudaStream_t stream, Columns whole, void *workspace)
+{
+    int64_t most_parts = blocks_for(BLOCKS_WANTED, blocks_for(whole.columns, WIDEST_STRIP));
+    int64_t shortest = blocks_for(whole.rows, most_parts);
+    whole.rows_per_part = shortest > SHORTEST_PART ? shortest : SHORTEST_PART;
+    int64_t parts = blocks_for(whole.rows, whole.rows_per_part);
+    if (parts == 1)
+        return launch_parts(stream, whole);
+
+    Columns first = whole;
+    first.sums = floats_at(static_cast<float *>(workspace), whole.columns);
+    first.add = false;
+    cudaError_t error = launch_parts(stream, first);
+    return error ? error
+                 : launch_parts(
+                       stream, {parts, whole.columns, parts, first.sums, {}, nullptr, whole.sums, whole.add});
+}
+
+double sherd_cuda_columns_bytes(int64_t columns)
+{
+    int64_t elements =
+        columns < WIDEST_STRIP ? BLOCKS_WANTED * columns : BLOCKS_WANTED * WIDEST_STRIP + columns;
+    return static_cast<double>(elements) * sizeof(float);
+}
+
+cudaError_t sherd_cuda_column_sums(cudaStream_t stream, const sherd_column_sums *sums, void *workspace)
+{
+    return sum_columns(stream, {sums->rows, sums->columns, 0, sums->x, {}, nullptr, sums->sums, sums->add},
+                       workspace);
+}
+
+cudaError_t sherd_cuda_norm_gradients(cudaStream_t stream, const sherd_norm *norm, void *workspace)
+{
+    sherd_matrix dy = {norm->dy.data, norm->dy.type, norm->width};
+    cudaError_t error = cudaSuccess;
+    if (norm->dgain.data)
+        error = sum_columns(
+            stream, {norm->rows, norm->width, 0, dy, norm->x, norm->moments, norm->dgain, false}, workspace);
+    if (norm->dbias.data && !error)
+        error =
+            sum_columns(stream, {norm->rows, norm->width, 0, dy, {}, nullptr, norm->dbias, false}, workspace);
+    return error;
+}
