@@ -14,6 +14,7 @@
 #define KERNEL(name)                                                                                         \
     static __global__ void __launch_bounds__(THREADS) name(const sherd_launch __grid_constant__ launch)
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define FOR_EACH(i) _Pragma("unroll") for (int i = 0; i < WIDTH; i++)
 
 constexpr int WIDTH = SHERD_STRIP_PADDING, THREADS = SHERD_BLOCK / WIDTH;
@@ -40,7 +41,7 @@ SHERD_FORMULA place find_place(const sherd_launch &launch)
     int64_t block = blockIdx.x;
     for (; block >= sherd_strip_blocks(&launch.strips[strip]); strip++)
         block -= sherd_strip_blocks(&launch.strips[strip]);
-    return {launch.strips[strip], block, block * SHERD_BLOCK + threadIdx.x * WIDTH};
+    return {launch.strips[strip], block, (block * THREADS + threadIdx.x) * WIDTH};
 }
 
 SHERD_FORMULA bool is_inside(const place &here, int element = 0)
@@ -162,7 +163,7 @@ KERNEL(tally)
     constexpr int SUMS = SHERD_TALLY_EXPONENTS * SHERD_TALLY_LIMBS;
     __shared__ uint32_t sums[SUMS];
     const place here = find_place(launch);
-    for (int i = threadIdx.x; i < SUMS; i += THREADS)
+    for (unsigned i = threadIdx.x; i < SUMS; i += THREADS)
         sums[i] = 0;
     __syncthreads();
     for (int i = 0; i < WIDTH && is_inside(here, i); i++) {
@@ -172,7 +173,7 @@ KERNEL(tally)
                       sherd_tally_limb(bits, limb));
     }
     __syncthreads();
-    for (int i = threadIdx.x; i < SUMS; i += THREADS)
+    for (unsigned i = threadIdx.x; i < SUMS; i += THREADS)
         if (sums[i])
             atomicAdd(static_cast<unsigned long long *>(here.strip.target.data) + i, sums[i]);
 }

@@ -202,8 +202,8 @@ static void each_processor_keeps_to_its_own_memory(void)
 
 static void work_runs_as_late_as_events_allow(void)
 {
-    cudaStream_t other;
-    cudaEvent_t zeroed;
+    cudaStream_t other = NULL;
+    cudaEvent_t zeroed = NULL;
     REQUIRE(cudaStreamCreateWithFlags(&other, cudaStreamNonBlocking) == cudaSuccess &&
             cudaEventCreateWithFlags(&zeroed, cudaEventDisableTiming) == cudaSuccess);
     int found = 5, *data = make_zeros(BYTES);

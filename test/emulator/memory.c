@@ -10,6 +10,8 @@
 #include "test/emulator/runtime.h"
 #include "test/emulator/streams.h"
 
+/* Far from the host's own addresses, and unlike what small members and stale padding make of a word. */
+#define RANGE_HINT  ((void *)0x2a5c00000000)
 #define RANGE_BYTES (INT64_C(1) << 34)
 
 /* Allocations start at odd multiples of the alignment that CUDA promises. */
@@ -124,7 +126,8 @@ cudaError_t cudaMemGetInfo(size_t *available, size_t *total)
 static void open_up_to(int64_t bytes)
 {
     if (!range)
-        range = mmap(NULL, 2 * RANGE_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        range =
+            mmap(RANGE_HINT, 2 * RANGE_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (bytes <= opened_bytes)
         return;
     EMULATOR_DEMAND(range != MAP_FAILED && bytes <= RANGE_BYTES &&

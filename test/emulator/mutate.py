@@ -39,7 +39,12 @@ class Mutant:
 
 def code_of(path: Path) -> str:
     """The file with blanks for its comments."""
-    return re.sub(r"/\*.*?\*/|//[^\n]*", lambda m: " " * len(m[0]), path.read_text(), flags=re.DOTALL)
+    return re.sub(
+        r"/\*.*?\*/|//[^\n]*",
+        lambda m: " " * len(m[0]),
+        path.read_text(),
+        flags=re.DOTALL,
+    )
 
 
 def removed_barriers(path: Path) -> Iterator[Mutant]:
@@ -58,7 +63,12 @@ def shifted_indices(path: Path) -> Iterator[Mutant]:
 
 
 def make(*arguments: str) -> bool:
-    return subprocess.run(["make", "-s", *arguments], capture_output=True, check=False).returncode == 0
+    return (
+        subprocess.run(
+            ["make", "-s", *arguments], capture_output=True, check=False
+        ).returncode
+        == 0
+    )
 
 
 def passes(tests: list[str]) -> bool:
@@ -73,8 +83,16 @@ def passes(tests: list[str]) -> bool:
 def verdict_on(mutant: Mutant, tests: list[str]) -> str:
     text = mutant.path.read_text()
     try:
-        mutant.path.write_text(text[: mutant.start] + mutant.replacement + text[mutant.end :])
-        verdict = "no build" if not make(*tests) else "SURVIVED" if passes(tests) else "caught"
+        mutant.path.write_text(
+            text[: mutant.start] + mutant.replacement + text[mutant.end :]
+        )
+        verdict = (
+            "no build"
+            if not make(*tests)
+            else "SURVIVED"
+            if passes(tests)
+            else "caught"
+        )
     finally:
         mutant.path.write_text(text)
     print(f"{verdict:9}{mutant.describe(text)}", flush=True)
@@ -82,10 +100,18 @@ def verdict_on(mutant: Mutant, tests: list[str]) -> str:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--indices", type=int, default=40, help="how many indices to break")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument(
+        "--indices", type=int, default=40, help="how many indices to break"
+    )
     parser.add_argument("--seed", type=int, default=0, help="of that sample")
-    parser.add_argument("files", nargs="*", help="relative to the top of the source; by default all kernels")
+    parser.add_argument(
+        "files",
+        nargs="*",
+        help="relative to the top of the source; by default all kernels",
+    )
     options = parser.parse_args()
 
     paths = [SOURCE / name for name in options.files] or [
@@ -98,10 +124,17 @@ def main() -> int:
 
     indices = [mutant for path in paths for mutant in shifted_indices(path)]
     mutants = [mutant for path in paths for mutant in removed_barriers(path)]
-    mutants += random.Random(options.seed).sample(indices, min(options.indices, len(indices)))
+    mutants += random.Random(options.seed).sample(
+        indices, min(options.indices, len(indices))
+    )
     mutants.sort(key=lambda mutant: (mutant.path, mutant.start))
     verdicts = [verdict_on(mutant, tests[mutant.path]) for mutant in mutants]
-    print(", ".join(f"{verdicts.count(word)} {word.lower()}" for word in ("caught", "SURVIVED", "no build")))
+    print(
+        ", ".join(
+            f"{verdicts.count(word)} {word.lower()}"
+            for word in ("caught", "SURVIVED", "no build")
+        )
+    )
     return "SURVIVED" in verdicts
 
 
