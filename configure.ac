@@ -60,7 +60,8 @@ Sherd $PACKAGE_VERSION
   kernels            $sherd_isas
   OpenMP             ${OPENMP_CFLAGS:-no}
   io_uring           $have_liburing
-  CUDA               $have_cuda${with_cuda_arch:+, for $with_cuda_arch}
+  CUDA               $have_cuda${cuda_targets:+, for $cuda_targets}
+  cuDNN attention    $have_cudnn
   BLAS, for models   $have_blas
   Fortran            $FC${FCFLAGS:+ $FCFLAGS}
   tests              $have_tests, launched with $MPIEXEC $MPIEXEC_NP

@@ -24,7 +24,9 @@ test_device_libcaller_la_SOURCES = test/device/caller.c test/device/caller.h
 DEVICE_TEST_LIBS = test/device/libcaller.la $(DEVICE_LIBS)
 DEVICE_TEST_FLAGS = $(DEVICE_FLAGS) -Wl,--wrap=MPI_Isend,--wrap=MPI_Irecv \
 	-Wl,--wrap=sherd_create,--wrap=sherd_commit,--wrap=sherd_free,--wrap=sherd_release,--wrap=sherd_end_gather \
-	-Wl,--wrap=sherd_weights,--wrap=sherd_edit_weights,--wrap=sherd_gradient,--wrap=sherd_add_gradient
+	-Wl,--wrap=sherd_weights,--wrap=sherd_edit_weights,--wrap=sherd_gradient,--wrap=sherd_add_gradient \
+	-Wl,--wrap=sherd_piece_weights,--wrap=sherd_edit_piece_weights,--wrap=sherd_piece_gradient \
+	-Wl,--wrap=sherd_add_piece_gradient
 
 device_tests = test/device/kernels test/device/memory test/device/no_gpu test/device/runtime test/device/same_bits
 check_PROGRAMS += $(device_tests)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "lib/engine.h"
+#include "lib/pointers.h"
 #include "test/support/harness.h"
 
 enum { MOST_ENGINES = 8, MOST_MIRRORS = 256, MOST_PARCELS = 512, ALIGNMENT = 64 };
@@ -178,24 +179,32 @@ static void queue_last_use(struct caller *caller, const struct mirror *mirror)
 
 /* ---- Mirrors ---- */
 
-/* Replaces the address of a tensor's array by that of its copy. */
-static void reflect(sherd_engine *engine, int id, enum role role, void **address)
+/* Replaces the address of a piece's array by that of its copy. */
+static void reflect(sherd_engine *engine, int id, int piece, enum role role, void **address)
 {
     struct caller *caller = caller_of(engine);
     if (!caller)
         return;
     const struct sherd_tensor *tensor = &engine->model.tensors[id];
-    int64_t bytes = sherd_range_size(tensor->held) * sherd_type_size(tensor->type);
+    struct sherd_piece part = sherd_tensor_piece(tensor, piece);
+    int64_t bytes = sherd_range_size(part.elements) * sherd_type_size(tensor->type);
     struct mirror *mirror = caller->mirrors, *end = mirror + caller->mirror_count;
     while (mirror < end && (mirror->original != *address || mirror->bytes != bytes))
         mirror++;
     if (mirror == end) {
         REQUIRE(caller->mirror_count++ < MOST_MIRRORS && (uintptr_t)*address % ALIGNMENT == 0);
-        *mirror = (struct mirror){role, tensor->unit, *address, allocate(bytes), bytes};
+        *mirror = (struct mirror){role, part.unit, *address, allocate(bytes), bytes};
         download(caller, mirror);
     }
     mirror->role = role == READ ? mirror->role : role;
     *address = mirror->copy;
+}
+
+static int implied_piece(const sherd_engine *engine, int tensor)
+{
+    int piece = 0;
+    sherd_acquired_pieces(engine, tensor, &piece);
+    return piece;
 }
 
 static bool is_valid(const sherd_engine *engine, const struct mirror *mirror)
@@ -251,7 +260,7 @@ WRAP(int, sherd_free, sherd_engine *engine)
 WRAP(int, sherd_weights, sherd_engine *engine, int tensor, int type, const void **weights)
 {
     SHERD_TRY(__real_sherd_weights(engine, tensor, type, weights));
-    reflect(engine, tensor, READ, (void **)weights);
+    reflect(engine, tensor, implied_piece(engine, tensor), READ, (void **)weights);
     return 0;
 }
 
@@ -263,27 +272,59 @@ int weights_on_device(sherd_engine *engine, int tensor, int type, const void **w
 WRAP(int, sherd_edit_weights, sherd_engine *engine, int tensor, int type, void **weights)
 {
     SHERD_TRY(__real_sherd_edit_weights(engine, tensor, type, weights));
-    reflect(engine, tensor, EDITED, weights);
+    reflect(engine, tensor, implied_piece(engine, tensor), EDITED, weights);
     return 0;
 }
 
 WRAP(int, sherd_gradient, sherd_engine *engine, int tensor, int type, void **gradient)
 {
     SHERD_TRY(__real_sherd_gradient(engine, tensor, type, gradient));
-    reflect(engine, tensor, ADDED_TO, gradient);
+    reflect(engine, tensor, implied_piece(engine, tensor), ADDED_TO, gradient);
     return 0;
 }
 
-WRAP(int, sherd_add_gradient, sherd_engine *engine, int tensor, int type, const void *values)
+WRAP(int, sherd_piece_weights, sherd_engine *engine, int tensor, int piece, int type, const void **weights)
+{
+    SHERD_TRY(__real_sherd_piece_weights(engine, tensor, piece, type, weights));
+    reflect(engine, tensor, piece, READ, (void **)weights);
+    return 0;
+}
+
+WRAP(int, sherd_edit_piece_weights, sherd_engine *engine, int tensor, int piece, int type, void **weights)
+{
+    SHERD_TRY(__real_sherd_edit_piece_weights(engine, tensor, piece, type, weights));
+    reflect(engine, tensor, piece, EDITED, weights);
+    return 0;
+}
+
+WRAP(int, sherd_piece_gradient, sherd_engine *engine, int tensor, int piece, int type, void **gradient)
+{
+    SHERD_TRY(__real_sherd_piece_gradient(engine, tensor, piece, type, gradient));
+    reflect(engine, tensor, piece, ADDED_TO, gradient);
+    return 0;
+}
+
+static void copy_gradients(const sherd_engine *engine, void (*copy)(struct caller *, const struct mirror *))
 {
     struct caller *caller = caller_of(engine);
     for (int i = 0; caller && i < caller->mirror_count; i++)
         if (caller->mirrors[i].role == ADDED_TO)
-            queue_last_use(caller, &caller->mirrors[i]);
+            copy(caller, &caller->mirrors[i]);
+}
+
+WRAP(int, sherd_add_gradient, sherd_engine *engine, int tensor, int type, const void *values)
+{
+    copy_gradients(engine, queue_last_use);
     int status = __real_sherd_add_gradient(engine, tensor, type, values);
-    for (int i = 0; caller && i < caller->mirror_count; i++)
-        if (caller->mirrors[i].role == ADDED_TO)
-            download(caller, &caller->mirrors[i]);
+    copy_gradients(engine, download);
+    return status;
+}
+
+WRAP(int, sherd_add_piece_gradient, sherd_engine *engine, int tensor, int piece, int type, const void *values)
+{
+    copy_gradients(engine, queue_last_use);
+    int status = __real_sherd_add_piece_gradient(engine, tensor, piece, type, values);
+    copy_gradients(engine, download);
     return status;
 }
 
