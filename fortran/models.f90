@@ -4,7 +4,7 @@ module sherd_fortran_models
     implicit none
     private
     public :: sherd_mlp_create, sherd_mlp_create_dry, sherd_mlp_set_scales, sherd_mlp_scales, sherd_gpt2_train, &
-              sherd_gpt2_evaluate, sherd_gpt2_generate
+              sherd_gpt2_evaluate, sherd_gpt2_train_labelled, sherd_gpt2_evaluate_labelled, sherd_gpt2_generate
     public :: check_batch
 
     interface sherd_mlp_create
@@ -113,7 +113,7 @@ contains
         call report(status, ierr)
     end subroutine
 
-    ! GPT-2 takes tokens(length + 1, samples) and the like by their counts, as in C.
+    ! A language model takes tokens(length + 1, samples) and the like by their counts, as in C.
     subroutine sherd_gpt2_train(model, samples, tokens, losses, ierr)
         type(sherd_gpt2), intent(in) :: model
         integer(c_int64_t), intent(in) :: samples
@@ -130,6 +130,24 @@ contains
         real(c_double), intent(out) :: losses(samples)
         integer, intent(out), optional :: ierr
         call report(c_sherd_gpt2_evaluate(model%handle, samples, tokens, losses), ierr)
+    end subroutine
+
+    subroutine sherd_gpt2_train_labelled(model, samples, tokens, labels, sums, ierr)
+        type(sherd_gpt2), intent(in) :: model
+        integer(c_int64_t), intent(in) :: samples
+        integer(c_int32_t), intent(in) :: tokens(*), labels(*)
+        real(c_double), intent(out) :: sums(samples)
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_gpt2_train_labelled(model%handle, samples, tokens, labels, sums), ierr)
+    end subroutine
+
+    subroutine sherd_gpt2_evaluate_labelled(model, samples, tokens, labels, sums, ierr)
+        type(sherd_gpt2), intent(in) :: model
+        integer(c_int64_t), intent(in) :: samples
+        integer(c_int32_t), intent(in) :: tokens(*), labels(*)
+        real(c_double), intent(out) :: sums(samples)
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_gpt2_evaluate_labelled(model%handle, samples, tokens, labels, sums), ierr)
     end subroutine
 
     subroutine sherd_gpt2_generate(model, prompt_length, count, temperature, seed, tokens, ierr)

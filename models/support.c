@@ -1,15 +1,11 @@
 #include "models/support.h"
 
 #include <fenv.h>
-#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
-enum { MESSAGE_SIZE = 2048, HUGE_PAGE_SIZE = 2 << 20 };
+enum { MESSAGE_SIZE = 2048 };
 
 void sherd_model_error(const char *format, ...)
 {
@@ -59,30 +55,5 @@ int sherd_model_find_statistic(const struct sherd_model_statistic *statistics, c
     if (!statistics->name)
         return FAIL(SHERD_ERR_ARGUMENT, "there is no statistic \"%s\"", name);
     *value = statistics->value;
-    return 0;
-}
-
-float *sherd_workspace_take(struct sherd_workspace *workspace, int64_t rows, int64_t columns)
-{
-    float *array = workspace->memory ? workspace->memory + (int64_t)workspace->taken : NULL;
-    workspace->taken += ceil((double)rows * (double)columns / FLOATS_PER_LINE) * FLOATS_PER_LINE;
-    return array;
-}
-
-int sherd_workspace_allocate(struct sherd_workspace *workspace)
-{
-    double bytes = ceil(workspace->taken * sizeof(float) / HUGE_PAGE_SIZE) * HUGE_PAGE_SIZE;
-    /* An overcommitting kernel would grant more than there is, and kill the job at the first step. */
-    double installed = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
-    workspace->memory = bytes <= installed ? aligned_alloc(HUGE_PAGE_SIZE, (size_t)bytes) : NULL;
-    if (!workspace->memory)
-        return FAIL(SHERD_ERR_MEMORY,
-                    "no room for %.1f GiB of activations; use fewer samples, or for GPT-2 shorter ones or "
-                    "recomputation",
-                    ldexp(bytes, -30));
-#ifdef MADV_HUGEPAGE
-    madvise(workspace->memory, (size_t)bytes, MADV_HUGEPAGE);
-#endif
-    workspace->taken = 0;
     return 0;
 }

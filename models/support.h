@@ -6,6 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/arith.h"
 #include "sherd_models.h"
 
 enum { FLOATS_PER_LINE = 16 };
@@ -53,32 +54,10 @@ int sherd_model_find_statistic(const struct sherd_model_statistic *statistics, c
 #define AMONG(threads)   (void)(threads);
 #endif
 
-static inline int64_t smaller(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
-
-static inline int64_t larger(int64_t a, int64_t b)
-{
-    return a > b ? a : b;
-}
-
 /* Where one of `parts` runs starts that divide `count` elements, on cache lines of their own. */
 static inline int64_t start_of_part(int64_t count, int part, int parts)
 {
     return part == parts ? count : count * part / parts / FLOATS_PER_LINE * FLOATS_PER_LINE;
 }
-
-/* One allocation for all of a model's arrays. Take them once to measure it, allocate, and take them again. */
-struct sherd_workspace {
-    float *memory;
-    double taken; /* floats; a double cannot overflow, and is exact for any size that can be allocated */
-};
-
-/* A rows x columns array on a cache line of its own; NULL while measuring. */
-float *sherd_workspace_take(struct sherd_workspace *workspace, int64_t rows, int64_t columns);
-
-/* Allocates what has been measured, on huge pages where possible. The caller frees workspace->memory. */
-int sherd_workspace_allocate(struct sherd_workspace *workspace);
 
 #endif

@@ -56,4 +56,7 @@ module sherd_fortran_constants
     integer, parameter :: SHERD_INPUTS = 1
     integer, parameter :: SHERD_OUTPUTS = 2
     integer, parameter :: SHERD_RECOMPUTE = 1
+    integer, parameter :: SHERD_DECAY_MATRICES_ONLY = 2
+    integer, parameter :: SHERD_INFERENCE_ONLY = 4
+    integer, parameter :: SHERD_NO_LABEL = -100
 end module

@@ -5,7 +5,8 @@ module sherd_fortran_model_calls
     private
     public :: sherd_mlp_free, sherd_mlp_snapshot, sherd_mlp_save, sherd_mlp_load, sherd_mlp_export, &
             sherd_mlp_import, sherd_mlp_stat, sherd_mlp_engine, sherd_mlp_agree, sherd_gpt2_create, &
-            sherd_gpt2_free, sherd_gpt2_stat, sherd_gpt2_attach, sherd_gpt2_init_weights, sherd_gpt2_export
+            sherd_gpt2_free, sherd_gpt2_stat, sherd_gpt2_freeze, sherd_gpt2_attach, sherd_gpt2_init_weights, &
+            sherd_gpt2_export
 contains
     subroutine sherd_mlp_free(model, ierr)
         type(sherd_mlp), intent(inout) :: model
@@ -85,6 +86,12 @@ contains
         real(c_double), intent(out) :: value
         integer, intent(out), optional :: ierr
         call report(c_sherd_gpt2_stat(model%handle, to_c(name), value), ierr)
+    end subroutine
+    subroutine sherd_gpt2_freeze(model, pattern, ierr)
+        type(sherd_gpt2), intent(in) :: model
+        character(*), intent(in) :: pattern
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_gpt2_freeze(model%handle, to_c(pattern)), ierr)
     end subroutine
     subroutine sherd_gpt2_attach(model, engine, max_samples, length, flags, ierr)
         type(sherd_gpt2), intent(in) :: model

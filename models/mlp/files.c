@@ -41,7 +41,7 @@ static int parse_record(const sherd_checkpoint *checkpoint, json_t **record)
     TRY(sherd_checkpoint_user_data(checkpoint, SHERD_MODEL_CONFIG, NULL, 0, &size));
     char *text = calloc((size_t)(size + 2), 1);
     int status =
-        text ? sherd_checkpoint_user_data(checkpoint, SHERD_MODEL_CONFIG, text, larger(size, 0), &size)
+        text ? sherd_checkpoint_user_data(checkpoint, SHERD_MODEL_CONFIG, text, sherd_max(size, 0), &size)
              : OUT_OF_MEMORY();
     if (!status)
         *record = json_loads(text, 0, NULL);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "models/graph/units.h"
 #include "models/mlp/mlp.h"
 
 enum { VALUE_SIZE = 256 };
@@ -25,10 +26,10 @@ static int destroy(sherd_mlp *model)
         int freed = sherd_free(model->forum);
         status = status ? status : own ? own : freed;
     }
-    sherd_mlp_network_destroy(&model->network);
+    sherd_network_destroy(&model->network);
+    sherd_network_destroy(&model->snapshot.network);
     if (!model->pool.counts)
         free(model->samples);
-    free(model->snapshot.layers);
     free(model->snapshot.scales);
     free(model->scales);
     free(model->spec.widths);
@@ -88,9 +89,6 @@ static int describe(struct creation *creation, const sherd_config *config, int c
     if (!model->scales)
         return OUT_OF_MEMORY();
     sherd_mlp_reset_scales(&model->spec, model->scales);
-    struct sherd_compute alone;
-    TRY(sherd_compute_init(&alone, NULL, 1));
-    model->kernels = alone.kernels;
     model->trainers = creation->ranks;
     return 0;
 }
@@ -100,11 +98,11 @@ static int describe(struct creation *creation, const sherd_config *config, int c
 /* (C) Among the trainers. */
 static int build_network(sherd_mlp *model)
 {
-    int status = sherd_mlp_network_declare(&model->network, &model->spec, model->engine);
+    int status = sherd_mlp_build(&model->network, &model->spec, model->engine);
     TRY(sherd_agree(model->engine,
                     status ? status : sherd_mlp_record(&model->spec, model->scales, model->engine)));
-    TRY(sherd_commit(model->engine));
-    return model->is_dry ? 0 : sherd_mlp_network_randomise(&model->network);
+    TRY(sherd_network_commit(&model->network));
+    return model->is_dry ? 0 : sherd_graph_randomise(&model->network.graph, model->engine, model->spec.seed);
 }
 
 static int create_pooled(const struct creation *creation, MPI_Comm comm)
@@ -237,7 +235,7 @@ static int imagine(struct creation *creation, const sherd_config *config, int ra
     sherd_mlp *model = creation->model;
     model->is_dry = true;
     if (model->spec.trainers_per_node > 0 && nodes > 0) {
-        model->trainers = (int)smaller(creation->ranks, model->spec.trainers_per_node * nodes);
+        model->trainers = (int)sherd_min(creation->ranks, model->spec.trainers_per_node * nodes);
         TRY(configure_trainers(creation));
     }
     TRY(sherd_create_dry(creation->config, rank, model->trainers, nodes, &model->engine));
@@ -282,19 +280,14 @@ int sherd_mlp_engine(sherd_mlp *model, sherd_engine **engine)
 static int find_statistic(const sherd_mlp *model, const char *name, double *value)
 {
     const struct sherd_mlp_spec *spec = &model->spec;
-    const struct sherd_mlp_network *network = &model->network;
-    double parameters = 0;
-    for (int i = 0; i < spec->layers; i++) {
-        struct sherd_mlp_layer layer = sherd_mlp_describe_layer(spec, i);
-        parameters += (double)layer.outputs * (double)(layer.inputs + (layer.has_norm ? 3 : 1));
-    }
+    double parameters = sherd_mlp_parameters(spec);
     const struct sherd_model_statistic statistics[] = {
         {"layers", spec->layers},
         {"inputs", (double)spec->widths[0]},
         {"outputs", (double)spec->widths[spec->layers]},
         {"parameters", parameters},
         {"trainers", model->trainers},
-        {"activation_bytes", model->engine ? network->processor->measure(network, network->room) : 0},
+        {"activation_bytes", sherd_network_bytes(&model->network)},
         {"snapshot_bytes",
          model->snapshot.weights ? parameters * sizeof(float) / model->snapshot.sharers : 0},
         {0},

@@ -2,7 +2,14 @@
 #ifndef SHERD_MODELS_MLP_MLP_H
 #define SHERD_MODELS_MLP_MLP_H
 
-#include "models/mlp/network.h"
+#include "models/mlp/layers.h"
+
+/* Scaled samples in host memory. A prediction leaves its outputs in place of the targets, and the other
+   passes their losses. */
+struct sherd_mlp_batch {
+    int64_t rows;
+    float *inputs, *targets;
+};
 
 /* The ranks of a node, where they pool their samples. */
 struct sherd_mlp_pool {
@@ -15,8 +22,7 @@ struct sherd_mlp_snapshot {
     float *weights; /* in shared memory; NULL before the first */
     int place, sharers;
     bool is_valid;
-    struct sherd_compute compute;
-    struct sherd_mlp_layer *layers;
+    struct sherd_network network;
     double *scales;
 };
 
@@ -28,8 +34,7 @@ struct sherd_mlp {
 
     sherd_engine *engine; /* NULL on a rank that does not train */
     sherd_engine *forum;  /* where all ranks meet: `engine`, or with pooling one without tensors */
-    struct sherd_mlp_network network;
-    const struct sherd_model_kernels *kernels;
+    struct sherd_network network;
 
     struct sherd_mlp_pool pool;
     float *samples; /* scaled: this rank's own, or the node's in shared memory */
@@ -39,7 +44,7 @@ struct sherd_mlp {
 
 static inline int sherd_mlp_threads(const sherd_mlp *model)
 {
-    return model && model->network.compute.threads ? model->network.compute.threads : 1;
+    return model ? sherd_network_threads(&model->network) : 1;
 }
 
 /* ---- meeting.c ---- */
@@ -72,8 +77,8 @@ int sherd_mlp_check_batch(const sherd_mlp *model, int64_t samples, int type, con
 /* Both take rows from `first` on in the caller's array. */
 void sherd_mlp_scale(struct sherd_mlp_scales scales, int type, const void *values, int64_t first,
                      int64_t rows, float *scaled);
-void sherd_mlp_unscale(const sherd_mlp *model, double *scales, float *outputs, int64_t first, int64_t rows,
-                       int type, void *values);
+void sherd_mlp_unscale(const struct sherd_mlp_spec *spec, double *scales, float *outputs, int64_t first,
+                       int64_t rows, int type, void *values);
 
 /* (C) Makes these the model's, unless any rank fails. */
 int sherd_mlp_adopt_scales(sherd_mlp *model, double *scales);

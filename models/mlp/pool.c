@@ -6,7 +6,7 @@
 /* Trainers are spread over the node's ranks, and so over its sockets. */
 void sherd_mlp_assign_trainers(struct sherd_mlp_pool *pool, int64_t trainers_per_node)
 {
-    pool->trainers = (int)smaller(trainers_per_node, pool->sharers);
+    pool->trainers = (int)sherd_min(trainers_per_node, pool->sharers);
     pool->trainer = -1;
     for (int trainer = 0; trainer < pool->trainers; trainer++)
         if ((int64_t)trainer * pool->sharers / pool->trainers == pool->place)
@@ -46,7 +46,7 @@ static int make_shared_room(sherd_mlp *model, int64_t samples)
     TRY(sherd_sum(model->forum, &(double){samples > model->sample_room}, 1, &crowded_ranks));
     if (crowded_ranks == 0)
         return 0;
-    int64_t rows = larger(samples + samples / 4, model->sample_room);
+    int64_t rows = sherd_max(samples + samples / 4, model->sample_room);
     TRY(sherd_unmap_shared(model->forum, model->samples));
     model->samples = NULL;
     model->sample_room = 0;

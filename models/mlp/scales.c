@@ -37,13 +37,25 @@ void sherd_mlp_scale(struct sherd_mlp_scales scales, int type, const void *value
     }
 }
 
-void sherd_mlp_unscale(const sherd_mlp *model, double *scales, float *outputs, int64_t first, int64_t rows,
-                       int type, void *values)
+static void turn_into_probabilities(int64_t count, float *logits)
 {
-    struct sherd_mlp_scales side = sherd_mlp_side(&model->spec, scales, SHERD_OUTPUTS);
+    float top = logits[0];
+    double total = 0;
+    for (int64_t i = 1; i < count; i++)
+        top = fmaxf(top, logits[i]);
+    for (int64_t i = 0; i < count; i++)
+        total += logits[i] = expf(logits[i] - top);
+    for (int64_t i = 0; i < count; i++)
+        logits[i] = (float)(logits[i] / total);
+}
+
+void sherd_mlp_unscale(const struct sherd_mlp_spec *spec, double *scales, float *outputs, int64_t first,
+                       int64_t rows, int type, void *values)
+{
+    struct sherd_mlp_scales side = sherd_mlp_side(spec, scales, SHERD_OUTPUTS);
     for (int64_t row = first; row < first + rows; row++, outputs += side.width) {
-        if (model->spec.loss == SHERD_CROSS_ENTROPY)
-            model->kernels->softmax(side.width, 1, outputs);
+        if (spec->loss == SHERD_CROSS_ENTROPY)
+            turn_into_probabilities(side.width, outputs);
         for (int64_t i = 0; i < side.width; i++) {
             double value = outputs[i] * side.deviation[i] + side.mean[i];
             if (type == SHERD_F64)

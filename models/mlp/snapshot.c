@@ -4,58 +4,35 @@
 
 #include "models/mlp/mlp.h"
 
-/* Rows are predicted in blocks whose activations stay in the cache. */
-enum { BLOCK_FLOATS = 1 << 15, FEWEST_BLOCK_ROWS = 64 };
-
-static int parameter_count(const struct sherd_mlp_layer *layer)
+/* Returns the size in bytes. Without `values` it only measures. */
+static int64_t lay_out(const struct sherd_graph *graph, const float *values)
 {
-    return layer->has_norm ? 4 : 2;
-}
-
-/* In the order of their tensors. */
-static struct sherd_parameter *parameter_of(struct sherd_mlp_layer *layer, int number)
-{
-    struct sherd_parameter *all[] = {&layer->linear.weight, &layer->linear.bias, &layer->norm.weight,
-                                     &layer->norm.bias};
-    return all[number];
-}
-
-/* Returns the size in bytes. Without `weights` it only measures. */
-static int64_t lay_out(const struct sherd_mlp_spec *spec, struct sherd_mlp_layer *layers, float *weights)
-{
-    struct sherd_workspace space = {.memory = weights};
-    int tensor = 0;
-    for (int i = 0; i < spec->layers; i++) {
-        struct sherd_mlp_layer *layer = &layers[i];
-        *layer = sherd_mlp_describe_layer(spec, i);
-        for (int number = 0; number < parameter_count(layer); number++) {
-            int64_t rows = number == 0 ? layer->outputs : 1,
-                    columns = number == 0 ? layer->inputs : layer->outputs;
-            *parameter_of(layer, number) = (struct sherd_parameter){
-                tensor++, rows, columns, sherd_workspace_take(&space, rows, columns), NULL};
-        }
+    int64_t taken = 0;
+    for (int i = 1; i < graph->weight_count; i++) {
+        struct sherd_graph_weight *weight = &graph->weights[i];
+        weight->values = values ? values + taken : NULL;
+        taken += sherd_round_up(weight->rows * weight->columns, FLOATS_PER_LINE);
     }
-    return (int64_t)space.taken * (int64_t)sizeof(float);
+    return taken * (int64_t)sizeof(float);
 }
 
 static int prepare(sherd_mlp *model)
 {
     struct sherd_mlp_snapshot *snapshot = &model->snapshot;
-    if (!snapshot->layers)
-        snapshot->layers = calloc((size_t)model->spec.layers, sizeof *snapshot->layers);
-    if (!snapshot->scales)
-        snapshot->scales = sherd_mlp_copy_scales(model);
-    if (!snapshot->layers || !snapshot->scales)
-        return OUT_OF_MEMORY();
-    return snapshot->compute.kernels ? 0 : sherd_compute_init(&snapshot->compute, NULL, model->spec.widest);
+    if (snapshot->scales)
+        return 0;
+    sherd_network_destroy(&snapshot->network);
+    TRY(sherd_mlp_build(&snapshot->network, &model->spec, NULL));
+    snapshot->scales = sherd_mlp_copy_scales(model);
+    return snapshot->scales ? 0 : OUT_OF_MEMORY();
 }
 
 static int map_weights(sherd_mlp *model)
 {
     struct sherd_mlp_snapshot *snapshot = &model->snapshot;
     void *memory;
-    TRY(sherd_map_shared(model->forum, lay_out(&model->spec, snapshot->layers, NULL), &memory,
-                         &snapshot->place, &snapshot->sharers));
+    TRY(sherd_map_shared(model->forum, lay_out(&snapshot->network.graph, NULL), &memory, &snapshot->place,
+                         &snapshot->sharers));
     bool reaches_all = !model->pool.counts || snapshot->sharers == model->pool.sharers;
     int status = sherd_agree(
         model->forum, reaches_all ? 0 : FAIL(SHERD_ERR_MEMORY, "/dev/shm has no room for the snapshot"));
@@ -64,7 +41,7 @@ static int map_weights(sherd_mlp *model)
         return status;
     }
     snapshot->weights = memory;
-    lay_out(&model->spec, snapshot->layers, memory);
+    lay_out(&snapshot->network.graph, memory);
     return 0;
 }
 
@@ -74,15 +51,12 @@ static int copy_weights(sherd_mlp *model)
     struct sherd_mlp_snapshot *snapshot = &model->snapshot;
     int part = model->pool.counts ? model->pool.trainer : snapshot->place;
     int parts = model->pool.counts ? model->pool.trainers : snapshot->sharers;
-    for (struct sherd_mlp_layer *layer = snapshot->layers; layer < snapshot->layers + model->spec.layers;
-         layer++) {
-        for (int number = 0; number < parameter_count(layer); number++) {
-            const struct sherd_parameter *parameter = parameter_of(layer, number);
-            int64_t count = parameter->rows * parameter->columns, first = start_of_part(count, part, parts);
-            TRY(sherd_read(model->engine, parameter->tensor, "weights", first,
-                           start_of_part(count, part + 1, parts) - first, SHERD_F32,
-                           (float *)parameter->weights + first));
-        }
+    for (int i = 1; i < snapshot->network.graph.weight_count; i++) {
+        const struct sherd_graph_weight *copy = &snapshot->network.graph.weights[i];
+        int64_t count = copy->rows * copy->columns, first = start_of_part(count, part, parts);
+        TRY(sherd_read(model->engine, model->network.graph.weights[i].tensor, "weights", first,
+                       start_of_part(count, part + 1, parts) - first, SHERD_F32,
+                       (float *)copy->values + first));
     }
     return 0;
 }
@@ -112,56 +86,40 @@ int sherd_mlp_snapshot(sherd_mlp *model)
 
 /* ---- Predicting ---- */
 
-struct scratch {
-    struct sherd_compute compute;
-    struct sherd_mlp_activations kept;
-    float *inputs;
-};
-
-static void take_scratch(struct sherd_workspace *space, int64_t rows, int64_t widest, struct scratch *scratch)
+/* `block` has room for the scaled inputs, and then the outputs, of the program's largest batch. */
+static int predict_blocks(const sherd_mlp *model, struct sherd_run run, float *block, int64_t samples,
+                          int type, const void *inputs, void *outputs)
 {
-    scratch->compute.tile = sherd_workspace_take(space, VECTORS_PER_TILE, widest);
-    scratch->inputs = sherd_workspace_take(space, rows, widest);
-    scratch->kept.linear = sherd_workspace_take(space, rows, widest);
-    scratch->kept.normalised = sherd_workspace_take(space, rows, widest);
-    scratch->kept.moments = sherd_workspace_take(space, rows, 2);
-    scratch->kept.output = sherd_workspace_take(space, rows, widest);
-}
-
-/* Leaves the outputs in place of the inputs. */
-static int run_layers(const sherd_mlp *model, int64_t rows, struct scratch *scratch)
-{
-    for (int i = 0; i < model->spec.layers; i++) {
-        TRY(sherd_mlp_cpu_forward(&scratch->compute, &model->snapshot.layers[i], rows, scratch->inputs,
-                                  &scratch->kept));
-        float *used = scratch->inputs;
-        scratch->inputs = scratch->kept.output;
-        scratch->kept.output = used;
+    const struct sherd_network *network = &model->snapshot.network;
+    const struct sherd_program *program = &network->programs[SHERD_TO_PREDICT];
+    double *scales = model->snapshot.scales;
+    for (int64_t first = 0; first < samples; first += run.batch.samples) {
+        run.batch = (struct sherd_batch){sherd_min(program->room.samples, samples - first), 1};
+        sherd_mlp_scale(sherd_mlp_side(&model->spec, scales, SHERD_INPUTS), type, inputs, first,
+                        run.batch.samples, block);
+        TRY(sherd_program_run(program, &network->graph, &network->machine, &run));
+        TRY(sherd_program_fetch(program, &network->graph, &network->machine, &run, block));
+        sherd_mlp_unscale(&model->spec, scales, block, first, run.batch.samples, type, outputs);
     }
     return 0;
 }
 
+/* Each call has an arena of its own, so that any number of threads may predict at once. */
 static int predict_alone(const sherd_mlp *model, int64_t samples, int type, const void *inputs, void *outputs)
 {
     const struct sherd_mlp_spec *spec = &model->spec;
-    int64_t block = smaller(samples, larger(BLOCK_FLOATS / spec->widest, FEWEST_BLOCK_ROWS));
-    struct scratch scratch = {.compute = model->snapshot.compute};
-    struct sherd_workspace space = {0};
-    take_scratch(&space, block, spec->widest, &scratch);
-    space = (struct sherd_workspace){.memory = malloc((size_t)space.taken * sizeof(float))};
-    if (!space.memory)
+    const struct sherd_program *program = &model->snapshot.network.programs[SHERD_TO_PREDICT];
+    size_t arena_bytes = (size_t)sherd_program_bytes(program);
+    int64_t block_floats =
+        sherd_min(samples, program->room.samples) * sherd_max(spec->widths[0], spec->widths[spec->layers]);
+    char *arena = malloc(arena_bytes + (size_t)block_floats * sizeof(float));
+    if (!arena)
         return OUT_OF_MEMORY();
-    take_scratch(&space, block, spec->widest, &scratch);
-
-    int status = 0;
-    for (int64_t first = 0; first < samples && !status; first += block) {
-        int64_t rows = smaller(block, samples - first);
-        sherd_mlp_scale(sherd_mlp_side(spec, model->snapshot.scales, SHERD_INPUTS), type, inputs, first, rows,
-                        scratch.inputs);
-        status = run_layers(model, rows, &scratch);
-        sherd_mlp_unscale(model, model->snapshot.scales, scratch.inputs, first, rows, type, outputs);
-    }
-    free(space.memory);
+    float *block = (float *)(arena + arena_bytes);
+    const void *arrays[SHERD_MLP_ARRAYS] = {[SHERD_MLP_INPUTS] = block};
+    int status = predict_blocks(model, (struct sherd_run){.inputs = arrays, .arena = arena}, block, samples,
+                                type, inputs, outputs);
+    free(arena);
     return status;
 }
 

@@ -41,7 +41,7 @@ static int copy_widths(struct sherd_mlp_spec *spec, int count, const int64_t *wi
         if (widths[i] < 1 || widths[i] > MOST_WIDTH)
             return FAIL(SHERD_ERR_ARGUMENT, "the width %lld is outside 1 to %d", (long long)widths[i],
                         MOST_WIDTH);
-        spec->widest = larger(spec->widest, widths[i]);
+        spec->widest = sherd_max(spec->widest, widths[i]);
     }
     spec->widths = malloc((size_t)count * sizeof *widths);
     if (!spec->widths)

@@ -2,7 +2,7 @@
 #ifndef SHERD_MODELS_MLP_SPEC_H
 #define SHERD_MODELS_MLP_SPEC_H
 
-#include "models/functions.h"
+#include "models/ops/arguments.h"
 #include "models/support.h"
 
 struct json_t;

@@ -98,6 +98,7 @@ struct sherd_attention {
     struct sherd_matrix q, k, v, y;
     float *log_sums; /* saved: [samples][heads][length] of log(sum(exp(scaled scores))) */
     struct sherd_matrix dy, dq, dk, dv;
+    bool one_off; /* this shape will not come again, as in generation, so it is not worth a plan */
 };
 
 /* For each row whose id is among the `count` from `first`: y[row] = table[id - first] + base[row]. Other rows

@@ -26,7 +26,7 @@ struct sherd_processor {
 /* Upper bounds on what the operations will be given; 0 where an operation does not occur. */
 struct sherd_workload {
     int64_t tile_elements;       /* of the weights in one product, or their gradient */
-    int64_t tile_width;          /* of a product's result, and so of a bias and of column sums */
+    int64_t tile_width;          /* of a product that has a bias, and of column sums */
     int64_t norm_width;          /* of a norm's rows */
     int64_t table_width, tokens; /* of an embedding, and its rows of ids */
     struct sherd_attention_shape attention;

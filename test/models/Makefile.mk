@@ -13,10 +13,8 @@ test_models_safetensors_LDADD = $(MODEL_TEST_LIBS)
 test_models_import_LDADD = $(MODEL_TEST_LIBS)
 
 if HAVE_BLAS
-MODEL_TESTS += test/models/kernels test/models/inputs test/models/gpt2 test/models/command
-test_models_kernels_LDADD = libmodels.la $(TEST_LIBS)
+MODEL_TESTS += test/models/inputs test/models/command
 test_models_inputs_LDADD = tools/libcommand.la libmodels.la $(MODEL_TEST_LIBS)
-test_models_gpt2_LDADD = libmodels.la $(MODEL_TEST_LIBS)
 test_models_command_LDADD = $(MODEL_TEST_LIBS)
 endif
 

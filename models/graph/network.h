@@ -1,0 +1,51 @@
+/* A graph at work on an engine: its processor, its programs and their arena. */
+#ifndef SHERD_MODELS_GRAPH_NETWORK_H
+#define SHERD_MODELS_GRAPH_NETWORK_H
+
+#include "models/graph/program.h"
+
+/* Starts as all zero. The model builds `graph` itself, before sherd_network_compile. */
+struct sherd_network {
+    struct sherd_graph graph;
+    struct sherd_machine machine;
+    bool is_dry, is_open, on_gpu;
+    struct sherd_program programs[SHERD_PURPOSES];
+    void *arena; /* all programs take turns in it */
+};
+
+/* Chooses the engine's processor and types. Without an engine they are the calling thread and fp32, and the
+   weights are given as their `values`. */
+int sherd_network_init(struct sherd_network *network, sherd_engine *engine);
+
+/* May come after any failure, and after sherd_free. */
+void sherd_network_destroy(struct sherd_network *network);
+
+/* Makes the programs, each for batches up to its `room`; one whose room has no length is left out. With an
+   engine, this also adds the units and reserves the arena in the engine's budgets. */
+int sherd_network_compile(struct sherd_network *network, const struct sherd_batch room[SHERD_PURPOSES]);
+
+/* (C) Commits the engine and allocates the arena. */
+int sherd_network_commit(struct sherd_network *network);
+
+/* Replaces the arena by one for all batches up to `room`, beyond the budgets. After a failure there is none.
+ */
+int sherd_network_make_room(struct sherd_network *network, struct sherd_batch room);
+
+/* The arena's size. */
+double sherd_network_bytes(const struct sherd_network *network);
+
+/* (C) A micro-step. This rank's gradient is that of the sum of its losses divided by `terms`, and has the
+   sample weight `weight`. `losses` receives one for each row. */
+int sherd_network_train(struct sherd_network *network, struct sherd_batch batch, const void *const *inputs,
+                        double terms, double weight, float *losses);
+
+/* (C) The forward pass alone, whose `result` is the losses or the outputs. */
+int sherd_network_infer(struct sherd_network *network, enum sherd_purpose purpose, struct sherd_batch batch,
+                        const void *const *inputs, float *result);
+
+static inline int sherd_network_threads(const struct sherd_network *network)
+{
+    return (int)sherd_max(network->on_gpu ? 1 : network->machine.processor.threads, 1);
+}
+
+#endif

@@ -1,0 +1,161 @@
+#include "models/lm/source.h"
+
+#include <errno.h>
+#include <jansson.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "models/lm/config.h"
+#include "models/support.h"
+
+/* ---- Names ---- */
+
+enum { END_OF_TEXT = 50256 };
+
+static bool apply_preset(const char *name, struct sherd_lm_spec *spec)
+{
+    static const struct preset {
+        const char *name;
+        int64_t layers, width, heads, vocabulary, context;
+        double initial_deviation;
+    } presets[] = {
+        {"tiny", 2, 128, 4, 256, 64, 0.06}, /* so narrow a model learns faster from larger weights */
+        {"gpt2", 12, 768, 12, 50257, 1024, 0.02},
+        {"gpt2-medium", 24, 1024, 16, 50257, 1024, 0.02},
+        {"gpt2-large", 36, 1280, 20, 50257, 1024, 0.02},
+        {"gpt2-xl", 48, 1600, 25, 50257, 1024, 0.02},
+        {0},
+    };
+    for (const struct preset *preset = presets; preset->name; preset++)
+        if (strcmp(preset->name, name) == 0) {
+            *spec = sherd_gpt2_spec(preset->layers, preset->width, preset->heads);
+            spec->vocabulary = preset->vocabulary;
+            spec->context = preset->context;
+            spec->initial_deviation = preset->initial_deviation;
+            return true;
+        }
+    return false;
+}
+
+static json_t *preset_config(const struct sherd_lm_spec *spec)
+{
+    json_t *end_of_text = spec->vocabulary > END_OF_TEXT ? json_integer(END_OF_TEXT) : json_null();
+    return json_pack(
+        "{s:s, s:[s], s:I, s:I, s:I, s:I, s:I, s:s, s:f, s:f, s:f, s:f, s:f, s:O, s:o}", "model_type", "gpt2",
+        "architectures", "GPT2LMHeadModel", "n_layer", (json_int_t)spec->layers, "n_embd",
+        (json_int_t)spec->width, "n_head", (json_int_t)spec->heads, "n_positions", (json_int_t)spec->context,
+        "vocab_size", (json_int_t)spec->vocabulary, "activation_function", "gelu_new", "layer_norm_epsilon",
+        spec->norm_epsilon, "initializer_range", spec->initial_deviation, "attn_pdrop", 0.0, "embd_pdrop",
+        0.0, "resid_pdrop", 0.0, "bos_token_id", end_of_text, "eos_token_id", end_of_text);
+}
+
+/* ---- Folders ---- */
+
+/* The folder's config as it is true of an export. */
+static void adapt_config(json_t *config, const struct sherd_lm_spec *spec)
+{
+    static const char *const classes[] = {[SHERD_GPT2] = "GPT2LMHeadModel",
+                                          [SHERD_LLAMA] = "LlamaForCausalLM",
+                                          [SHERD_QWEN2] = "Qwen2ForCausalLM",
+                                          [SHERD_QWEN3] = "Qwen3ForCausalLM"};
+    /* Without these, transformers takes the type of the weights themselves, which an export chooses. */
+    json_object_del(config, "dtype");
+    json_object_del(config, "torch_dtype");
+    if (spec->family == SHERD_GPT2)
+        json_object_set_new(config, "model_type", json_string("gpt2"));
+    if (json_object_get(config, "architectures"))
+        json_object_set_new(config, "architectures", json_pack("[s]", classes[spec->family]));
+}
+
+static int read_config(const char *folder, struct sherd_lm_spec *spec, json_t **config)
+{
+    char path[PATH_MAX + sizeof "/" SHERD_MODEL_CONFIG];
+    snprintf(path, sizeof path, "%s/" SHERD_MODEL_CONFIG, folder);
+    struct stat facts;
+    if (stat(path, &facts) != 0)
+        return FAIL(SHERD_ERR_IO, "cannot open %s: %s", path, strerror(errno));
+    if (!S_ISREG(facts.st_mode))
+        return FAIL(SHERD_ERR_IO, "%s is not a regular file", path);
+
+    json_error_t error;
+    *config = json_load_file(path, 0, &error);
+    if (!*config && error.line < 0)
+        return FAIL(SHERD_ERR_IO, "%s", error.text);
+    if (!*config)
+        return FAIL(SHERD_ERR_FORMAT, "%s:%d: %s", path, error.line, error.text);
+    TRY(sherd_lm_read_config(path, *config, spec));
+    adapt_config(*config, spec);
+    return 0;
+}
+
+/* The first of `names` that is there, or NULL. A broken link counts, so that reading it is an error. */
+static const char *find_file(const char *folder, const char *const *names)
+{
+    for (; *names; names++) {
+        char path[PATH_MAX + NAME_MAX];
+        snprintf(path, sizeof path, "%s/%s", folder, *names);
+        struct stat facts;
+        if (lstat(path, &facts) == 0)
+            break;
+    }
+    return *names;
+}
+
+static int survey_folder(struct sherd_lm_source *source)
+{
+    static const char *const weights[] = {"model.safetensors", "model.safetensors.index.json", NULL};
+    static const char *const other_weights[] = {"pytorch_model.bin", "pytorch_model.bin.index.json",
+                                                "tf_model.h5", "flax_model.msgpack", NULL};
+    static const char *const tokenizers[] = {SHERD_TOKENIZER_FILES, NULL};
+    const char *folder = source->name;
+    source->is_folder = true;
+    source->has_weights = find_file(folder, weights) != NULL;
+    source->has_tokenizer = find_file(folder, tokenizers) != NULL;
+
+    /* Starting from random weights here would look like fine-tuning, and not be. */
+    const char *unreadable = find_file(folder, other_weights);
+    if (unreadable && !source->has_weights)
+        return FAIL(SHERD_ERR_UNSUPPORTED,
+                    "%s has %s but no model.safetensors; save_pretrained in transformers converts it", folder,
+                    unreadable);
+    return 0;
+}
+
+/* ---- Either ---- */
+
+static int describe(struct sherd_lm_source *source, struct sherd_lm_spec *spec, json_t **config)
+{
+    if (apply_preset(source->name, spec)) {
+        *config = preset_config(spec);
+        return 0;
+    }
+    struct stat facts;
+    int error = stat(source->name, &facts) != 0 ? errno : S_ISDIR(facts.st_mode) ? 0 : ENOTDIR;
+    if (error)
+        return FAIL(
+            SHERD_ERR_IO,
+            "the model \"%s\" is not tiny, gpt2, gpt2-medium, gpt2-large or gpt2-xl, nor a folder: %s",
+            source->name, strerror(error));
+    TRY(read_config(source->name, spec, config));
+    return survey_folder(source);
+}
+
+int sherd_lm_open_source(struct sherd_lm_source *source, const char *name, struct sherd_lm_spec *spec)
+{
+    *source = (struct sherd_lm_source){.name = strdup(name)};
+    json_t *config = NULL;
+    int status = source->name ? describe(source, spec, &config) : OUT_OF_MEMORY();
+    if (!status)
+        source->config = json_dumps(config, JSON_INDENT(2) | JSON_SORT_KEYS | JSON_REAL_PRECISION(15));
+    json_decref(config);
+    return status || source->config ? status : OUT_OF_MEMORY();
+}
+
+void sherd_lm_close_source(struct sherd_lm_source *source)
+{
+    free(source->name);
+    free(source->config);
+}

@@ -1,0 +1,124 @@
+/* The CPU as a processor. This file itself is compiled for the baseline instruction set. */
+#include "config.h"
+
+#include CBLAS_HEADER
+#include <math.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/pages.h"
+#include "models/ops/cpu/cpu.h"
+
+static double workspace_bytes(const struct sherd_processor *cpu, const struct sherd_workload *workload)
+{
+    const struct sherd_attention_shape *shape = &workload->attention;
+    double bands = 2. * SHERD_CPU_BAND * cpu->threads * (double)shape->length;
+    double shared_keys = shape->heads > shape->groups ? 2. * (double)(shape->heads * shape->depth) : 0;
+    double floats = bands + shared_keys * (double)shape->length;
+    floats = fmax(floats, (double)(2 * workload->tokens + workload->table_width));
+    if (cpu->working_type != SHERD_F32)
+        floats = fmax(floats, (double)sherd_max(workload->tile_elements + workload->tile_width,
+                                                2 * workload->norm_width));
+    return floats * sizeof(float);
+}
+
+/* Two pools of threads that spin while idle take each other's cores, so the products are left to a BLAS that
+   has a pool of its own. */
+static bool blas_has_threads(void)
+{
+#ifdef HAVE_OPENBLAS
+    return openblas_get_parallel() == OPENBLAS_THREAD && openblas_get_num_threads() > 1;
+#else
+    return false;
+#endif
+}
+
+static int open_cpu(struct sherd_processor *cpu)
+{
+    static const struct sherd_model_kernels *const built[] = {
+        &sherd_model_kernels_c,
+#ifdef HAVE_AVX2
+        &sherd_model_kernels_avx2,
+#endif
+#ifdef HAVE_AVX512
+        &sherd_model_kernels_avx512,
+#endif
+#ifdef HAVE_NEON
+        &sherd_model_kernels_neon,
+#endif
+    };
+    char isa[256];
+    TRY(sherd_describe(cpu->engine, "isa", isa, sizeof isa));
+    if (blas_has_threads())
+        cpu->threads = 1;
+    for (int i = 0; i < SHERD_COUNT_OF(built); i++)
+        if (strcmp(built[i]->isa, isa) == 0) {
+            cpu->kernels = built[i];
+            return 0;
+        }
+    return FAIL(SHERD_ERR_UNSUPPORTED, "the models were built without the engine's %s kernels", isa);
+}
+
+static void close_cpu(struct sherd_processor *cpu)
+{
+    cpu->kernels = NULL;
+}
+
+static void select_nothing(const struct sherd_processor *cpu)
+{
+    (void)cpu;
+}
+
+static int allocate(const struct sherd_processor *cpu, double bytes, void **memory)
+{
+    (void)cpu;
+    bool is_large = bytes >= SHERD_HUGE_PAGE;
+    *memory = NULL;
+    /* An overcommitting kernel would grant more than there is, and kill the job at the first step. */
+    if ((is_large && bytes > (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE)) ||
+        posix_memalign(memory, is_large ? SHERD_HUGE_PAGE : SHERD_ARRAY_ALIGNMENT, (size_t)bytes) != 0)
+        return FAIL(SHERD_ERR_MEMORY, "the host is out of memory");
+    if (is_large)
+        madvise(*memory, (size_t)bytes, MADV_HUGEPAGE);
+    return 0;
+}
+
+static void release(const struct sherd_processor *cpu, void *memory)
+{
+    (void)cpu;
+    free(memory);
+}
+
+static int copy(const struct sherd_processor *cpu, void *to, const void *from, int64_t bytes)
+{
+    (void)cpu;
+    memcpy(to, from, (size_t)bytes);
+    return 0;
+}
+
+const struct sherd_ops sherd_cpu_ops = {
+    .workspace_bytes = workspace_bytes,
+    .open = open_cpu,
+    .close = close_cpu,
+    .enter = select_nothing,
+    .leave = select_nothing,
+    .allocate = allocate,
+    .release = release,
+    .upload = copy,
+    .download = copy,
+    .sum = sherd_cpu_sum,
+    .product = sherd_cpu_product,
+    .column_sums = sherd_cpu_column_sums,
+    .norm = sherd_cpu_norm,
+    .norm_backward = sherd_cpu_norm_backward,
+    .activate = sherd_cpu_activate,
+    .activate_backward = sherd_cpu_activate_backward,
+    .rotate = sherd_cpu_rotate,
+    .attend = sherd_cpu_attend,
+    .attend_backward = sherd_cpu_attend_backward,
+    .embed = sherd_cpu_embed,
+    .embed_backward = sherd_cpu_embed_backward,
+    .fold_logits = sherd_cpu_fold_logits,
+    .logits_backward = sherd_cpu_logits_backward,
+    .compare = sherd_cpu_compare,
+};
