@@ -32,6 +32,7 @@ include test/ops/Makefile.mk
 include test/models/Makefile.mk
 include test/mlp/Makefile.mk
 include test/checkpoint/Makefile.mk
+include test/command/Makefile.mk
 include test/fortran/Makefile.mk
 include test/interface/Makefile.mk
 else

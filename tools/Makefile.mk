@@ -7,7 +7,9 @@ noinst_LTLIBRARIES += tools/libcommand.la
 tools_libcommand_la_SOURCES = \
 	tools/dataset.c tools/dataset.h \
 	tools/order.c tools/order.h \
-	tools/text.c tools/text.h
+	tools/text.c tools/text.h \
+	tools/token_file.c tools/token_file.h \
+	tools/token_format.c tools/token_format.h
 tools_libcommand_la_LIBADD = $(XXHASH_LIBS)
 
 bin_PROGRAMS += sherd
@@ -16,13 +18,18 @@ sherd_SOURCES = \
 	tools/checkpoint.c \
 	tools/commands.h tools/main.c \
 	tools/config.c \
+	tools/evaluate.c \
 	tools/flags.c tools/flags.h \
 	tools/info.c \
 	tools/job.c tools/job.h \
+	tools/outputs.c tools/outputs.h \
 	tools/plan.c \
 	tools/progress.c tools/progress.h \
-	tools/resume.c \
-	tools/train.c tools/train.h tools/train_setup.c \
-	tools/train_options.c tools/train_options.h
-sherd_LDADD = tools/libcommand.la libsherd-models.la libsherd.la $(BLAS_LIBS)
+	tools/resume.c tools/resume.h \
+	tools/run.c tools/run.h \
+	tools/run_config.c tools/run_config.h \
+	tools/run_options.c tools/run_options.h \
+	tools/sample.c tools/sample.h \
+	tools/train.c
+sherd_LDADD = tools/libcommand.la libsherd-models.la libsherd.la $(BLAS_LIBS) $(JANSSON_LIBS)
 endif

@@ -9,6 +9,7 @@ enum { EXIT_USAGE = 2 };
 enum { EXIT_INTERRUPTED = 75 };
 
 int command_config(int argc, char **argv);
+int command_evaluate(int argc, char **argv);
 int command_export(int argc, char **argv);
 int command_info(int argc, char **argv);
 int command_plan(int argc, char **argv);

@@ -1,206 +1,287 @@
 #include "tools/dataset.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
-#include <xxhash.h>
 
+#include "sherd_models.h"
 #include "tools/text.h"
+#include "tools/token_format.h"
 
-enum { MAX_NPY_HEADER = 10000, PIECE_TOKENS = 4096, MAX_TOKEN_SIZE = 8 };
+/* Of each dataset, so that any number of files stays within the limit on descriptors. */
+enum { MOST_OPEN_SHARDS = 64 };
 
-static int read_bytes(const struct dataset *data, int64_t offset, size_t size, void *bytes)
+struct phrase {
+    char text[64];
+};
+
+/* ---- Opening ---- */
+
+static bool is_table(const struct token_file *file)
 {
-    while (size > 0) {
-        ssize_t got = pread(data->descriptor, bytes, size, offset);
-        if (got < 0 && errno == EINTR)
-            continue;
-        if (got <= 0)
-            return FAIL(SHERD_ERR_IO, "cannot read %s: %s", data->path,
-                        got < 0 ? strerror(errno) : "it is cut short");
-        bytes = (char *)bytes + got;
-        offset += got;
-        size -= (size_t)got;
+    return file->width && file->tokens > file->width;
+}
+
+static struct phrase shape_of(const struct token_file *file)
+{
+    struct phrase shape;
+    if (file->width)
+        snprintf(shape.text, sizeof shape.text, "(%" PRId64 ", %" PRId64 ")", file->tokens / file->width,
+                 file->width);
+    else
+        snprintf(shape.text, sizeof shape.text, "(%" PRId64 ",)", file->tokens);
+    return shape;
+}
+
+static int open_labels(struct shard *shard, const char *path, struct token_type given, int64_t vocabulary)
+{
+    const struct token_file *tokens = &shard->tokens, *labels = &shard->labels;
+    TRY(token_format_open(&shard->labels, path, given, vocabulary));
+    if (labels->type.is_text && !tokens->type.is_text)
+        return FAIL(SHERD_ERR_FORMAT, "the labels in %s would be read as bytes, but %s holds token ids", path,
+                    tokens->path);
+    if (labels->tokens != tokens->tokens ||
+        ((is_table(labels) || is_table(tokens)) && labels->width != tokens->width))
+        return FAIL(SHERD_ERR_FORMAT, "the labels in %s have the shape %s, but their data in %s have %s",
+                    path, shape_of(labels).text, tokens->path, shape_of(tokens).text);
+    return 0;
+}
+
+static void close_shard(struct shard *shard)
+{
+    token_file_close(&shard->tokens);
+    token_file_close(&shard->labels);
+}
+
+int dataset_open(struct dataset *data, const char *const *paths, const char *const *labels,
+                 struct token_type given, int64_t vocabulary)
+{
+    *data = (struct dataset){.vocabulary = vocabulary, .has_labels = labels != NULL};
+    data->shards = calloc(count_texts(paths) + 1, sizeof *data->shards);
+    if (!data->shards)
+        return FAIL(SHERD_ERR_MEMORY, "out of memory for the list of data files");
+    for (int i = 0; paths[i]; i++) {
+        struct shard *shard = &data->shards[data->count++];
+        TRY(token_format_open(&shard->tokens, paths[i], given, vocabulary));
+        if (labels)
+            TRY(open_labels(shard, labels[i], given, vocabulary));
+        if (i >= MOST_OPEN_SHARDS)
+            close_shard(shard);
+        data->tokens += shard->tokens.tokens;
     }
-    return 0;
-}
-
-static inline uint64_t little_endian(const unsigned char *bytes, int size)
-{
-    uint64_t value = 0;
-    for (int i = 0; i < size; i++)
-        value |= (uint64_t)bytes[i] << 8 * i;
-    return value;
-}
-
-/* ---- NumPy's header, a Python dict such as {'descr': '<u2', 'fortran_order': False, 'shape': (9,), } ----
- */
-
-/* The text after the key's colon, or "". */
-static const char *npy_value(const char *header, const char *quoted_key)
-{
-    const char *key = strstr(header, quoted_key);
-    if (!key)
-        return "";
-    const char *after = key + strlen(quoted_key);
-    return after + strspn(after, ": ");
-}
-
-static int parse_npy_type(struct dataset *data, const char *header)
-{
-    const char *type = npy_value(header, "'descr'");
-    bool is_integer = strlen(type) >= 5 && type[0] == '\'' && strchr("<|", type[1]) &&
-                      strchr("iu", type[2]) && strchr("1248", type[3]) && type[4] == '\'';
-    if (!is_integer)
-        return FAIL(SHERD_ERR_FORMAT, "%s has dtype %.*s, but token ids must be little-endian integers",
-                    data->path, (int)strcspn(type, ",}\n"), type);
-    data->is_signed = type[2] == 'i';
-    data->token_size = type[3] - '0';
-    return 0;
-}
-
-static int parse_npy_shape(struct dataset *data, const char *header)
-{
-    const char *cursor = npy_value(header, "'shape'");
-    int long_axes = 0;
-    data->tokens = 1;
-    bool valid = *cursor++ == '(';
-    while (valid && *cursor != ')') {
-        char *end;
-        int64_t extent = strtoll(cursor, &end, 10);
-        valid = end != cursor && extent >= 0 && (extent == 0 || data->tokens <= INT64_MAX / 8 / extent);
-        data->tokens *= valid ? extent : 1;
-        long_axes += extent > 1;
-        cursor = end + strspn(end, ", ");
-    }
-    if (!valid)
-        return FAIL(SHERD_ERR_FORMAT, "%s is damaged: its header has no valid shape", data->path);
-    if (long_axes > 1 && strncmp(npy_value(header, "'fortran_order'"), "False", 5) != 0)
-        return FAIL(SHERD_ERR_FORMAT, "%s is in Fortran order; save array.ravel() instead", data->path);
-    return 0;
-}
-
-static int open_npy(struct dataset *data, int64_t file_size)
-{
-    unsigned char start[12] = {0}; /* magic, version, and the header's size in 2 or 4 bytes */
-    if (file_size >= (int64_t)sizeof start)
-        TRY(read_bytes(data, 0, sizeof start, start));
-    if (memcmp(start, "\x93NUMPY", 6) != 0 || start[6] < 1 || start[6] > 3)
-        return FAIL(SHERD_ERR_FORMAT, "%s is not a NumPy file", data->path);
-    int size_bytes = start[6] == 1 ? 2 : 4;
-    uint64_t header_size = little_endian(start + 8, size_bytes);
-    if (header_size > MAX_NPY_HEADER)
-        return FAIL(SHERD_ERR_FORMAT, "%s is damaged: its header is too long", data->path);
-
-    char header[MAX_NPY_HEADER + 1] = "";
-    TRY(read_bytes(data, 8 + size_bytes, header_size, header));
-    TRY(parse_npy_type(data, header));
-    TRY(parse_npy_shape(data, header));
-    data->start = 8 + size_bytes + (int64_t)header_size;
-    if (file_size - data->start != data->tokens * data->token_size)
-        return FAIL(SHERD_ERR_FORMAT,
-                    "%s is damaged: its header promises %" PRId64 " bytes of tokens, but %" PRId64 " follow",
-                    data->path, data->tokens * data->token_size, file_size - data->start);
-    return 0;
-}
-
-/* ---- Any format ---- */
-
-static bool has_extension(const char *path, const char *extension)
-{
-    const char *dot = strrchr(path, '.');
-    return dot && strcmp(dot, extension) == 0;
-}
-
-int dataset_open(struct dataset *data, const char *path, int64_t vocabulary)
-{
-    /* O_NONBLOCK, so that a pipe is refused and not waited for. */
-    *data = (struct dataset){
-        .path = path, .vocabulary = vocabulary, .descriptor = open(path, O_RDONLY | O_NONBLOCK)};
-    struct stat facts;
-    if (data->descriptor < 0 || fstat(data->descriptor, &facts) != 0)
-        return FAIL(SHERD_ERR_IO, "cannot open the data file %s: %s", path, strerror(errno));
-    if (!S_ISREG(facts.st_mode))
-        return FAIL(SHERD_ERR_IO, "the data file %s is not a regular file", path);
-
-    if (has_extension(path, ".npy"))
-        return open_npy(data, facts.st_size);
-    data->is_text = !has_extension(path, ".bin");
-    data->token_size = data->is_text ? 1 : 2;
-    data->tokens = facts.st_size / data->token_size;
-    if (facts.st_size % data->token_size != 0)
-        return FAIL(SHERD_ERR_FORMAT, "%s has an odd number of bytes, but a .bin file holds uint16", path);
+    data->is_text = data->shards[0].tokens.type.is_text;
     return 0;
 }
 
 void dataset_close(struct dataset *data)
 {
-    if (data->path && data->descriptor >= 0)
-        close(data->descriptor);
+    for (int i = 0; i < data->count; i++)
+        close_shard(&data->shards[i]);
+    free(data->shards);
     *data = (struct dataset){0};
 }
 
-int dataset_count_samples(const struct dataset *data, int64_t length, int64_t *samples)
+/* ---- Cutting ---- */
+
+const struct token_file *dataset_table(const struct dataset *data)
 {
-    if (data->tokens <= length)
+    for (int i = 0; i < data->count; i++)
+        if (is_table(&data->shards[i].tokens))
+            return &data->shards[i].tokens;
+    return NULL;
+}
+
+int64_t dataset_single_row_width(const struct dataset *data)
+{
+    int64_t width = data->count ? data->shards[0].tokens.width : 0;
+    for (int i = 0; i < data->count; i++)
+        if (data->shards[i].tokens.width != width || is_table(&data->shards[i].tokens))
+            return 0;
+    return width;
+}
+
+static int count_samples(const struct token_file *file, const struct token_file *table, int64_t length,
+                         int64_t *samples)
+{
+    if (table && file->width && file->width != table->width)
+        return FAIL(SHERD_ERR_FORMAT,
+                    "the rows of %s have %" PRId64 " tokens, but those of %s have %" PRId64
+                    "; pad them all to one length",
+                    table->path, table->width, file->path, file->width);
+    if (is_table(file) && file->width != length + 1)
+        return FAIL(SHERD_ERR_FORMAT,
+                    "each row of %s is a sample of --seq + 1 tokens, but its rows have %" PRId64
+                    " and --seq is %" PRId64 "; leave --seq out, or save array.ravel() to cut it as one text",
+                    file->path, file->width, length);
+    if (file->tokens <= length)
         return FAIL(SHERD_ERR_FORMAT,
                     "%s is too short: it has %" PRId64 " tokens, and one sample with --seq %" PRId64
                     " needs %" PRId64,
-                    data->path, data->tokens, length, length + 1);
-    *samples = (data->tokens - 1) / length;
+                    file->path, file->tokens, length, length + 1);
+    *samples = is_table(file) ? file->tokens / file->width : (file->tokens - 1) / length;
     return 0;
 }
 
-static int read_piece(const struct dataset *data, int64_t first, int64_t count, int32_t *tokens)
+int dataset_cut(struct dataset *data, int64_t length)
 {
-    unsigned char bytes[PIECE_TOKENS * MAX_TOKEN_SIZE] = {0};
-    int size = data->token_size;
-    TRY(read_bytes(data, data->start + first * size, (size_t)(count * size), bytes));
-    uint64_t sign = data->is_signed ? (uint64_t)1 << (8 * size - 1) : 0;
-    for (int64_t i = 0; i < count; i++) {
-        uint64_t token = (little_endian(bytes + i * size, size) ^ sign) - sign;
-        bool negative = sign && token >> 63;
-        if (token >= (uint64_t)data->vocabulary)
-            return FAIL(SHERD_ERR_FORMAT,
-                        "%s: token %s%" PRIu64 " at index %" PRId64
-                        " is outside the model's vocabulary, 0 to %" PRId64,
-                        data->path, negative ? "-" : "", negative ? -token : token, first + i,
-                        data->vocabulary - 1);
-        if (tokens)
-            tokens[i] = (int32_t)token;
+    const struct token_file *table = dataset_table(data);
+    data->length = length;
+    data->samples = 0;
+    for (int i = 0; i < data->count; i++) {
+        struct shard *shard = &data->shards[i];
+        TRY(count_samples(&shard->tokens, table, length, &shard->samples));
+        shard->first_sample = data->samples;
+        data->samples += shard->samples;
     }
     return 0;
 }
 
-int dataset_read(const struct dataset *data, int64_t first, int64_t count, int32_t *tokens)
+/* ---- Reading ---- */
+
+/* Such as "-1 at index 7". */
+static struct phrase value_at(const struct token_file *file, int64_t index, uint64_t value)
 {
-    for (int64_t done = 0; done < count; done += PIECE_TOKENS)
-        TRY(read_piece(data, first + done, count - done < PIECE_TOKENS ? count - done : PIECE_TOKENS,
-                       tokens ? tokens + done : NULL));
+    struct phrase phrase;
+    bool negative = file->type.is_signed && value >> 63;
+    int used = snprintf(phrase.text, 24, "%s%" PRIu64, negative ? "-" : "", negative ? -value : value);
+    char *rest = phrase.text + used;
+    size_t room = sizeof phrase.text - (size_t)used;
+    if (is_table(file))
+        snprintf(rest, room, " at [%" PRId64 ", %" PRId64 "]", index / file->width, index % file->width);
+    else
+        snprintf(rest, room, " at index %" PRId64, index);
+    return phrase;
+}
+
+static int refuse_token(const struct dataset *data, const struct token_file *file, int64_t index,
+                        uint64_t token, const char *remark)
+{
+    return FAIL(SHERD_ERR_FORMAT, "%s: token %s is outside the model's vocabulary, 0 to %" PRId64 "%s",
+                file->path, value_at(file, index, token).text, data->vocabulary - 1, remark);
+}
+
+static int read_unlabelled(const struct dataset *data, const struct token_file *file, int64_t first,
+                           int64_t count, int32_t *tokens)
+{
+    for (int64_t done = 0; done < count; done += PIECE_TOKENS) {
+        uint64_t values[PIECE_TOKENS];
+        int64_t piece = smaller(count - done, PIECE_TOKENS);
+        TRY(token_file_read(file, first + done, piece, values));
+        for (int64_t i = 0; i < piece; i++) {
+            if (values[i] >= (uint64_t)data->vocabulary)
+                return refuse_token(data, file, first + done + i, values[i], "");
+            if (tokens)
+                tokens[done + i] = (int32_t)values[i];
+        }
+    }
     return 0;
 }
 
-int dataset_check(const struct dataset *data, int64_t first, int64_t count)
+/* In uint16, -100 becomes an id that a large vocabulary has. It is that id only if the token is too. */
+static int check_label(const struct dataset *data, const struct token_file *file, int64_t index,
+                       uint64_t label, uint64_t token)
 {
-    bool all_fit = !data->is_signed && data->token_size <= 2 && data->vocabulary >= 1 << 8 * data->token_size;
-    return all_fit ? 0 : dataset_read(data, first, count, NULL);
+    uint64_t wrapped = (uint64_t)SHERD_NO_LABEL & UINT64_MAX >> (64 - 8 * file->type.size);
+    if (!file->type.is_signed && label == wrapped && label != token)
+        return FAIL(
+            SHERD_ERR_FORMAT,
+            "%s: label %s is what -100 becomes in uint%d; save labels in a signed type, such as int32",
+            file->path, value_at(file, index, label).text, 8 * file->type.size);
+    if (label >= (uint64_t)data->vocabulary && !(file->type.is_signed && label == (uint64_t)SHERD_NO_LABEL))
+        return FAIL(SHERD_ERR_FORMAT,
+                    "%s: label %s is neither -100 nor in the model's vocabulary, 0 to %" PRId64, file->path,
+                    value_at(file, index, label).text, data->vocabulary - 1);
+    return 0;
 }
 
-int dataset_fingerprint(const struct dataset *data, uint64_t *fingerprint)
+static int read_labelled(const struct dataset *data, const struct shard *shard, int64_t first,
+                         int32_t *tokens, int32_t *labels, int64_t *counted)
 {
-    enum { PIECES = 4096, PIECE_BYTES = 4096 };
-    char piece[PIECE_BYTES];
-    int64_t size = data->tokens * data->token_size;
-    int64_t stride = size / PIECES > PIECE_BYTES ? size / PIECES : PIECE_BYTES;
-    *fingerprint = 0;
-    for (int64_t first = 0; first < size; first += stride) {
-        size_t part = (size_t)(size - first < PIECE_BYTES ? size - first : PIECE_BYTES);
-        TRY(read_bytes(data, data->start + first, part, piece));
-        *fingerprint = XXH3_64bits_withSeed(piece, part, *fingerprint);
+    int64_t foreign_index = -1; /* of the latest token outside the vocabulary */
+    uint64_t foreign = 0;
+    for (int64_t done = 0; done <= data->length; done += PIECE_TOKENS) {
+        uint64_t ids[PIECE_TOKENS], targets[PIECE_TOKENS];
+        int64_t piece = smaller(data->length + 1 - done, PIECE_TOKENS);
+        TRY(token_file_read(&shard->tokens, first + done, piece, ids));
+        TRY(token_file_read(&shard->labels, first + done, piece, targets));
+        for (int64_t i = 0, place = done; i < piece; i++, place++) {
+            TRY(check_label(data, &shard->labels, first + place, targets[i], ids[i]));
+            bool known = ids[i] < (uint64_t)data->vocabulary, wanted = targets[i] != (uint64_t)SHERD_NO_LABEL;
+            if (!known) {
+                foreign_index = first + place;
+                foreign = ids[i];
+            }
+            if (wanted && foreign_index >= 0)
+                return refuse_token(data, &shard->tokens, foreign_index, foreign,
+                                    "; only padding at the end of a sample, with the label -100, may be");
+            *counted += wanted && place > 0;
+            if (tokens)
+                tokens[place] = known ? (int32_t)ids[i] : 0;
+            if (labels)
+                labels[place] = wanted ? (int32_t)targets[i] : SHERD_NO_LABEL;
+        }
+    }
+    return 0;
+}
+
+static int compare_with_shard(const void *key, const void *member)
+{
+    const struct shard *shard = member;
+    int64_t sample = *(const int64_t *)key - shard->first_sample;
+    return sample < 0 ? -1 : sample >= shard->samples;
+}
+
+int dataset_read(const struct dataset *data, int64_t sample, int32_t *tokens, int32_t *labels,
+                 int64_t *counted)
+{
+    const struct shard *shard =
+        bsearch(&sample, data->shards, (size_t)data->count, sizeof *shard, compare_with_shard);
+    int64_t first = (sample - shard->first_sample) * (data->length + is_table(&shard->tokens));
+    if (data->has_labels)
+        return read_labelled(data, shard, first, tokens, labels, counted);
+    *counted += data->length;
+    return read_unlabelled(data, &shard->tokens, first, data->length + 1, tokens);
+}
+
+static int64_t share_start(int64_t total, int part, int parts)
+{
+    return total / parts * part + smaller(part, total % parts);
+}
+
+static int check_shard(const struct dataset *data, const struct shard *shard, int part, int parts,
+                       int64_t *counted)
+{
+    int64_t first = share_start(shard->samples, part, parts),
+            end = share_start(shard->samples, part + 1, parts);
+    if (data->has_labels) {
+        for (int64_t sample = first; sample < end; sample++)
+            TRY(dataset_read(data, shard->first_sample + sample, NULL, NULL, counted));
+        return 0;
+    }
+    *counted += (end - first) * data->length;
+    const struct token_file *file = &shard->tokens;
+    if (!file->type.is_signed && file->type.size <= 2 && data->vocabulary >= 1 << 8 * file->type.size)
+        return 0;
+    first = share_start(file->tokens, part, parts);
+    return read_unlabelled(data, file, first, share_start(file->tokens, part + 1, parts) - first, NULL);
+}
+
+int dataset_check(const struct dataset *data, int part, int parts, int64_t *counted)
+{
+    for (int i = 0; i < data->count; i++) {
+        counted[i] = 0;
+        TRY(check_shard(data, &data->shards[i], part, parts, &counted[i]));
+    }
+    return 0;
+}
+
+int dataset_fingerprint(const struct dataset *data, uint64_t *of_tokens, uint64_t *of_labels)
+{
+    enum { PIECES = 4096 };
+    *of_tokens = *of_labels = 0;
+    for (int i = 0; i < data->count; i++) {
+        const struct shard *shard = &data->shards[i];
+        TRY(token_file_hash(&shard->tokens, data->tokens * shard->tokens.type.size / PIECES, of_tokens));
+        TRY(token_file_hash(&shard->labels, data->tokens * shard->labels.type.size / PIECES, of_labels));
     }
     return 0;
 }

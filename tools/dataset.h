@@ -1,35 +1,49 @@
-/* A file of tokens, read as it is needed: a NumPy .npy of integers, a .bin of uint16, or any other file's
- * bytes. */
+/* Files of tokens, perhaps with labels, as one numbered series of samples. */
 #ifndef SHERD_TOOLS_DATASET_H
 #define SHERD_TOOLS_DATASET_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "tools/token_file.h"
 
-/* All zero is a closed file. */
-struct dataset {
-    const char *path; /* the caller's */
-    int descriptor;
-    int64_t vocabulary;
-    bool is_text; /* bytes, not token ids */
-    bool is_signed;
-    int token_size;
-    int64_t start; /* of the tokens, in bytes */
-    int64_t tokens;
+struct shard {
+    struct token_file tokens, labels;
+    int64_t first_sample, samples;
 };
 
-/* The caller closes the file whether or not this succeeds. */
-int dataset_open(struct dataset *data, const char *path, int64_t vocabulary);
+/* All zero is a dataset without files. */
+struct dataset {
+    struct shard *shards;
+    int count;
+    bool is_text, has_labels;
+    int64_t vocabulary, tokens;
+    int64_t length, samples; /* once it is cut */
+};
+
+/* The lists end with NULL, and stay the caller's. `labels` is NULL or as long as `paths`. The caller closes
+   the dataset whether or not this succeeds. */
+int dataset_open(struct dataset *data, const char *const *paths, const char *const *labels,
+                 struct token_type given, int64_t vocabulary);
 void dataset_close(struct dataset *data);
 
-/* Sample k is tokens k * length to k * length + length, both included. Having none is an error. */
-int dataset_count_samples(const struct dataset *data, int64_t length, int64_t *samples);
+/* The first array of several rows, or NULL. */
+const struct token_file *dataset_table(const struct dataset *data);
 
-/* Both fail at a token outside the vocabulary. */
-int dataset_read(const struct dataset *data, int64_t first, int64_t count, int32_t *tokens);
-int dataset_check(const struct dataset *data, int64_t first, int64_t count);
+/* The width of all files if each is a single row, and otherwise 0. */
+int64_t dataset_single_row_width(const struct dataset *data);
 
-/* A hash of the tokens: of all, up to 16 MiB, and beyond that of 4096 evenly spaced pieces. */
-int dataset_fingerprint(const struct dataset *data, uint64_t *fingerprint);
+/* Makes samples of length + 1 tokens, at least one from each file. They are the rows of an array of several;
+   in any other file, sample k is tokens k * length to k * length + length. */
+int dataset_cut(struct dataset *data, int64_t length);
+
+/* Reads a sample, and adds to *counted how many of its tokens have a loss. Either array may be NULL, and
+   `labels` is left alone if there are none. A value outside the vocabulary is an error, unless it is padding
+   that no counted label follows; that is read as 0. */
+int dataset_read(const struct dataset *data, int64_t sample, int32_t *tokens, int32_t *labels,
+                 int64_t *counted);
+
+/* Checks one of `parts` equal shares of each file. counted[i] receives the share's count for file i. */
+int dataset_check(const struct dataset *data, int part, int parts, int64_t *counted);
+
+/* Hashes of the tokens and the labels: of all, up to 16 MiB, and beyond that of evenly spaced pieces. */
+int dataset_fingerprint(const struct dataset *data, uint64_t *of_tokens, uint64_t *of_labels);
 
 #endif

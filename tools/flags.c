@@ -10,7 +10,7 @@
 void flags_print(const struct flag *flags)
 {
     for (const struct flag *flag = flags; flag->name; flag++)
-        printf("  %s %-*s%s\n", flag->name, 19 - (int)strlen(flag->name), flag->placeholder, flag->help);
+        printf("  %s %-*s%s\n", flag->name, 22 - (int)strlen(flag->name), flag->placeholder, flag->help);
 }
 
 /* `argument` is a flag's name, perhaps followed by "=VALUE". */
@@ -34,19 +34,15 @@ static int parse_integer(const char *name, const char *text, int64_t least, int6
     return 0;
 }
 
-static int add_setting(const char ***settings, const char *text)
+static int append(const char ***list, const char *text)
 {
-    if (text[0] == '=' || !strchr(text, '='))
-        return FAIL(SHERD_ERR_ARGUMENT, "--set needs KEY=VALUE, not \"%s\"", text);
-    size_t count = 0;
-    while (*settings && (*settings)[count])
-        count++;
-    const char **grown = realloc(*settings, (count + 2) * sizeof *grown);
+    size_t count = count_texts(*list);
+    const char **grown = realloc(*list, (count + 2) * sizeof *grown);
     if (!grown)
         return FAIL(SHERD_ERR_MEMORY, "out of memory for the command line");
     grown[count] = text;
     grown[count + 1] = NULL;
-    *settings = grown;
+    *list = grown;
     return 0;
 }
 
@@ -66,7 +62,12 @@ static int apply_flag(const struct flag *flag, const char *value, void *options)
     case SEED:
         return parse_integer(flag->name, value, 0, INT64_MAX, field);
     case SETTING:
-        return add_setting(field, value);
+        if (value[0] == '=' || !strchr(value, '='))
+            return FAIL(SHERD_ERR_ARGUMENT, "--set needs KEY=VALUE, not \"%s\"", value);
+        return append(field, value);
+    case TEXTS:
+    case FILES:
+        return append(field, value);
     default:
         *(const char **)field = value;
         return 0;
@@ -98,11 +99,20 @@ int flags_parse(const struct flag *flags, int argc, char **argv, void *options)
         if (!value && flag->kind != SWITCH && i + 1 < argc && strncmp(argv[i + 1], "--", 2) != 0)
             value = argv[++i];
         TRY(apply_flag(flag, value, options));
+        while (flag->kind == FILES && i + 1 < argc && argv[i + 1][0] != '-')
+            TRY(apply_flag(flag, argv[++i], options));
         if (help)
             return 0;
     }
     return operand ? FAIL(SHERD_ERR_ARGUMENT, "%s is needed; see sherd %s --help", operand->name, argv[0])
                    : 0;
+}
+
+void flags_free(const struct flag *flags, void *options)
+{
+    for (const struct flag *flag = flags; flag->name; flag++)
+        if (flag->kind == SETTING || flag->kind == TEXTS || flag->kind == FILES)
+            free(*(const char ***)((char *)options + flag->field));
 }
 
 int flags_apply_config(sherd_config *config, const char *path, const char *const *settings)

@@ -6,9 +6,10 @@
 
 #include "sherd_config.h"
 
-/* The field's type is bool, const char * for the next two, int64_t for the next two, and a list that ends
-   with NULL. An OPERAND is an argument without a flag, and must be given. */
-enum flag_kind { SWITCH, OPERAND, TEXT, COUNT, SEED, SETTING };
+/* The field's type is bool, const char * for the next two, int64_t for the next two, and for the rest a list
+   that ends with NULL. An OPERAND is an argument without a flag, and must be given. The flag of a list may be
+   repeated, and that of FILES also takes several values, as a shell's pattern gives them. */
+enum flag_kind { SWITCH, OPERAND, TEXT, COUNT, SEED, SETTING, TEXTS, FILES };
 
 /* A table ends with {0}. */
 struct flag {
@@ -18,8 +19,9 @@ struct flag {
     const char *help;
 };
 
-/* Stops at --help. argv[0] is the command's name. The caller frees a SETTING field, even after a failure. */
+/* Stops at --help. argv[0] is the command's name. The caller frees the lists, even after a failure. */
 int flags_parse(const struct flag *flags, int argc, char **argv, void *options);
+void flags_free(const struct flag *flags, void *options);
 
 void flags_print(const struct flag *flags);
 

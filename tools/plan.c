@@ -14,7 +14,7 @@ enum { DEFAULT_LENGTH = 128, LINE_SIZE = 64 };
 enum { MOST_PLANNED_RANKS = 256 };
 
 struct options {
-    const char *model, *parameters, *widths, *config, **settings;
+    const char *model, *parameters, *widths, *config, **settings, **frozen;
     int64_t ranks, nodes, length;
     bool recompute, json, help;
 };
@@ -32,6 +32,7 @@ static const struct flag flags[] = {
     {"--nodes", "N", COUNT, FIELD(nodes), "nodes that they fill (default: 1)"},
     {"--seq", "N", COUNT, FIELD(length), "with --model: tokens per sample, as for sherd train"},
     {"--recompute", "", SWITCH, FIELD(recompute), "with --model: as for sherd train"},
+    {"--freeze", "PATTERN", TEXTS, FIELD(frozen), "with --model: as for sherd train"},
     {"--json", "", SWITCH, FIELD(json), "print one JSON object"},
     {"--help", "", SWITCH, FIELD(help), "show this text"},
     {0},
@@ -58,11 +59,11 @@ enum { ROWS = sizeof rows / sizeof *rows };
 
 /* Of the first node, which is as full as any. */
 struct summary {
-    double parameters, stage, ranks, node_ranks;
+    double parameters, trainable, stage, ranks, node_ranks;
     double per_rank[ROWS], per_node[ROWS];
 };
 
-/* What is planned, unless it is a GPT-2. */
+/* What is planned, unless it is a language model. */
 struct subject {
     int64_t parameters, *widths;
     int width_count;
@@ -106,13 +107,16 @@ static int add_equal_layers(sherd_engine *engine, int64_t parameters)
     return sherd_commit(engine);
 }
 
-static int attach_gpt2(const struct options *options, sherd_engine *engine, double *activation_bytes)
+static int attach_language_model(const struct options *options, sherd_engine *engine,
+                                 double *activation_bytes)
 {
     sherd_gpt2 *model;
     double context, samples;
     TRY(sherd_stat(engine, "micro_batch_size", &samples));
     TRY(sherd_gpt2_create(options->model, &model));
     int status = sherd_gpt2_stat(model, "context", &context);
+    for (const char **pattern = options->frozen; !status && pattern && *pattern; pattern++)
+        status = sherd_gpt2_freeze(model, *pattern);
     if (!status)
         status = sherd_gpt2_attach(model, engine, (int64_t)fmax(samples, 1),
                                    options->length ? options->length : (int64_t)fmin(context, DEFAULT_LENGTH),
@@ -127,6 +131,7 @@ static int add_rank(sherd_engine *engine, double activation_bytes, struct summar
 {
     TRY(sherd_stat(engine, "ranks", &summary->ranks));
     TRY(sherd_stat(engine, "parameters", &summary->parameters));
+    TRY(sherd_stat(engine, "trainable_parameters", &summary->trainable));
     TRY(sherd_stat(engine, "stage", &summary->stage));
     TRY(sherd_stat(engine, "node_ranks", &summary->node_ranks));
     for (int i = 0; i < ROWS; i++) {
@@ -164,7 +169,7 @@ static int plan_rank(const struct options *options, const struct subject *subjec
     sherd_engine *engine;
     double activation_bytes = 0;
     TRY(sherd_create_dry(config, rank, (int)options->ranks, (int)options->nodes, &engine));
-    int status = options->model ? attach_gpt2(options, engine, &activation_bytes)
+    int status = options->model ? attach_language_model(options, engine, &activation_bytes)
                                 : add_equal_layers(engine, subject->parameters);
     if (!status)
         status = add_rank(engine, activation_bytes, summary);
@@ -198,9 +203,12 @@ static void print_bytes(double bytes)
 
 static void print_table(const struct options *options, const struct summary *summary)
 {
-    printf("%.0f parameters at stage %.0f on %.0f %srank%s, %.0f to a node\n", summary->parameters,
-           summary->stage, summary->ranks, summary->ranks < (double)options->ranks ? "training " : "",
-           summary->ranks > 1 ? "s" : "", summary->node_ranks);
+    printf("%.0f parameters", summary->parameters);
+    if (options->frozen)
+        printf(" (%.0f trainable)", summary->trainable);
+    printf(" at stage %.0f on %.0f %srank%s, %.0f to a node\n", summary->stage, summary->ranks,
+           summary->ranks < (double)options->ranks ? "training " : "", summary->ranks > 1 ? "s" : "",
+           summary->node_ranks);
     for (int i = 0; i < ROWS; i++) {
         if (rows[i].heading)
             printf("\n%-18s%14s%14s\n", rows[i].heading, "per rank", "per node");
@@ -217,8 +225,10 @@ static void print_table(const struct options *options, const struct summary *sum
 
 static void print_json(const struct options *options, const struct summary *summary)
 {
-    printf("{\"parameters\": %.0f, \"stage\": %.0f, \"ranks\": %lld, \"nodes\": %lld", summary->parameters,
-           summary->stage, (long long)options->ranks, (long long)options->nodes);
+    printf("{\"parameters\": %.0f, \"trainable_parameters\": %.0f, \"stage\": %.0f, \"ranks\": %lld, "
+           "\"nodes\": %lld",
+           summary->parameters, summary->trainable, summary->stage, (long long)options->ranks,
+           (long long)options->nodes);
     for (int node = 0; node <= 1; node++) {
         printf(",\n \"%s\": {", node ? "per_node" : "per_rank");
         for (int i = 0; i < ROWS; i++)
@@ -237,8 +247,8 @@ static int parse(int argc, char **argv, struct options *options, struct subject 
     if (!options->model + !options->parameters + !options->widths != 2)
         return FAIL(SHERD_ERR_ARGUMENT,
                     "one of --model, --parameters and --widths is needed; see sherd plan --help");
-    if (!options->model && (options->length || options->recompute))
-        return FAIL(SHERD_ERR_ARGUMENT, "--seq and --recompute need --model");
+    if (!options->model && (options->length || options->recompute || options->frozen))
+        return FAIL(SHERD_ERR_ARGUMENT, "--seq, --recompute and --freeze need --model");
     options->ranks = options->ranks ? options->ranks : options->nodes;
     if (options->widths)
         return parse_widths(options->widths, subject);
@@ -270,6 +280,6 @@ int command_plan(int argc, char **argv)
     int misuse = parse(argc, argv, &options, &subject);
     int exit_status = finish_alone(misuse ? misuse : plan(&options, &subject));
     free(subject.widths);
-    free(options.settings);
+    flags_free(flags, &options);
     return misuse ? EXIT_USAGE : exit_status;
 }

@@ -141,10 +141,9 @@ void progress_log(void *context, int level, const char *message)
                   message);
 }
 
-void progress_begin(struct progress *progress, int64_t steps, double tokens_per_step)
+void progress_begin(struct progress *progress, int64_t steps)
 {
     progress->steps = steps;
-    progress->tokens_per_step = tokens_per_step;
     progress->start_time = progress->report_time = MPI_Wtime();
 }
 
@@ -162,11 +161,12 @@ static int write_metrics(const struct progress *progress, const struct step_repo
     FILE *file = progress->metrics;
     fprintf(file, LINE_START "%" PRId64, report->step);
     write_number(file, "loss", report->loss);
+    write_number(file, "tokens", (double)report->counted);
     write_number(file, "grad_norm", report->grad_norm);
     write_number(file, "lr", report->lr);
     write_number(file, "seconds", seconds);
     write_number(file, "engine_seconds", report->engine_seconds);
-    write_number(file, "tokens_per_second", progress->tokens_per_step / report->training_seconds);
+    write_number(file, "tokens_per_second", (double)report->tokens / report->training_seconds);
     write_number(file, "loss_scale", report->loss_scale);
     if (report->evaluated)
         write_number(file, "eval_loss", report->eval_loss);
@@ -186,12 +186,15 @@ static void print_duration(double seconds)
 static void print_line(struct progress *progress, const struct step_report *report)
 {
     bool last = report->step == progress->steps;
-    printf("%sstep %" PRId64 "/%" PRId64 "  loss %.4f", progress->on_terminal ? "\r" : "", report->step,
-           progress->steps, report->loss);
+    printf("%sstep %" PRId64 "/%" PRId64, progress->on_terminal ? "\r" : "", report->step, progress->steps);
+    if (report->counted)
+        printf("  loss %.4f", report->loss);
+    else
+        printf("  every label is -100");
     if (report->evaluated)
         printf("  validation loss %.4f", report->eval_loss);
     printf("%s  %.0f tokens/s  ", report->skipped ? "  skipped" : "",
-           progress->tokens_per_step / progress->smooth_seconds);
+           progress->smooth_tokens / progress->smooth_seconds);
     print_duration(last ? progress->report_time - progress->start_time
                         : (double)(progress->steps - report->step) * progress->smooth_seconds);
     printf(" %s%s", last ? "in all" : "left", progress->on_terminal ? "\033[K" : "");
@@ -210,6 +213,7 @@ int progress_report(struct progress *progress, const struct step_report *report)
     /* The first step pays for first touches of memory, so the average starts again at the second. */
     double share = fmax(1 / fmax((double)progress->reports++, 1), 0.05);
     progress->smooth_seconds += share * (report->training_seconds - progress->smooth_seconds);
+    progress->smooth_tokens += share * ((double)report->tokens - progress->smooth_tokens);
 
     double interval = progress->on_terminal ? 0.1 : 1;
     if (progress->reports == 1 || report->step == progress->steps || report->evaluated ||

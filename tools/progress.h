@@ -8,6 +8,7 @@
 
 struct step_report {
     int64_t step;
+    int64_t tokens, counted; /* that went through the model, and that had a loss */
     double loss, grad_norm, lr, loss_scale;
     double training_seconds; /* without the evaluation */
     double engine_seconds;
@@ -21,9 +22,8 @@ struct progress {
     FILE *metrics;
     bool on_terminal, line_open;
     int64_t steps, reports;
-    double tokens_per_step;
     double start_time, report_time, line_time;
-    double smooth_seconds; /* per step */
+    double smooth_seconds, smooth_tokens; /* per step */
 };
 
 /* `metrics_path` may be NULL. */
@@ -37,7 +37,7 @@ int progress_rewind(struct progress *progress, int64_t step, int64_t *dropped);
 int progress_sync(struct progress *progress);
 
 /* Starts the clock. */
-void progress_begin(struct progress *progress, int64_t steps, double tokens_per_step);
+void progress_begin(struct progress *progress, int64_t steps);
 int progress_report(struct progress *progress, const struct step_report *report);
 
 /* A sherd_log_function whose context is a progress. */

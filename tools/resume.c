@@ -1,177 +1,273 @@
-/* What sherd train keeps in a checkpoint besides the engine's state, and how it carries on from there. */
+#include "tools/resume.h"
+
+#include <dirent.h>
+#include <fnmatch.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/train.h"
+#include "tools/run_config.h"
 
-enum { TEXT_SIZE = 128, MESSAGE_SIZE = 2048 };
+enum { TEXT_SIZE = 1024 };
 
 /* Each is stored as text, in the user data. */
-enum fact { POSITION, LENGTH, SEED, ORDER, DATA, BATCH, FACTS };
+enum fact {
+    POSITION,
+    EMPTY,
+    HEALTH,
+    LENGTH,
+    SEED,
+    ORDER,
+    DATA,
+    ROWS,
+    LABELS,
+    BATCH,
+    MODEL,
+    FROZEN,
+    DECAY,
+    RATE,
+    FACTS
+};
 
-static const char *const fact_names[FACTS] = {
-    [POSITION] = "train.position", [LENGTH] = "train.seq", [SEED] = "train.seed",
-    [ORDER] = "train.order",       [DATA] = "train.data",  [BATCH] = "train.batch"};
+static const struct {
+    const char *name;
+    const char *what, *consequence; /* for a warning that it has changed */
+    const char *if_absent;          /* what a version that did not store it did */
+} kinds[FACTS] = {
+    [POSITION] = {.name = "train.position"},
+    [EMPTY] = {.name = "train.empty_steps"},
+    [HEALTH] = {.name = "train.health"},
+    [LENGTH] = {"train.seq", "--seq",
+                "the run goes on after as many tokens or rows, but the samples are cut differently", NULL},
+    [SEED] = {"train.seed", "--seed", "a shuffled run takes the rest of its samples in another order", NULL},
+    [ORDER] = {"train.order", "the order",
+               "some samples of this epoch will come twice, and others not at all", NULL},
+    [DATA] = {"train.data", "--data", "the run goes on at the same position in the new data", NULL},
+    [ROWS] = {"train.samples", "what a sample is", "the run goes on after as many samples",
+              "pieces of a text"},
+    [LABELS] = {"train.labels", "--labels", "the loss now covers other tokens", "none"},
+    [BATCH] = {"train.batch", "the batch size", "the run goes on with the next sample", NULL},
+    [MODEL] = {"train.model", "--model", "the run goes on with the checkpoint's weights, not with those",
+               NULL},
+    [FROZEN] = {"train.freeze", "--freeze",
+                "a tensor that is no longer frozen starts a fresh optimizer state", "none"},
+    [DECAY] = {"train.decay", "--decay-matrices-only", "the new choice applies", "off"},
+    [RATE] = {"train.rate", "the learning rate", "the new one applies", NULL},
+};
 
 struct facts {
     char texts[FACTS][TEXT_SIZE]; /* "" if unknown */
 };
 
-static struct facts facts_of(const struct run *run)
+static __attribute__((format(printf, 3, 4))) void append(struct facts *facts, enum fact fact,
+                                                         const char *format, ...)
 {
-    struct facts facts;
-    snprintf(facts.texts[POSITION], TEXT_SIZE, "%" PRId64, run->position);
-    snprintf(facts.texts[LENGTH], TEXT_SIZE, "%" PRId64, run->options.length);
-    snprintf(facts.texts[SEED], TEXT_SIZE, "%" PRId64, run->options.seed);
-    snprintf(facts.texts[ORDER], TEXT_SIZE, "%s", run->options.sequential ? "sequential" : "shuffled");
-    snprintf(facts.texts[DATA], TEXT_SIZE, "%" PRId64 " tokens with fingerprint %016" PRIx64,
-             run->data.tokens, run->data_fingerprint);
-    snprintf(facts.texts[BATCH], TEXT_SIZE, "%" PRId64, samples_per_step(run));
+    size_t used = strlen(facts->texts[fact]);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(facts->texts[fact] + used, TEXT_SIZE - used, format, arguments);
+    va_end(arguments);
+}
+
+static struct facts facts_of(const struct run *run, const struct saves *saves, const struct place *place)
+{
+    const struct run_options *options = &run->options;
+    struct facts facts = {0};
+    append(&facts, POSITION, "%" PRId64, place->position);
+    append(&facts, EMPTY, "%" PRId64, place->empty_steps);
+    append(&facts, HEALTH, "%s", place->diverged ? "diverged" : place->overflowed ? "overflowed" : "sound");
+    append(&facts, LENGTH, "%" PRId64, options->length);
+    append(&facts, SEED, "%" PRId64, options->seed);
+    append(&facts, ORDER, "%s", options->sequential ? "sequential" : "shuffled");
+    append(&facts, DATA, "%" PRId64 " tokens with fingerprint %016" PRIx64, run->data.tokens, saves->tokens);
+    append(&facts, ROWS, "%s", dataset_table(&run->data) ? "rows" : kinds[ROWS].if_absent);
+    append(&facts, BATCH, "%" PRId64, samples_per_step(run));
+    append(&facts, DECAY, "%s", options->decay_matrices_only ? "on" : "off");
+    append(&facts, RATE, "%s", run_config_rate(run).text);
+    if (options->labels)
+        append(&facts, LABELS, "labels with fingerprint %016" PRIx64, saves->labels);
+    else
+        append(&facts, LABELS, "none");
+    if (model_stat(run, "has_weights"))
+        append(&facts, MODEL, "weights with fingerprint %016" PRIx64, saves->weights);
+    else
+        append(&facts, MODEL, "random weights");
+    append(&facts, FROZEN, "%s", options->frozen ? options->frozen[0] : "none");
+    for (size_t i = 1; options->frozen && options->frozen[i]; i++)
+        append(&facts, FROZEN, " %s", options->frozen[i]);
     return facts;
 }
 
-static __attribute__((format(printf, 3, 4))) void say(const struct run *run, int level, const char *format,
-                                                      ...)
+/* ---- Fingerprints ---- */
+
+static int is_safetensors(const struct dirent *entry)
 {
-    char message[MESSAGE_SIZE];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
-    va_end(arguments);
-    sherd_log(run->engine, level, message);
+    return fnmatch("*.safetensors", entry->d_name, FNM_PERIOD) == 0;
+}
+
+static int hash_file(const char *folder, const char *name, uint64_t *hash)
+{
+    enum { PIECES = 256 };
+    char path[PATH_MAX + NAME_MAX + 2];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    struct token_file file;
+    int status = token_file_open(&file, path);
+    if (!status)
+        status = token_file_hash(&file, file.tokens / PIECES, hash);
+    token_file_close(&file);
+    return status;
+}
+
+/* A folder is known by its weights, since it may be moved, or overwritten in place. */
+static int hash_weights(const char *folder, uint64_t *hash)
+{
+    struct dirent **entries = NULL;
+    int count = scandir(folder, &entries, is_safetensors, alphasort), status = 0;
+    for (int i = 0; i < count; i++) {
+        status = status ? status : hash_file(folder, entries[i]->d_name, hash);
+        free(entries[i]);
+    }
+    free(entries);
+    return status;
 }
 
 /* ---- Saving ---- */
 
-static int record_facts(struct run *run)
+static int record_facts(struct run *run, const struct saves *saves, const struct place *place)
 {
-    struct facts facts = facts_of(run);
+    struct facts facts = facts_of(run, saves, place);
     for (int i = 0; i < FACTS; i++)
-        TRY(sherd_set_user_data(run->engine, fact_names[i], facts.texts[i], (int64_t)strlen(facts.texts[i])));
+        TRY(sherd_set_user_data(run->engine, kinds[i].name, facts.texts[i], (int64_t)strlen(facts.texts[i])));
     /* A checkpoint must not outlive the lines that lead up to it. */
     return progress_sync(&run->progress);
 }
 
-int run_save(struct run *run, int flags)
+int resume_save(struct run *run, const struct saves *saves, const struct place *place, int flags)
 {
     /* If the last save failed, that has been logged, and is all the more reason for this one. */
     (void)sherd_finish_save(run->engine);
-    TRY(sherd_agree(run->engine, run->job.rank == 0 ? record_facts(run) : 0));
+    TRY(sherd_agree(run->engine, run->job.rank == 0 ? record_facts(run, saves, place) : 0));
+    /* A model that has diverged must not displace a sound one. */
+    TRY(sherd_keep_checkpoints(run->engine, place->diverged ? 0 : (int)run->options.keep));
     return sherd_save(run->engine, run->options.checkpoint, NULL, flags);
 }
 
 /* ---- Resuming ---- */
 
-static int read_facts(const struct run *run, struct facts *facts)
+static int read_facts(const sherd_checkpoint *checkpoint, struct facts *facts)
 {
-    int64_t size;
     memset(facts, 0, sizeof *facts);
-    for (int i = 0; i < FACTS; i++)
-        TRY(sherd_user_data(run->engine, fact_names[i], facts->texts[i], TEXT_SIZE - 1, &size));
+    for (int i = 0; i < FACTS; i++) {
+        int64_t size;
+        TRY(sherd_checkpoint_user_data(checkpoint, kinds[i].name, facts->texts[i], TEXT_SIZE - 1, &size));
+        if (size < 0 && kinds[i].if_absent)
+            append(facts, (enum fact)i, "%s", kinds[i].if_absent);
+    }
     return 0;
 }
 
-static void report_changes(const struct run *run, const struct facts *saved)
-{
-    static const struct {
-        const char *what, *consequence;
-    } changes[FACTS] = {
-        [LENGTH] = {"--seq", "the run goes on after as many tokens, but the samples are cut differently"},
-        [SEED] = {"--seed", "a shuffled run takes the rest of its samples in another order"},
-        [ORDER] = {"the order", "some samples of this epoch will come twice, and others not at all"},
-        [DATA] = {"--data", "the run goes on at the same position in the new data"},
-        [BATCH] = {"the batch size", "the run goes on with the next sample"},
-    };
-    struct facts now = facts_of(run);
-    for (int i = 0; i < FACTS; i++)
-        if (changes[i].what && saved->texts[i][0] && strcmp(saved->texts[i], now.texts[i]) != 0)
-            say(run, SHERD_LOG_WARNING, "%s has changed since the checkpoint, from %s to %s; %s",
-                changes[i].what, saved->texts[i], now.texts[i], changes[i].consequence);
-}
-
-static int find_place(struct run *run)
+static int read_place(struct run *run, const sherd_checkpoint *checkpoint, struct place *place)
 {
     struct facts saved;
-    TRY(read_facts(run, &saved));
-    run->step = (int64_t)engine_stat(run, "step");
-    double position = (double)strtoll(saved.texts[POSITION], NULL, 10);
-    double length = (double)strtoll(saved.texts[LENGTH], NULL, 10);
-    bool known = saved.texts[POSITION][0] && position >= 0 && length >= 1 && position * length <= 0x1p53;
-    run->position = known ? (int64_t)(position * length) / run->options.length : 0;
+    double step;
+    TRY(read_facts(checkpoint, &saved));
+    TRY(sherd_checkpoint_stat(checkpoint, "step", &step));
+    *place = (struct place){.step = (int64_t)step,
+                            .empty_steps = strtoll(saved.texts[EMPTY], NULL, 10),
+                            .diverged = strcmp(saved.texts[HEALTH], "diverged") == 0,
+                            .overflowed = strcmp(saved.texts[HEALTH], "overflowed") == 0,
+                            .resumed = true};
 
-    say(run, SHERD_LOG_INFO, "resuming from %s after step %" PRId64 " and %" PRId64 " samples%s",
-        run->options.checkpoint, run->step, run->position,
-        run->step < run->options.steps ? "" : "; no step is left to do");
-    if (!known)
-        say(run, SHERD_LOG_WARNING,
-            "the checkpoint has no position in the data, which is read from its start");
-    report_changes(run, &saved);
+    int64_t position = strtoll(saved.texts[POSITION], NULL, 10),
+            length = strtoll(saved.texts[LENGTH], NULL, 10);
+    if (!saved.texts[POSITION][0] || position < 0 || length < 1 || (double)position * (double)length > 0x1p53)
+        run_say(run, SHERD_LOG_WARNING,
+                "the checkpoint has no position in the data, which is read from its start");
+    else
+        place->position = dataset_table(&run->data) ? position : position * length / run->options.length;
     return 0;
 }
 
-/* The model's config.json, or "" if there is none. The caller frees *text in any case. */
-static int read_model_config(const struct run *run, char **text)
+static int look_at_folder(struct run *run, struct saves *saves, struct place *place)
 {
-    int64_t size;
-    TRY(sherd_user_data(run->engine, SHERD_MODEL_CONFIG, NULL, 0, &size));
-    *text = calloc((size_t)(size + 2), 1);
-    if (!*text)
-        return FAIL(SHERD_ERR_MEMORY, "out of memory for the config of %s", run->options.model);
-    return sherd_user_data(run->engine, SHERD_MODEL_CONFIG, *text, size, &size);
+    const struct run_options *options = &run->options;
+    TRY(dataset_fingerprint(&run->data, &saves->tokens, &saves->labels));
+    if (model_stat(run, "has_weights"))
+        TRY(hash_weights(options->model, &saves->weights));
+
+    int status = sherd_checkpoint_open(options->checkpoint, NULL, &saves->latest);
+    if (options->resume && status != SHERD_ERR_NO_CHECKPOINT)
+        return status ? status : read_place(run, saves->latest, place);
+    if (options->resume)
+        run_say(run, SHERD_LOG_NOTICE, "there is no checkpoint in %s yet, so the run starts afresh",
+                options->checkpoint);
+    else if (!status)
+        run_say(
+            run, SHERD_LOG_WARNING,
+            "%s holds a checkpoint, but without --resume the run starts afresh, and its saves may replace it",
+            options->checkpoint);
+    resume_close(saves);
+    return 0;
 }
 
-/* Tensors of the right shapes can still belong to another model, such as one with more heads. */
-static int restore_model_config(const struct run *run, const char *own)
+int resume_find_place(struct run *run, struct saves *saves, struct place *place)
 {
-    char *saved = NULL;
-    int status = read_model_config(run, &saved);
-    if (!status && *saved && strcmp(saved, own) != 0)
-        say(run, SHERD_LOG_WARNING,
-            "the config of --model has changed since the checkpoint; the new one applies");
-    free(saved);
-    return status ? status : sherd_set_user_data(run->engine, SHERD_MODEL_CONFIG, own, (int64_t)strlen(own));
+    TRY(job_agree(run->job.rank == 0 ? look_at_folder(run, saves, place) : 0));
+    MPI_Bcast(place, sizeof *place, MPI_BYTE, 0, MPI_COMM_WORLD);
+    return 0;
 }
 
-static int load(const struct run *run)
+static int report_changes(struct run *run, const struct saves *saves, const struct place *place)
+{
+    run_say(run, SHERD_LOG_INFO, "resuming from %s after step %" PRId64 " and %" PRId64 " samples%s",
+            run->options.checkpoint, place->step, place->position,
+            place->step < run->options.steps ? "" : "; no step is left to do");
+    struct facts saved, now = facts_of(run, saves, place);
+    TRY(read_facts(saves->latest, &saved));
+    for (int i = 0; i < FACTS; i++)
+        if (kinds[i].what && saved.texts[i][0] && strcmp(saved.texts[i], now.texts[i]) != 0)
+            run_say(run, SHERD_LOG_WARNING, "%s has changed since the checkpoint, from %s to %s; %s",
+                    kinds[i].what, saved.texts[i], now.texts[i], kinds[i].consequence);
+    return run_compare_model_config(run, saves->latest);
+}
+
+/* The load replaces all user data, but later checkpoints and exports must have this model's config. */
+static int load(struct run *run, const struct place *place)
 {
     char *own = NULL;
-    int own_status = read_model_config(run, &own), status = sherd_agree(run->engine, own_status);
+    int own_status = run_model_config(run, &own), status = sherd_agree(run->engine, own_status);
     if (!status)
         status = sherd_load(run->engine, run->options.checkpoint, NULL, 0);
     if (!status && !own_status)
-        status = sherd_agree(run->engine, restore_model_config(run, own));
+        status = sherd_agree(run->engine,
+                             sherd_set_user_data(run->engine, SHERD_MODEL_CONFIG, own, (int64_t)strlen(own)));
     free(own);
+    if (!status && (int64_t)engine_stat(run, "step") != place->step)
+        return FAIL(SHERD_ERR_MISMATCH, "another job has saved in %s since this one started",
+                    run->options.checkpoint);
     return status;
 }
 
-int run_resume(struct run *run)
+int resume_load(struct run *run, struct saves *saves, const struct place *place)
 {
-    int status = load(run);
-    run->resumed = !status;
-    if (status == SHERD_ERR_NO_CHECKPOINT)
-        say(run, SHERD_LOG_NOTICE, "there is no checkpoint in %s yet, so the run starts afresh",
-            run->options.checkpoint);
-    else
-        TRY(status ? status : find_place(run));
-
+    if (place->resumed) {
+        TRY(load(run, place));
+        TRY(sherd_agree(run->engine, run->job.rank == 0 ? report_changes(run, saves, place) : 0));
+        resume_close(saves);
+    }
     int64_t dropped = 0;
-    TRY(sherd_agree(run->engine, progress_rewind(&run->progress, run->step, &dropped)));
+    TRY(sherd_agree(run->engine, progress_rewind(&run->progress, place->step, &dropped)));
     if (dropped)
-        say(run, SHERD_LOG_NOTICE,
-            "the last %" PRId64 " line%s of %s came after step %" PRId64 " and %s removed", dropped,
-            dropped > 1 ? "s" : "", run->options.metrics, run->step, dropped > 1 ? "are" : "is");
+        run_say(run, SHERD_LOG_NOTICE,
+                "the last %" PRId64 " line%s of %s came after step %" PRId64 " and %s removed", dropped,
+                dropped > 1 ? "s" : "", run->options.metrics, place->step, dropped > 1 ? "are" : "is");
     return 0;
 }
 
-void run_warn_of_checkpoints(const struct run *run)
+void resume_close(struct saves *saves)
 {
-    sherd_checkpoint *earlier;
-    if (run->job.rank != 0 || sherd_checkpoint_open(run->options.checkpoint, NULL, &earlier))
-        return;
-    sherd_checkpoint_close(earlier);
-    say(run, SHERD_LOG_WARNING,
-        "%s holds a checkpoint, but without --resume the run starts afresh, and its saves may replace it",
-        run->options.checkpoint);
+    sherd_checkpoint_close(saves->latest);
+    saves->latest = NULL;
 }

@@ -35,4 +35,7 @@ void ignore_message(void *context, int level, const char *message);
 
 bool is_help_flag(const char *argument);
 
+/* The length of a list that ends with NULL, or is NULL. */
+size_t count_texts(const char *const *texts);
+
 #endif

@@ -1,15 +1,24 @@
-/* sherd train: the loop over steps. */
+/* sherd train: the checks before the first step, the loop over steps, and the verdict after the last. */
 #include <inttypes.h>
+#include <math.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "tools/commands.h"
-#include "tools/train.h"
+#include "tools/outputs.h"
+#include "tools/resume.h"
+#include "tools/run_config.h"
+#include "tools/sample.h"
 
-/* Below 1, which makes a briefly trained model spell better. */
-#define SAMPLE_TEMPERATURE 0.8
+enum { CHEAP_SCAN_TOKENS = 1 << 27 };
+
+struct training {
+    struct run run;
+    struct saves saves;
+    struct place place;
+    int64_t end; /* the position at which --epochs ends the run, even inside a batch */
+    bool interrupted;
+};
 
 /* Any thread of the process may run the handler. */
 static atomic_bool signalled;
@@ -28,213 +37,220 @@ static void catch_stop_signals(void)
     sigaction(SIGUSR1, &action, NULL);
 }
 
-static void print_plan(const struct run *run)
+/* The samples of so many steps from the current one on. */
+static struct stretch next_samples(const struct training *training, int64_t steps)
 {
-    const struct train_options *options = &run->options;
-    printf("model  ");
-    print_safely(stdout, options->model, strlen(options->model));
-    printf(": %.0f parameters, %" PRId64 " layers of width %" PRId64 ", %s weights\n",
-           engine_stat(run, "parameters"), model_stat(run, "layers"), model_stat(run, "width"),
-           run->resumed                     ? "saved"
-           : model_stat(run, "has_weights") ? "imported"
-                                            : "random");
-    printf("data   ");
-    print_safely(stdout, options->data, strlen(options->data));
-    printf(": %" PRId64 " %s, %" PRId64 " samples at --seq %" PRId64 "\n", run->data.tokens,
-           run->data.is_text ? "bytes" : "tokens", run->order.samples, options->length);
-    printf("batch  %" PRId64 " (micro-batch %" PRId64 " x accumulation %" PRId64 " x ranks %d)\n",
-           samples_per_step(run), run->micro_batch, run->accumulation, run->job.ranks);
-    fflush(stdout);
+    const struct run *run = &training->run;
+    int64_t first = training->place.position;
+    return (struct stretch){.data = &run->data,
+                            .order = {run->data.samples, run->options.seed, run->options.sequential},
+                            .first = first,
+                            .end = smaller(first + steps * samples_per_step(run), training->end)};
 }
 
-static int read_samples(const struct run *run, const struct dataset *data, struct order order,
-                        int64_t position, int64_t count)
+/* ---- Before the first step. The cheap checks come first. ---- */
+
+static int read_inputs(struct run *run)
 {
-    int64_t length = run->options.length;
-    for (int64_t i = 0; i < count; i++)
-        TRY(dataset_read(data, order_sample(order, position + i) * length, length + 1,
-                         run->tokens + i * (length + 1)));
-    return 0;
+    TRY(run_open_inputs(run));
+    TRY(sample_prepare(run));
+    return run_config_for_training(run);
 }
 
-/* One exact sum over all samples, so that the mean does not depend on how they were divided. */
-static int mean_loss(const struct run *run, int64_t own_samples, int64_t all_samples, double *mean)
+/* Counts from the place, since the steps before it may have had another batch size. Without --epochs, the
+   last batch of the one pass is filled from the next. */
+static int settle_steps(struct training *training)
 {
-    TRY(sherd_sum(run->engine, run->losses, own_samples, mean));
-    *mean /= (double)all_samples;
-    return 0;
+    struct run *run = &training->run;
+    struct run_options *options = &run->options;
+    int64_t epochs = options->epochs ? options->epochs : 1;
+    if ((double)epochs * (double)run->data.samples > 0x1p53)
+        return FAIL(SHERD_ERR_ARGUMENT, "--epochs %" PRId64 " makes more than 2^53 samples", epochs);
+    int64_t left = epochs * run->data.samples - training->place.position;
+    int64_t steps = training->place.step + divide_up(left > 0 ? left : 0, samples_per_step(run));
+    training->end = options->epochs ? epochs * run->data.samples : INT64_MAX;
+    if (!options->steps || (options->epochs && steps < options->steps))
+        options->steps = steps;
+    return run_config_finish(run);
 }
 
-static int train_step(const struct run *run, struct step_report *report)
+static int check_own_samples(const struct run *run, struct stretch stretch)
 {
+    for (int64_t micro_step = 0;; micro_step++) {
+        int64_t first = stretch.first + micro_batch_offset(run, micro_step);
+        if (first >= stretch.end)
+            return 0;
+        for (int64_t position = first; position < smaller(first + run->micro_batch, stretch.end); position++)
+            TRY(dataset_read(stretch.data, order_sample(stretch.order, position), NULL, NULL, &(int64_t){0}));
+    }
+}
+
+/* The ranks share a scan of all the data, unless they are huge and the run takes only a small part. */
+static int check_data(struct training *training)
+{
+    struct run *run = &training->run;
+    struct stretch to_come = next_samples(training, run->options.steps - training->place.step);
+    TRY(run_check_data(run, &run->eval_data));
+    if (run->data.tokens / run->job.ranks <= CHEAP_SCAN_TOKENS ||
+        to_come.end - to_come.first > run->data.samples / 8)
+        return run_check_data(run, &run->data);
+    return job_agree(check_own_samples(run, to_come));
+}
+
+static int set_up(struct training *training)
+{
+    struct run *run = &training->run;
+    const struct run_options *options = &run->options;
+    TRY(job_agree(read_inputs(run)));
+    TRY(run_compare_inputs(run));
+    TRY(job_agree(run->job.rank == 0 ? outputs_prepare(run) : 0));
+    if (options->checkpoint)
+        TRY(resume_find_place(run, &training->saves, &training->place));
+    TRY(job_agree(settle_steps(training)));
+    TRY(check_data(training));
+
+    TRY(run_build_model(run, (options->recompute ? SHERD_RECOMPUTE : 0) |
+                                 (options->decay_matrices_only ? SHERD_DECAY_MATRICES_ONLY : 0)));
+    if (options->resume)
+        TRY(resume_load(run, &training->saves, &training->place));
+    return training->place.resumed ? 0 : sherd_gpt2_init_weights(run->model, options->seed);
+}
+
+/* ---- Steps ---- */
+
+static int train_step(struct training *training, struct step_report *report)
+{
+    const struct run *run = &training->run;
+    struct place *place = &training->place;
+    struct stretch batch = next_samples(training, 1);
+    struct score score;
     double began = MPI_Wtime(), engine_began = engine_stat(run, "engine_seconds");
     TRY(sherd_loss_scale(run->engine, &report->loss_scale));
-    for (int64_t i = 0; i < run->accumulation; i++) {
-        int64_t position = run->position + first_position(run, i);
-        TRY(sherd_agree(run->engine, read_samples(run, &run->data, run->order, position, run->micro_batch)));
-        TRY(sherd_gpt2_train(run->model, run->micro_batch, run->tokens, run->losses + i * run->micro_batch));
-    }
-    TRY(mean_loss(run, run->accumulation * run->micro_batch, samples_per_step(run), &report->loss));
+    TRY(run_pass(run, batch, run->accumulation, true, &score));
+    report->step = ++place->step;
+    report->tokens = (batch.end - batch.first) * run->options.length;
+    report->counted = score.counted;
+    report->loss = score.loss;
     report->grad_norm = engine_stat(run, "grad_norm");
     report->lr = engine_stat(run, "lr");
     report->skipped = engine_stat(run, "applied") == 0;
     report->engine_seconds = engine_stat(run, "engine_seconds") - engine_began;
     report->training_seconds = MPI_Wtime() - began;
+
+    place->position = batch.end;
+    place->empty_steps += !score.counted;
+    if (score.counted) {
+        place->diverged = !isfinite(score.loss);
+        place->overflowed = report->skipped;
+    }
     return 0;
 }
 
-/* Takes every sample once, so the last micro-batches are short or empty. */
-static int evaluate(const struct run *run, double *loss)
+static int evaluate_if_due(struct training *training, struct step_report *report)
 {
-    struct order order = {.samples = run->eval_samples, .sequential = true};
-    int64_t micro_steps = (order.samples - 1) / (run->micro_batch * run->job.ranks) + 1, own_samples = 0;
-    for (int64_t micro_step = 0; micro_step < micro_steps; micro_step++) {
-        int64_t position = first_position(run, micro_step), left = order.samples - position;
-        int64_t count = left < 0 ? 0 : left < run->micro_batch ? left : run->micro_batch;
-        TRY(sherd_agree(run->engine, read_samples(run, &run->eval_data, order, position, count)));
-        TRY(sherd_gpt2_evaluate(run->model, count, run->tokens, run->losses + own_samples));
-        own_samples += count;
-    }
-    return mean_loss(run, own_samples, order.samples, loss);
-}
-
-static bool evaluation_is_due(const struct train_options *options, int64_t step)
-{
-    return options->eval_data &&
-           (step == options->steps || (options->eval_every && step % options->eval_every == 0));
-}
-
-/* Bytes appear as text. A model with a larger vocabulary may also write other tokens, which appear as <id>.
- */
-static void print_as_text(const int32_t *tokens, int64_t count, char *bytes)
-{
-    size_t size = 0;
-    for (int64_t i = 0; i < count; i++) {
-        if (tokens[i] <= UINT8_MAX) {
-            bytes[size++] = (char)tokens[i];
-            continue;
-        }
-        print_safely(stdout, bytes, size);
-        size = 0;
-        printf("<%" PRId32 ">", tokens[i]);
-    }
-    print_safely(stdout, bytes, size);
-}
-
-static int print_written(const struct run *run)
-{
-    const int32_t *tokens = run->written + 1;
-    int64_t count = run->options.sample;
-    char *bytes = malloc((size_t)count);
-    if (!bytes)
-        return FAIL(SHERD_ERR_MEMORY, "out of memory for --sample");
-    printf("\nThe model writes:\n");
-    if (run->data.is_text)
-        print_as_text(tokens, count, bytes);
-    else
-        for (int64_t i = 0; i < count; i++)
-            printf("%s%" PRId32, i ? " " : "", tokens[i]);
-    putchar('\n');
-    free(bytes);
+    const struct run *run = &training->run;
+    const struct run_options *options = &run->options;
+    report->evaluated =
+        options->eval_data &&
+        (report->step == options->steps || (options->eval_every && report->step % options->eval_every == 0));
+    struct score score = {0};
+    if (report->evaluated)
+        TRY(run_evaluate(run, &run->eval_data, &score));
+    report->eval_loss = score.loss;
+    training->place.diverged |= !isfinite(score.loss);
     return 0;
-}
-
-/* The prompt is the start of a line of text, or else the data's first token. */
-static int write_sample(const struct run *run)
-{
-    run->written[0] = '\n';
-    bool newline_exists = run->data.is_text && run->data.vocabulary > '\n';
-    TRY(sherd_agree(run->engine, newline_exists ? 0 : dataset_read(&run->data, 0, 1, run->written)));
-    TRY(sherd_gpt2_generate(run->model, 1, run->options.sample, SAMPLE_TEMPERATURE, run->options.seed,
-                            run->written));
-    return sherd_agree(run->engine, run->job.rank == 0 ? print_written(run) : 0);
 }
 
 /* A signal may reach the ranks in different steps, or reach only one. */
-static int save_if_due(struct run *run)
+static int save_if_due(struct training *training)
 {
-    const struct train_options *options = &run->options;
+    struct run *run = &training->run;
+    const struct place *place = &training->place;
     double ranks_signalled;
     TRY(sherd_sum(run->engine, &(double){signalled}, 1, &ranks_signalled));
-    bool last = run->step == options->steps;
-    run->interrupted = ranks_signalled > 0 && !last;
-    if (last || run->interrupted)
-        return run_save(run, 0);
-    return options->save_every && run->step % options->save_every == 0 ? run_save(run, SHERD_SAVE_BACKGROUND)
-                                                                       : 0;
+    bool last = place->step == run->options.steps;
+    training->interrupted = ranks_signalled > 0 && !last;
+    if (last || training->interrupted)
+        return resume_save(run, &training->saves, place, 0);
+    bool due = run->options.save_every && place->step % run->options.save_every == 0 && !place->diverged;
+    return due ? resume_save(run, &training->saves, place, SHERD_SAVE_BACKGROUND) : 0;
 }
 
-static int advance(struct run *run)
+static int advance(struct training *training)
 {
-    struct step_report report = {.step = run->step + 1,
-                                 .evaluated = evaluation_is_due(&run->options, run->step + 1)};
-    TRY(train_step(run, &report));
-    run->step++;
-    run->position += samples_per_step(run);
-    if (report.evaluated)
-        TRY(evaluate(run, &report.eval_loss));
+    struct run *run = &training->run;
+    struct step_report report = {0};
+    TRY(train_step(training, &report));
+    TRY(evaluate_if_due(training, &report));
     TRY(sherd_agree(run->engine, run->job.rank == 0 ? progress_report(&run->progress, &report) : 0));
-    return run->options.checkpoint ? save_if_due(run) : 0;
+    return run->options.checkpoint ? save_if_due(training) : 0;
 }
 
-static int announce_interruption(const struct run *run)
+/* ---- The end ---- */
+
+/* A loss scale finds its level by skipping steps, so skips are a failure only if they have not ended. */
+static int judge(const struct training *training)
 {
-    char message[128];
-    snprintf(message, sizeof message,
-             "a signal stopped the run after step %" PRId64 ", which is saved; --resume continues it",
-             run->step);
-    return sherd_log(run->engine, SHERD_LOG_INFO, message);
+    const struct run *run = &training->run;
+    const struct place *place = &training->place;
+    int64_t updates = (int64_t)engine_stat(run, "updates");
+    int64_t overflows = (int64_t)engine_stat(run, "skipped") - place->empty_steps;
+    const char *consequence = run->options.export_dir ? "; nothing is exported" : "";
+    if (place->diverged || (place->overflowed && overflows > updates))
+        return FAIL(SHERD_ERR_NONFINITE,
+                    "training has failed: the last %s has Inf or NaN, and %" PRId64 " of %" PRId64
+                    " steps were skipped%s. Try a lower learning rate%s",
+                    place->diverged ? "loss" : "gradient", overflows, place->step, consequence,
+                    engine_stat(run, "needs_loss_scale") != 0 ? ", a lower loss scale or bf16" : "");
+    if (updates == 0)
+        return FAIL(SHERD_ERR_FORMAT,
+                    "nothing was trained: every label in the %" PRId64 " samples was -100%s", place->position,
+                    consequence);
+    return 0;
 }
 
-static int train(struct run *run)
+static int train(struct training *training)
 {
-    const struct train_options *options = &run->options;
-    TRY(run_set_up(run));
-    if (run->job.rank == 0)
-        print_plan(run);
-    progress_begin(&run->progress, options->steps, (double)(samples_per_step(run) * options->length));
-    while (run->step < options->steps && !run->interrupted)
-        TRY(advance(run));
-    if (run->interrupted)
-        return announce_interruption(run);
+    struct run *run = &training->run;
+    const struct run_options *options = &run->options;
+    TRY(set_up(training));
+    if (run->job.rank == 0) {
+        run_print_inputs(run, training->place.resumed);
+        run_config_print(run);
+        fflush(stdout);
+    }
+    progress_begin(&run->progress, options->steps);
+    while (training->place.step < options->steps && !training->interrupted)
+        TRY(advance(training));
+    if (training->interrupted) {
+        run_say(run, SHERD_LOG_INFO,
+                "a signal stopped the run after step %" PRId64 ", which is saved; --resume continues it",
+                training->place.step);
+        return 0;
+    }
+    TRY(judge(training));
     if (options->export_dir)
         TRY(sherd_gpt2_export(run->model, options->export_dir, SHERD_F32));
-    return options->sample ? write_sample(run) : 0;
-}
-
-/* Returns the run's first failure, with its message. */
-static int clean_up(struct run *run, int status)
-{
-    char *message = status ? strdup(sherd_last_error()) : NULL;
-    int late_status = sherd_free(run->engine);
-    if (status)
-        sherd_set_error(status, message);
-    free(message);
-
-    sherd_gpt2_free(run->model);
-    sherd_config_free(run->config);
-    progress_close(&run->progress);
-    dataset_close(&run->data);
-    dataset_close(&run->eval_data);
-    free(run->tokens);
-    free(run->losses);
-    free(run->written);
-    free(run->options.settings);
-    return status ? status : late_status;
+    if (!options->sample)
+        return 0;
+    TRY(sample_generate(run));
+    return sherd_agree(run->engine, run->job.rank == 0 ? sample_print(run) : 0);
 }
 
 int command_train(int argc, char **argv)
 {
-    struct run run = {0};
-    int parsed = train_options_parse(argc, argv, &run.options);
-    if (run.options.checkpoint)
+    struct training training = {0};
+    struct run *run = &training.run;
+    int parsed = run_options_parse(true, argc, argv, &run->options);
+    if (run->options.checkpoint)
         catch_stop_signals(); /* before MPI starts, which can take long */
-    run.job = job_start();
+    run->job = job_start();
     int usage_status = job_agree(parsed), status = usage_status;
-    if (!status && !run.options.help)
-        status = train(&run);
-    else if (!status && run.job.rank == 0)
-        train_options_print_help();
-    int exit_status = job_finish(clean_up(&run, status));
-    return usage_status ? EXIT_USAGE : !exit_status && run.interrupted ? EXIT_INTERRUPTED : exit_status;
+    if (!status && !run->options.help)
+        status = train(&training);
+    else if (!status && run->job.rank == 0)
+        run_options_print_help(&run->options);
+    resume_close(&training.saves);
+    int exit_status = job_finish(run_close(run, status));
+    return usage_status ? EXIT_USAGE : !exit_status && training.interrupted ? EXIT_INTERRUPTED : exit_status;
 }

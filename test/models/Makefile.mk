@@ -12,11 +12,5 @@ MODEL_TESTS = test/models/safetensors test/models/import
 test_models_safetensors_LDADD = $(MODEL_TEST_LIBS)
 test_models_import_LDADD = $(MODEL_TEST_LIBS)
 
-if HAVE_BLAS
-MODEL_TESTS += test/models/inputs test/models/command
-test_models_inputs_LDADD = tools/libcommand.la libmodels.la $(MODEL_TEST_LIBS)
-test_models_command_LDADD = $(MODEL_TEST_LIBS)
-endif
-
 check_PROGRAMS += $(MODEL_TESTS)
 TESTS += $(MODEL_TESTS)

@@ -11,7 +11,7 @@ static const char rank_script[] =
     "if [ -d elsewhere ] && mkdir elsewhere/taken 2>/dev/null; then\n"
     "    cd elsewhere\n"
     "fi\n"
-    "\"$TEST_BUILDDIR/sherd\" \"$@\" &\n"
+    "\"$TEST_BUILDDIR/${TEST_COMMAND:-sherd}\" \"$@\" &\n"
     "if mv signal signal.taken 2>/dev/null; then\n"
     "    read -r name words file <signal.taken\n"
     "    while ! grep -qs \"$words\" \"$file\" && kill -0 $!; do sleep 0.02; done\n"

@@ -9,7 +9,8 @@ extern char *output, *errors;
 
 /* Runs in the scratch folder; with 0 ranks, without a launcher. Every rank must exit with `expected`.
    Where there is a folder "elsewhere", the first rank to start runs in it. Where there is a file "signal"
-   with the line "NAME WORDS FILE", one rank gets that signal as soon as those words are in that file. */
+   with the line "NAME WORDS FILE", one rank gets that signal as soon as those words are in that file.
+   The variable TEST_COMMAND may name another build of the command, within the build folder. */
 void run(int ranks, int expected, const char *arguments);
 
 /* Runs on 2 ranks, and expects one error that names `cause`. */

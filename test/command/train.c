@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "test/checkpoint/folders.h"
 #include "test/models/shell.h"
 #include "tools/commands.h"
 
@@ -74,6 +75,50 @@ static void the_tiny_model_learns_to_write_its_text(void)
     json_decref(lines);
 }
 
+#define TRAINER "--data fixture/text.txt --seq 8 --steps 3 --metrics rates --config trainer.json "
+
+static void pretrained_weights_get_the_rate_of_trainer(void)
+{
+    write_json("trainer.json", "{'train_batch_size':'auto','gradient_clipping':'auto'}");
+    run(0, 0, "train --model fixture " TRAINER);
+    CHECK(strstr(output, "\nupdate AdamW, weight decay 0, clipping at 1\nrate   5e-05, constant\n"));
+    run(0, 0, "train --model tiny " TRAINER);
+    write_json("trainer.json", "{'optimizer':{'type':'AdamW','params':{'lr':'auto','weight_decay':'auto'}},"
+                               "'scheduler':{'type':'WarmupLR','params':{'warmup_min_lr':'auto',"
+                               "'warmup_max_lr':'auto','warmup_num_steps':'auto'}}}");
+    run(0, 0, "train --model fixture " TRAINER);
+    CHECK(strstr(output, "\nrate   5e-05, WarmupLR with 0 warm-up steps\n"));
+    write_json("trainer.json", "{'scheduler':{'type':'WarmupDecayLR','params':{'warmup_num_steps':2}}}");
+    run(0, 0, "train --model fixture " TRAINER "--steps 4");
+    json_t *lines = read_metrics("rates");
+    CHECK_EQUAL(metric(lines, 2, "lr"), 5e-5);
+    CHECK_EQUAL(metric(lines, 5, "lr"), 1e-3);
+    CHECK_EQUAL(metric(lines, 8, "lr"), 5e-5);
+    CHECK_EQUAL(metric(lines, 11, "lr"), 5e-5);
+    json_decref(lines);
+
+    write_json("trainer.json", "{'optimizer':{'type':'AdamW','lr':2e-5}}");
+    check_refused(EXIT_FAILURE, "train --model fixture " TRAINER, "optimizer.lr would be ignored");
+    check_refused(EXIT_FAILURE, "train " TINY "--config fixture/config.json", "not a DeepSpeed config");
+}
+
+#define DIVERGING "train " TINY "--seq 8 --checkpoint saves --resume --keep 1 --export ruined --steps "
+#define FP16      "train " TINY "--seq 8 --set fp16.enabled=true --set fp16.initial_scale_power=24 --steps "
+
+static void a_run_that_ends_in_overflow_fails(void)
+{
+    run(0, 0, DIVERGING "1 --export sound");
+    check_refused(EXIT_FAILURE, DIVERGING "5 --set optimizer.params.lr=1e30", "3 of 5 steps were skipped");
+    CHECK(!exists("ruined") && exists("saves/global_step1") && exists("saves/global_step5"));
+    run(0, EXIT_FAILURE, DIVERGING "5");
+    CHECK(strstr(errors, "the last loss has Inf or NaN") && !exists("ruined"));
+
+    run(0, EXIT_FAILURE, FP16 "3");
+    CHECK(strstr(errors, "the last gradient has Inf or NaN, and 3 of 3 steps"));
+    run(0, 0, FP16 "16");
+    CHECK(occurrences(errors, "is skipped") > 8);
+}
+
 static void bad_flags_are_named(void)
 {
     check_refused(EXIT_USAGE, "trian", "trian");
@@ -84,13 +129,6 @@ static void bad_flags_are_named(void)
     check_refused(EXIT_USAGE, "train " TINY "--eval-every 2", "--eval-data");
     check_refused(EXIT_USAGE, "train --model tiny", "--data");
     check_refused(EXIT_FAILURE, "train " TINY "--seq 2000", "--seq 2000");
-}
-
-/* A plan needs no GPU, so the refusal is the model's on any machine. */
-static void gpt2_refuses_a_gpu(void)
-{
-    run(0, EXIT_FAILURE, "plan --model tiny --set sherd.device=cuda");
-    CHECK(strstr(errors, "GPT-2 runs only on the CPU"));
 }
 
 static void bad_data_is_named(void)
@@ -104,6 +142,8 @@ static void bad_data_is_named(void)
     uint16_t tokens[1000] = {[999] = 256};
     write_file("foreign.bin", tokens, sizeof tokens);
     check_refused(EXIT_FAILURE, "train --model tiny --data foreign.bin --steps 1", "token 256 at index 999");
+    check_refused(EXIT_FAILURE, "train --model tiny --data foreign.bin --eval-data fixture/text.txt",
+                  "foreign.bin holds token ids, but fixture/text.txt would be read as bytes");
 }
 
 static void of_a_huge_file_the_samples_to_come_are_checked(void)
@@ -177,8 +217,9 @@ int main(int argc, char **argv)
         TEST_CASE(training_matches_transformers),
         TEST_CASE(a_shuffled_run_depends_on_the_seed_and_not_on_the_ranks),
         TEST_CASE(the_tiny_model_learns_to_write_its_text),
+        TEST_CASE(pretrained_weights_get_the_rate_of_trainer),
+        TEST_CASE(a_run_that_ends_in_overflow_fails),
         TEST_CASE(bad_flags_are_named),
-        TEST_CASE(gpt2_refuses_a_gpu),
         TEST_CASE(bad_data_is_named),
         TEST_CASE(of_a_huge_file_the_samples_to_come_are_checked),
         TEST_CASE(bad_folders_are_named),

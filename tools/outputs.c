@@ -1,0 +1,50 @@
+#include "tools/outputs.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Either may be NULL. */
+static bool is_same_file(const char *one, const char *other)
+{
+    struct stat a, b;
+    return one && other && stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
+/* So that a bad path does not show only after hours of training. The folder itself is made when it is needed.
+ */
+static int check_output_folder(const char *flag, const char *folder)
+{
+    char buffer[PATH_MAX], *nearest = buffer;
+    if (!folder)
+        return 0;
+    if (snprintf(buffer, sizeof buffer, "%s", folder) >= PATH_MAX)
+        return FAIL(SHERD_ERR_ARGUMENT, "the path of %s is too long", flag);
+    struct stat facts;
+    int error;
+    while ((error = stat(nearest, &facts) != 0 ? errno : 0) == ENOENT && strcmp(nearest, ".") != 0)
+        nearest = dirname(nearest);
+    if (!error)
+        error = !S_ISDIR(facts.st_mode) ? ENOTDIR : access(nearest, W_OK | X_OK) != 0 ? errno : 0;
+    return error ? FAIL(SHERD_ERR_IO, "%s cannot write in %s: %s", flag, folder, strerror(error)) : 0;
+}
+
+int outputs_prepare(struct run *run)
+{
+    const struct run_options *options = &run->options;
+    const char *const *inputs[] = {options->data, options->labels, options->eval_data, options->eval_labels,
+                                   (const char *[]){options->config, NULL}};
+    for (size_t i = 0; i < sizeof inputs / sizeof *inputs; i++)
+        for (const char *const *path = inputs[i]; path && *path; path++)
+            if (is_same_file(options->metrics, *path))
+                return FAIL(SHERD_ERR_ARGUMENT, "--metrics would write into the input file %s", *path);
+    if (model_stat(run, "has_weights") && is_same_file(options->export_dir, options->model))
+        return FAIL(SHERD_ERR_ARGUMENT, "--export would replace the weights of --model %s", options->model);
+    TRY(check_output_folder("--checkpoint", options->checkpoint));
+    TRY(check_output_folder("--export", options->export_dir));
+    return progress_open(&run->progress, options->metrics);
+}
