@@ -170,6 +170,30 @@ static bool save_with_failure(sherd_engine *engine, sherd_engine *reader, int ra
     return failed;
 }
 
+/* Its tensor of 7 indices is in three pieces, so each rank writes three shards. */
+static sherd_engine *make_split_keeper(void)
+{
+    sherd_engine *engine = subject_engine(&job, "");
+    subject_describe(engine, subject_tensors, TENSORS, false);
+    REQUIRE_OK(sherd_split_tensor(engine, INDICES, 3, (int[]){0, 1, 2}, (int64_t[]){0, 2, 5}));
+    REQUIRE_OK(sherd_commit(engine));
+    REQUIRE_OK(sherd_keep_checkpoints(engine, 1));
+    return engine;
+}
+
+static void a_failure_in_any_of_a_ranks_shards_keeps_the_previous_checkpoint(void)
+{
+    sherd_engine *reader = make_keeper(), *engine = make_split_keeper();
+    int call = 1;
+    while (save_with_failure(engine, reader, 1, call))
+        call++;
+    CHECK(call > 15);
+    CHECK_EQUAL(tally_tree("full").files, 3 * 2 + 2);
+    meet(&job);
+    REQUIRE_OK(sherd_free(engine));
+    REQUIRE_OK(sherd_free(reader));
+}
+
 static void a_failure_anywhere_keeps_the_previous_checkpoint(void)
 {
     sherd_engine *engine = make_keeper(), *reader = make_keeper();
@@ -254,6 +278,7 @@ int main(int argc, char **argv)
     static const struct test_case cases[] = {
         TEST_CASE(a_stopped_save_leaves_the_old_or_the_new),
         TEST_CASE(all_is_synced_before_a_rename_or_deletion_relies_on_it),
+        TEST_CASE(a_failure_in_any_of_a_ranks_shards_keeps_the_previous_checkpoint),
         TEST_CASE(a_failure_anywhere_keeps_the_previous_checkpoint),
         TEST_CASE(a_real_limit_on_space_is_reported_and_leaves_nothing),
         TEST_CASE(a_failure_in_the_background_is_logged_and_returned_once),

@@ -32,7 +32,7 @@ sherd_engine *subject_engine(const struct job *job, const char *config)
     return make_engine(job, settings);
 }
 
-void subject_commit(sherd_engine *engine, const struct subject_tensor *tensors, int count, bool regrouped)
+void subject_describe(sherd_engine *engine, const struct subject_tensor *tensors, int count, bool regrouped)
 {
     for (int unit = 0; unit < UNITS; unit++)
         REQUIRE_OK(sherd_add_unit(engine, (char[]){(char)('a' + unit), '\0'}, NULL));
@@ -41,6 +41,11 @@ void subject_commit(sherd_engine *engine, const struct subject_tensor *tensors, 
         REQUIRE_OK(sherd_add_tensor(engine, regrouped ? 1 : tensor->unit, tensor->name, tensor->type,
                                     tensor->ndim, tensor->shape, tensor->flags, NULL));
     }
+}
+
+void subject_commit(sherd_engine *engine, const struct subject_tensor *tensors, int count, bool regrouped)
+{
+    subject_describe(engine, tensors, count, regrouped);
     REQUIRE_OK(sherd_commit(engine));
 }
 
@@ -133,11 +138,16 @@ static uint64_t digest_working_weights(sherd_engine *engine)
     uint64_t digest = 0;
     acquire_all(engine, SHERD_FORWARD);
     for (int i = 0; i < TENSORS; i++) {
-        int id = find_tensor(engine, subject_tensors[i].name), type = tensor_type(engine, id);
-        const void *weights;
-        REQUIRE_OK(sherd_weights(engine, id, type, &weights));
-        for (int64_t k = 0, count = tensor_size(engine, id); k < count; k++)
-            digest = sherd_hash_real(digest, element(weights, type, k));
+        int id = find_tensor(engine, subject_tensors[i].name), type = tensor_type(engine, id), pieces;
+        REQUIRE_OK(sherd_piece_count(engine, id, &pieces));
+        for (int piece = 0; piece < pieces; piece++) {
+            const void *weights;
+            int64_t count;
+            REQUIRE_OK(sherd_piece_info(engine, id, piece, NULL, NULL, &count));
+            REQUIRE_OK(sherd_piece_weights(engine, id, piece, type, &weights));
+            for (int64_t k = 0; k < count; k++)
+                digest = sherd_hash_real(digest, element(weights, type, k));
+        }
     }
     release_all(engine);
     return digest;

@@ -21,7 +21,8 @@ extern const struct subject_tensor subject_tensors[TENSORS];
 /* AdamW with a schedule, clipping and a lively loss scale, unless `config` says otherwise. Uncommitted. */
 sherd_engine *subject_engine(const struct job *job, const char *config);
 
-/* Adds the tensors, in their own units or else all in one and in reverse, and commits. */
+/* Adds the tensors, in their own units or else all in one and in reverse; the second call commits too. */
+void subject_describe(sherd_engine *engine, const struct subject_tensor *tensors, int count, bool regrouped);
 void subject_commit(sherd_engine *engine, const struct subject_tensor *tensors, int count, bool regrouped);
 
 /* Both, and then weights that depend on `seed`. */

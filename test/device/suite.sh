@@ -13,6 +13,7 @@ run() {
 status=0
 run engine/property engine/accumulation engine/training engine/precision engine/optimizers engine/access \
     engine/local engine/reproducible engine/reports checkpoint/load checkpoint/background checkpoint/export
+run engine/split engine/tied offload/floor
 if [ "$TEST_DEVICE" = emulator ]; then
     export TEST_DIRECT=1
     run engine/property

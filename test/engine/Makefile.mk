@@ -3,6 +3,7 @@ test_engine_librig_la_SOURCES = \
 	test/engine/digest.c test/engine/digest.h \
 	test/engine/reference.c test/engine/reference.h \
 	test/engine/rig.c test/engine/rig.h \
+	test/engine/table.c test/engine/table.h \
 	test/engine/twin.c test/engine/twin.h
 ENGINE_TEST_LIBS = test/engine/librig.la $(TEST_LIBS)
 PORTABLE_TEST_LIBS = test/engine/librig.la $(DEVICE_TEST_LIBS) $(TEST_LIBS)
@@ -15,6 +16,8 @@ ENGINE_TESTS = \
 	test/engine/optimizers \
 	test/engine/access \
 	test/engine/local \
+	test/engine/split \
+	test/engine/tied \
 	test/engine/same_bits \
 	test/engine/reproducible \
 	test/engine/reports \
@@ -37,6 +40,10 @@ test_engine_access_LDADD = $(PORTABLE_TEST_LIBS)
 test_engine_access_LDFLAGS = $(DEVICE_TEST_FLAGS)
 test_engine_local_LDADD = $(PORTABLE_TEST_LIBS)
 test_engine_local_LDFLAGS = $(DEVICE_TEST_FLAGS)
+test_engine_split_LDADD = $(PORTABLE_TEST_LIBS)
+test_engine_split_LDFLAGS = $(DEVICE_TEST_FLAGS)
+test_engine_tied_LDADD = $(PORTABLE_TEST_LIBS)
+test_engine_tied_LDFLAGS = $(DEVICE_TEST_FLAGS)
 test_engine_same_bits_LDADD = $(PORTABLE_TEST_LIBS)
 test_engine_same_bits_LDFLAGS = $(DEVICE_TEST_FLAGS)
 test_engine_reproducible_LDADD = $(PORTABLE_TEST_LIBS)

@@ -39,6 +39,18 @@ static struct job draw_job(void)
     return job;
 }
 
+/* Into units that follow each other in a circle, from any of them. */
+static struct split_spec draw_split(int64_t count, int units)
+{
+    int rows = (int)(count % 2 == 0 ? count / 2 : count), first_unit = below(units);
+    struct split_spec split = {0};
+    for (int row = 0; row < rows && split.count < units; row += 1 + below(rows / 2 + 1)) {
+        split.units[split.count] = (first_unit + split.count) % units;
+        split.first_rows[split.count++] = row;
+    }
+    return split;
+}
+
 static struct model_spec draw_model(void)
 {
     static const int counts[] = {0, 1, 1, 2, 3, 7, 31, 257, 1023, 1024, 1025, 2048, 3301, 7919};
@@ -54,6 +66,8 @@ static struct model_spec draw_model(void)
             spec->flags = SHERD_FROZEN;
             spec->type = one_in(2) ? spec->type : SHERD_I32 + below(2);
         }
+        if (spec->count > 1 && one_in(3))
+            model.splits[spec - model.specs] = draw_split(spec->count, model.units);
     }
     return model;
 }
@@ -103,21 +117,30 @@ struct holds {
 static void differentiate_some(struct twin *twin, int unit)
 {
     for (int tensor = 0; tensor < twin->model.tensors; tensor++) {
-        const struct tensor_spec *spec = &twin->model.specs[tensor];
-        if (spec->unit != unit || spec->flags & SHERD_FROZEN || one_in(5))
+        struct twin_piece piece = twin_piece_in(twin, tensor, unit);
+        if (piece.number < 0 || twin->model.specs[tensor].flags & SHERD_FROZEN || one_in(5))
             continue;
         int ranks = one_in(4) ? below(1 << LAUNCHED_RANKS) : EVERY_RANK;
-        twin_differentiate(twin, tensor, ranks, one_in(3) ? ADDED_FROM_ARRAY : ADDED_IN_PLACE);
-        if (spec->count > 0 && one_in(60)) {
+        twin_differentiate_piece(twin, tensor, unit, ranks, one_in(3) ? ADDED_FROM_ARRAY : ADDED_IN_PLACE);
+        if (piece.count > 0 && one_in(60)) {
             int rank = below(twin->job.ranks);
-            twin_spoil(twin, tensor, rank, below((int)spec->count));
+            twin_spoil(twin, tensor, rank, piece.first + below((int)piece.count));
         }
     }
 }
 
+static bool has_split_tensor(const struct twin *twin, int unit)
+{
+    bool found = false;
+    for (int tensor = 0; tensor < twin->model.tensors; tensor++)
+        found |= twin->model.splits[tensor].count > 0 && twin_piece_in(twin, tensor, unit).number >= 0;
+    return found;
+}
+
 static void acquire(struct twin *twin, int unit, struct holds *holds, bool reproducible)
 {
-    bool backward = !one_in(3) && !(reproducible && holds->hand_ins > 0), overwrite = backward && one_in(4);
+    bool may_hand_in = !reproducible || holds->hand_ins <= has_split_tensor(twin, unit);
+    bool backward = !one_in(3) && may_hand_in, overwrite = backward && one_in(4);
     twin_acquire(twin, unit, backward ? SHERD_BACKWARD | (overwrite ? SHERD_OVERWRITE : 0) : SHERD_FORWARD);
     holds->depth++;
     if (backward && !holds->backward_depth) {
@@ -147,7 +170,10 @@ static void interrupt(struct twin *twin, const struct holds *holds)
     int tensor = below(twin->model.tensors);
     const struct tensor_spec *spec = &twin->model.specs[tensor];
     int first = below((int)spec->count + 1), count = below((int)spec->count - first + 1);
-    if (one_in(6) && holds[spec->unit].depth == 0)
+    bool held = false;
+    for (int unit = 0; unit < twin->model.units; unit++)
+        held |= holds[unit].depth > 0 && twin_piece_in(twin, tensor, unit).number >= 0;
+    if (one_in(6) && !held)
         twin_write_weights(twin, tensor, first, count);
     if (one_in(20))
         twin_check_weights(twin);
@@ -201,6 +227,9 @@ static void micro_step(struct twin *twin, bool reproducible)
         REQUIRE_OK(sherd_begin_gather(twin->engine, below(twin->job.ranks + 1) - 1));
     if (orderly)
         twin_pass(twin);
+    for (int unit = 0; orderly && unit < twin->model.units; unit++)
+        if (has_split_tensor(twin, unit) && one_in(2))
+            twin_backward(twin, unit); /* again, as for a tied embedding */
     if ((orderly || wander(twin, reproducible)) && one_in(6))
         twin_check_gradients(twin);
     if (in_scope)

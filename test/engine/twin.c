@@ -39,6 +39,25 @@ static void reset_sample_weights(struct twin *twin)
         twin->sample_weights[rank] = 1;
 }
 
+struct twin_piece twin_piece_in(const struct twin *twin, int tensor, int unit)
+{
+    const struct tensor_spec *spec = &twin->model.specs[tensor];
+    const struct split_spec *split = &twin->model.splits[tensor];
+    int64_t width = spec->count % 2 == 0 ? 2 : 1;
+    for (int i = 0; i < split->count; i++) {
+        int64_t first = split->first_rows[i] * width;
+        if (split->units[i] == unit)
+            return (struct twin_piece){
+                i, first, (i + 1 < split->count ? split->first_rows[i + 1] * width : spec->count) - first};
+    }
+    return (struct twin_piece){split->count == 0 && spec->unit == unit ? 0 : -1, 0, spec->count};
+}
+
+static bool is_split(const struct twin *twin, int tensor)
+{
+    return twin->model.splits[tensor].count > 0;
+}
+
 /* ---- Opening and closing ---- */
 
 static sherd_config *configure(const struct twin *twin, const char *extra)
@@ -71,6 +90,9 @@ static void declare(struct twin *twin)
         int64_t shape[] = {ndim == 2 ? spec.count / 2 : spec.count, 2};
         snprintf(name, sizeof name, "tensor %d", i);
         REQUIRE_OK(sherd_add_tensor(twin->engine, spec.unit, name, spec.type, ndim, shape, spec.flags, NULL));
+        const struct split_spec *split = &twin->model.splits[i];
+        if (split->count > 0)
+            REQUIRE_OK(sherd_split_tensor(twin->engine, i, split->count, split->units, split->first_rows));
     }
     if (twin->model.before_commit)
         twin->model.before_commit(twin->engine);
@@ -154,14 +176,18 @@ static int64_t agreeing_elements(const struct twin *twin, const void *actual, in
 void twin_check_held_weights(struct twin *twin, int unit)
 {
     for (int tensor = 0; tensor < twin->model.tensors; tensor++) {
-        if (twin->model.specs[tensor].unit != unit)
+        struct twin_piece piece = twin_piece_in(twin, tensor, unit);
+        if (piece.number < 0)
             continue;
         const struct reference_tensor *t = &twin->tensors[tensor];
         const void *held;
         int type = tensor_type(twin->engine, tensor);
-        REQUIRE_OK(sherd_weights(twin->engine, tensor, type, &held));
+        REQUIRE_OK(is_split(twin, tensor)
+                       ? sherd_piece_weights(twin->engine, tensor, piece.number, type, &held)
+                       : sherd_weights(twin->engine, tensor, type, &held));
         CHECK((uintptr_t)held % 64 == 0);
-        CHECK_EQUAL(agreeing_elements(twin, held, type, t->weights, 1, t->count), t->count);
+        CHECK_EQUAL(agreeing_elements(twin, held, type, t->weights + piece.first, 1, piece.count),
+                    piece.count);
     }
 }
 
@@ -214,53 +240,61 @@ void twin_release(struct twin *twin, int unit)
     REQUIRE_OK(sherd_release(twin->engine, unit));
 }
 
-static void deliver(struct twin *twin, int tensor, const double *values, enum delivery delivery)
+static void deliver(struct twin *twin, int tensor, struct twin_piece piece, const double *values,
+                    enum delivery delivery)
 {
+    sherd_engine *engine = twin->engine;
+    bool split = is_split(twin, tensor);
     if (delivery == ADDED_FROM_ARRAY) {
-        REQUIRE_OK(sherd_add_gradient(twin->engine, tensor, SHERD_F64, values));
+        REQUIRE_OK(split ? sherd_add_piece_gradient(engine, tensor, piece.number, SHERD_F64, values)
+                         : sherd_add_gradient(engine, tensor, SHERD_F64, values));
         return;
     }
     void *buffer;
-    int type = tensor_type(twin->engine, tensor);
-    REQUIRE_OK(sherd_gradient(twin->engine, tensor, type, &buffer));
+    int type = tensor_type(engine, tensor);
+    REQUIRE_OK(split ? sherd_piece_gradient(engine, tensor, piece.number, type, &buffer)
+                     : sherd_gradient(engine, tensor, type, &buffer));
     CHECK((uintptr_t)buffer % 64 == 0);
-    for (int64_t i = 0; i < twin->tensors[tensor].count; i++)
+    for (int64_t i = 0; i < piece.count; i++)
         set_element(buffer, type, i, values[i] + (delivery == OVERWRITTEN ? 0 : element(buffer, type, i)));
 }
 
-void twin_differentiate(struct twin *twin, int tensor, int ranks, enum delivery delivery)
+void twin_differentiate_piece(struct twin *twin, int tensor, int unit, int ranks, enum delivery delivery)
 {
-    struct reference_tensor *t = &twin->tensors[tensor];
-    double scale, *own = make_zeros(t->count);
+    struct twin_piece piece = twin_piece_in(twin, tensor, unit);
+    double scale, *own = make_zeros(piece.count), *sum = twin->tensors[tensor].sum + piece.first;
     REQUIRE_OK(sherd_loss_scale(twin->engine, &scale));
     for (int rank = 0; rank < twin->job.ranks; rank++) {
         double weight = twin->sample_weights[rank];
-        for (int64_t i = 0; ranks & 1 << rank && i < t->count; i++) {
+        for (int64_t i = 0; ranks & 1 << rank && i < piece.count; i++) {
             double gradient = draw_value(twin);
-            t->sum[i] += weight * gradient;
+            sum[i] += weight * gradient;
             if (rank == twin->job.rank)
                 own[i] = weight > 0 ? gradient * scale : NAN;
         }
     }
     if (ranks & 1 << twin->job.rank)
-        deliver(twin, tensor, own, delivery);
+        deliver(twin, tensor, piece, own, delivery);
     free(own);
 }
 
 void twin_differentiate_unit(struct twin *twin, int unit, enum delivery delivery)
 {
     for (int tensor = 0; tensor < twin->model.tensors; tensor++)
-        if (twin->model.specs[tensor].unit == unit && !is_frozen(twin, tensor))
-            twin_differentiate(twin, tensor, EVERY_RANK, delivery);
+        if (twin_piece_in(twin, tensor, unit).number >= 0 && !is_frozen(twin, tensor))
+            twin_differentiate_piece(twin, tensor, unit, EVERY_RANK, delivery);
 }
 
 void twin_spoil(struct twin *twin, int tensor, int rank, int64_t index)
 {
+    struct twin_piece piece = {.number = -1};
+    for (int unit = 0; piece.number < 0 || index < piece.first || index >= piece.first + piece.count; unit++)
+        piece = twin_piece_in(twin, tensor, unit);
     if (twin->sample_weights[rank] > 0)
         twin->tensors[tensor].sum[index] = NAN;
-    double *values = make_zeros(twin->tensors[tensor].count);
-    values[index] = rank == twin->job.rank ? NAN : 0;
-    deliver(twin, tensor, values, ADDED_IN_PLACE);
+    double *values = make_zeros(piece.count);
+    values[index - piece.first] = rank == twin->job.rank ? NAN : 0;
+    deliver(twin, tensor, piece, values, ADDED_IN_PLACE);
     free(values);
 }
 

@@ -8,7 +8,7 @@
 #include "test/engine/reference.h"
 #include "test/engine/rig.h"
 
-enum { MOST_TENSORS = 16, EVERY_RANK = -1 };
+enum { MOST_TENSORS = 16, MOST_PIECES = 5, EVERY_RANK = -1 };
 
 struct tensor_spec {
     int unit;
@@ -16,10 +16,18 @@ struct tensor_spec {
     int type, flags;
 };
 
+/* A tensor with an even count has rows of two elements, and any other rows of one. */
+struct split_spec {
+    int count; /* 0: it is not split */
+    int units[MOST_PIECES];
+    int64_t first_rows[MOST_PIECES];
+};
+
 struct model_spec {
     int units, tensors;
     struct tensor_spec specs[MOST_TENSORS];
     void (*before_commit)(sherd_engine *engine); /* may be NULL */
+    struct split_spec splits[MOST_TENSORS];
 };
 
 struct twin {
@@ -44,6 +52,14 @@ struct twin twin_open(const struct job *job, const struct model_spec *model, str
 /* Compares the weights a last time. */
 void twin_close(struct twin *twin);
 
+/* The tensor's elements that are in a unit. One that is not split is its own piece 0. */
+struct twin_piece {
+    int number; /* -1 if there is none */
+    int64_t first, count;
+};
+
+struct twin_piece twin_piece_in(const struct twin *twin, int tensor, int unit);
+
 /* Gives a range new pseudo-random weights. */
 void twin_write_weights(struct twin *twin, int tensor, int64_t first, int64_t count);
 
@@ -54,8 +70,15 @@ void twin_release(struct twin *twin, int unit);
 /* How a gradient reaches the buffer. */
 enum delivery { ADDED_IN_PLACE, ADDED_FROM_ARRAY, OVERWRITTEN };
 
-/* Gives a tensor of a held unit a gradient, on the ranks in the bit set. Those of weight 0 give NaN. */
-void twin_differentiate(struct twin *twin, int tensor, int ranks, enum delivery delivery);
+/* Gives what a held unit has of a tensor a gradient, on the ranks in the bit set. Those of weight 0 give NaN.
+ */
+void twin_differentiate_piece(struct twin *twin, int tensor, int unit, int ranks, enum delivery delivery);
+
+static inline void twin_differentiate(struct twin *twin, int tensor, int ranks, enum delivery delivery)
+{
+    twin_differentiate_piece(twin, tensor, twin->model.specs[tensor].unit, ranks, delivery);
+}
+
 void twin_differentiate_unit(struct twin *twin, int unit, enum delivery delivery);
 
 /* Puts NaN into one element of such a gradient, on one rank. */

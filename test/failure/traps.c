@@ -105,6 +105,10 @@ static void declare(sherd_engine *engine)
     FAILS(sherd_add_local_tensor(engine, 0, "l", SHERD_F32, 0, NULL, 0, 1, 0, NULL), SHERD_ERR_ARGUMENT);
     WORKS(sherd_expect_order(engine, &(int){0}, 1));
     WORKS(sherd_reserve_memory(engine, 12345));
+    WORKS(sherd_reserve_device_memory(engine, 0));
+    WORKS(sherd_split_tensor(engine, 0, 1, &(int){0}, &(int64_t){0}));
+    WORKS(sherd_piece_count(engine, 0, &count));
+    WORKS(sherd_piece_info(engine, 0, 0, &count, NULL, NULL));
     WORKS(sherd_tensor_count(engine, &count));
     WORKS(sherd_tensor_info(engine, 0, NULL, NULL, &count, NULL));
     FAILS(sherd_set_update_rule(engine, NULL, NULL), SHERD_ERR_ARGUMENT);
@@ -136,6 +140,9 @@ static void step_with(sherd_engine *engine, float gradient)
     WORKS(sherd_weights(engine, 0, SHERD_F16, &weights));
     WORKS(sherd_gradient(engine, 0, SHERD_F16, &buffer));
     WORKS(sherd_add_gradient(engine, 0, SHERD_F32, values));
+    WORKS(sherd_piece_weights(engine, 0, 0, SHERD_F16, &weights));
+    WORKS(sherd_piece_gradient(engine, 0, 0, SHERD_F16, &buffer));
+    WORKS(sherd_add_piece_gradient(engine, 0, 0, SHERD_F32, values));
     WORKS(sherd_progress(engine));
     WORKS(sherd_release(engine, 0));
     WORKS(sherd_reduce(engine));
@@ -167,6 +174,7 @@ static void train(sherd_engine *engine)
     WORKS(sherd_read(engine, 0, "exp_avg_sq", 0, 1, SHERD_F16, &number));
     WORKS(sherd_begin_gather(engine, 0));
     STRICTLY(sherd_edit_weights(engine, 0, SHERD_F16, &weights));
+    STRICTLY(sherd_edit_piece_weights(engine, 0, 0, SHERD_F16, &weights));
     WORKS(sherd_end_gather(engine));
     WORKS(sherd_suspend(engine));
     WORKS(sherd_resume(engine));
@@ -184,6 +192,7 @@ static void report(sherd_engine *engine)
     for (size_t i = 0; i < sizeof facts / sizeof *facts; i++)
         WORKS(sherd_describe(engine, facts[i], text, sizeof text));
     WORKS(sherd_owned_range(engine, 0, &first, &count));
+    WORKS(sherd_piece_owned_range(engine, 0, 0, &first, &count));
     WORKS(sherd_local_range(engine, 0, &first, &count));
     void *memory;
     int place, sharers;

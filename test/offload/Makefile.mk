@@ -2,6 +2,7 @@ offload_tests = \
 	test/offload/budget \
 	test/offload/command \
 	test/offload/counts \
+	test/offload/floor \
 	test/offload/limits \
 	test/offload/overlap \
 	test/offload/placement \
@@ -21,6 +22,8 @@ offload_test_libs = test/offload/libsupport.la test/config/libsupport.la $(ENGIN
 test_offload_budget_LDADD = $(offload_test_libs)
 test_offload_command_LDADD = $(offload_test_libs)
 test_offload_counts_LDADD = $(offload_test_libs)
+test_offload_floor_LDADD = test/offload/libsupport.la test/config/libsupport.la $(PORTABLE_TEST_LIBS)
+test_offload_floor_LDFLAGS = $(DEVICE_TEST_FLAGS)
 test_offload_prefetch_LDADD = $(offload_test_libs)
 test_offload_threads_LDADD = $(offload_test_libs)
 test_offload_traffic_LDADD = $(offload_test_libs)
