@@ -13,14 +13,23 @@ class Sherd(AutotoolsPackage, CudaPackage):
     license("MIT")
     version("main")
 
-    variant("models", default=True, description="The MLP, GPT-2 and the sherd command")
+    variant("models", default=True, description="The models and the sherd command")
     variant("fortran", default=True, description="The Fortran module")
     variant("uring", default=True, description="Offload through io_uring")
     variant("openmp", default=True, description="Threads")
+    variant("cudnn", default=False, when="+cuda+models", description="Fused attention")
+    variant(
+        "cudnn_frontend",
+        default="none",
+        values=str,
+        when="+cudnn",
+        description="The folder that has include/cudnn_frontend.h",
+    )
 
     for tool in ("autoconf", "automake", "libtool", "m4"):
         depends_on(tool, type="build", when="@main")
     depends_on("c", type="build")
+    depends_on("cxx", type="build")
     depends_on("fortran", type="build", when="+fortran")
     depends_on("pkgconfig", type="build")
     depends_on("cunit", type="test")
@@ -31,6 +40,8 @@ class Sherd(AutotoolsPackage, CudaPackage):
     depends_on("blas", when="+models")
     depends_on("liburing", when="+uring")
     depends_on("cuda@12:", when="+cuda")
+    depends_on("cudnn@9.10.2:", when="+cudnn")
+    conflicts("+cudnn cudnn_frontend=none", msg="+cudnn needs cudnn_frontend=FOLDER")
     conflicts("platform=darwin", msg="Sherd runs only on Linux")
 
     def configure_args(self) -> list[str]:
@@ -53,6 +64,12 @@ class Sherd(AutotoolsPackage, CudaPackage):
             arguments.append(
                 f"--with-cuda-arch={','.join(spec.variants['cuda_arch'].value)}"
             )
+        if spec.satisfies("+cudnn"):
+            frontend = spec.variants["cudnn_frontend"].value
+            arguments.append(f"--with-cudnn={spec['cudnn'].prefix}")
+            arguments.append(f"--with-cudnn-frontend={frontend}")
+        else:
+            arguments.append("--without-cudnn-frontend")
         return arguments
 
     def test_example(self) -> None:
