@@ -48,9 +48,7 @@ AC_DEFINE_UNQUOTED([CUDA_LIBRARY_FOLDERS], [$sherd_folders], [Where NVIDIA's lib
 have_cublas=no have_cudnn=no CUDNN_LIBS=
 AS_IF([test $have_cuda = yes], [
     sherd_saved_CPPFLAGS=$CPPFLAGS CPPFLAGS="$CUDA_CFLAGS $CPPFLAGS"
-    AC_CHECK_HEADER([cublasLt.h], [have_cublas=yes
-        AC_DEFINE([HAVE_CUBLAS], [1], [Define if networks run on GPUs.])
-        AC_DEFINE_UNQUOTED([CUBLAS_DIR], ["$sherd_cuda/lib64"], [Where cuBLAS is looked for last.])])
+    AC_CHECK_HEADER([cublasLt.h], [have_cublas=yes])
     CPPFLAGS=$sherd_saved_CPPFLAGS])
 AS_IF([test $have_cublas = yes -a "$with_cudnn_frontend" != no], [
     dnl Compiling these headers takes a minute, so they are only preprocessed.

@@ -23,6 +23,7 @@ TEST_LIBS = test/libharness.la libengine.la
 include test/unit/Makefile.mk
 include test/emulator/Makefile.mk
 include test/device/Makefile.mk
+include test/vendor/Makefile.mk
 include test/engine/Makefile.mk
 include test/failure/Makefile.mk
 include test/nodes/Makefile.mk

@@ -5,4 +5,9 @@ check_LTLIBRARIES += test/ops/libcases.la
 test_ops_libcases_la_SOURCES = \
 	test/ops/attention.c test/ops/cases.c test/ops/cases.h test/ops/linear.c test/ops/losses.c test/ops/rows.c \
 	test/ops/trial.c test/ops/trial.h
+
+check_PROGRAMS += test/ops/cuda
+TESTS += test/ops/cuda
+test_ops_cuda_LDADD = test/ops/libcases.la $(DEVICE_LIBS) libmodels.la $(TEST_LIBS)
+test_ops_cuda_LDFLAGS = $(MODEL_DEVICE_FLAGS)
 endif

@@ -69,7 +69,7 @@ static __device__ void fill(const Attention &of, Tile &tile, const Rows &rows, i
 {
     constexpr int PACKS = TILE / PACK;
     for (int i = static_cast<int>(threadIdx.x); i < TILE * PACKS; i += SIDE * SIDE) {
-        int row = i / PACKS, column = first + i % PACKS * PACK;
+        int row = i / PACKS, four = i % PACKS * 2, column = first + four * PATCH;
         int64_t index = rows.start + row * rows.array.stride + column;
         Values<PACKED> values{};
         if (row < rows.count && column < of.shape.depth) {
@@ -81,8 +81,8 @@ static __device__ void fill(const Attention &of, Tile &tile, const Rows &rows, i
                     values.at[j] = column + j < of.shape.depth ? load_one(rows.array, index + j) : 0;
             }
         }
-        tile[row][i % PACKS * 2] = {{values.at[0], values.at[1], values.at[2], values.at[3]}};
-        tile[row][i % PACKS * 2 + 1] = {{values.at[4], values.at[5], values.at[6], values.at[7]}};
+        tile[row][four] = {{values.at[0], values.at[1], values.at[2], values.at[3]}};
+        tile[row][four + 1] = {{values.at[4], values.at[5], values.at[6], values.at[7]}};
     }
 }
 

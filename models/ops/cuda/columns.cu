@@ -3,7 +3,7 @@
 #include "models/ops/cuda/device.cuh"
 
 /* Eight blocks for each multiprocessor of an H100. This does not follow the GPU, so neither do the bits. */
-constexpr int64_t BLOCKS_WANTED = 1056, SHORTEST_PART = 64, WIDEST_STRIP = WARP * PACK;
+constexpr int64_t BLOCKS_WANTED = 1056, SHORTEST_PART = 64, WIDEST_STRIP = int64_t{WARP} * PACK;
 
 struct Columns {
     int64_t rows, columns, rows_per_part;

@@ -182,10 +182,12 @@ template <class... Arrays> static Access access_for(int64_t counts, const Arrays
     return ((!arrays.data || arrays.type == SHERD_BF16) && ...) ? PACKED_BF16 : PACKED;
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): a template's name takes none
 #define INSTANCE(kernel, access)                                                                             \
     ((access) == SINGLE ? kernel<SINGLE> : (access) == PACKED ? kernel<PACKED> : kernel<PACKED_BF16>)
+// NOLINTEND(bugprone-macro-parentheses)
 
-static inline int span_of(Access access)
+static inline int64_t span_of(Access access)
 {
     return access == SINGLE ? 1 : PACK;
 }

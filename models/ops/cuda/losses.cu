@@ -76,7 +76,7 @@ static __global__ void __launch_bounds__(FOLD_WARPS *WARP)
 cudaError_t sherd_cuda_fold_logits(cudaStream_t stream, const sherd_logits *logits)
 {
     Access access = access_for(logits->logits.stride, logits->logits);
-    unsigned warps = blocks_for(logits->count, WARP * PACK);
+    unsigned warps = blocks_for(logits->count, int64_t{WARP} * PACK);
     return launch(INSTANCE(fold_logits, access), static_cast<unsigned>(logits->rows),
                   (warps < FOLD_WARPS ? warps : FOLD_WARPS) * WARP, stream, *logits);
 }
