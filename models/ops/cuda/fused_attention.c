@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/arith.h"
 #include "models/support.h"
 
 /* The attention of 9.10.0 and 9.10.1 has known faults, and earlier versions have had fewer fixes. */
@@ -121,7 +122,7 @@ int sherd_fused_attention_try(struct sherd_fused_attention *fused, const struct 
                                           .k_stride = attention->k.stride,
                                           .v_stride = attention->v.stride,
                                           .y_stride = attention->y.stride,
-                                          .workspace_bytes = smaller(planned, processor->workspace_bytes),
+                                          .workspace_bytes = sherd_min(planned, processor->workspace_bytes),
                                           .type = attention->q.type,
                                           .backward = backward,
                                           .deterministic = (int16_t)(backward && processor->reproducible)};

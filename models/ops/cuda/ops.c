@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/arith.h"
 #include "models/ops/cuda/fused_attention.h"
 #include "models/ops/cuda/kernels.h"
 #include "models/ops/cuda/products.h"
@@ -22,7 +23,7 @@ struct sherd_cuda {
 static double workspace_bytes(const struct sherd_processor *processor, const struct sherd_workload *workload)
 {
     double bytes = sherd_cuda_products_bytes(workload);
-    bytes = fmax(bytes, sherd_cuda_columns_bytes(larger(workload->tile_width, workload->norm_width)));
+    bytes = fmax(bytes, sherd_cuda_columns_bytes(sherd_max(workload->tile_width, workload->norm_width)));
     bytes = fmax(bytes, sherd_cuda_embedding_bytes(workload->tokens));
     bytes = fmax(bytes, sherd_cuda_attention_bytes(&workload->attention));
     return fmax(bytes, sherd_fused_attention_bytes(processor, &workload->attention));

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/arith.h"
 #include "models/ops/cuda/kernels.h"
 #include "models/ops/cuda/runtime.h"
 #include "models/support.h"
@@ -161,8 +162,8 @@ static int64_t size_of(int type)
 /* A product's offer depends on its weights alone, not on what else is planned, and so does its algorithm. */
 static int64_t workspace_for(int64_t weights)
 {
-    int64_t bytes = larger(64 * smaller(weights, MOST_WORKSPACE), LEAST_WORKSPACE);
-    return smaller(bytes - bytes % SHERD_ARRAY_ALIGNMENT, MOST_WORKSPACE);
+    int64_t bytes = sherd_max(64 * sherd_min(weights, MOST_WORKSPACE), LEAST_WORKSPACE);
+    return sherd_min(bytes - bytes % SHERD_ARRAY_ALIGNMENT, MOST_WORKSPACE);
 }
 
 double sherd_cuda_products_bytes(const struct sherd_workload *workload)
