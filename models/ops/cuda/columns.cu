@@ -1,5 +1,5 @@
 /* Sums down columns: the gradients of biases and of a norm's gain. To keep the whole GPU busy, the rows are
-   cut into parts, whose sums go to the workspace. A second launch of the same kernel adds those up. */
+   cut into parts, whose sums go to the workspace. A second kernel adds those up. */
 #include "models/ops/cuda/device.cuh"
 
 /* Eight blocks for each multiprocessor of an H100. This does not follow the GPU, so neither do the bits. */
@@ -44,6 +44,17 @@ template <Access access> static __global__ void sum_parts(const Columns __grid_c
     store_column_sums(sums, blockIdx.x, of.columns, of.sums, blockIdx.y * of.columns, of.add);
 }
 
+/* Few blocks do this, so their time is that of their loads one after another, unless many go at once. */
+static __global__ void add_parts(const Columns __grid_constant__ whole, const float *part_sums, int64_t parts)
+{
+    int64_t column = own_column<SINGLE>(blockIdx.x), end = column < whole.columns ? parts : 0;
+    Values<SINGLE> sum{};
+#pragma unroll 16
+    for (int64_t part = threadIdx.y; part < end; part += COLUMN_WARPS)
+        sum.at[0] += part_sums[part * whole.columns + column];
+    store_column_sums(sum, blockIdx.x, whole.columns, whole.sums, 0, whole.add);
+}
+
 static cudaError_t launch_parts(cudaStream_t stream, const Columns &of)
 {
     Access access = access_for(of.columns | of.terms.stride, of.terms, of.x);
@@ -61,13 +72,14 @@ static cudaError_t sum_columns(cudaStream_t stream, Columns whole, void *workspa
     if (parts == 1)
         return launch_parts(stream, whole);
 
+    const float *part_sums = static_cast<float *>(workspace);
     Columns first = whole;
-    first.sums = floats_at(static_cast<float *>(workspace), whole.columns);
+    first.sums = floats_at(part_sums);
     first.add = false;
-    cudaError_t error = launch_parts(stream, first);
-    return error ? error
-                 : launch_parts(
-                       stream, {parts, whole.columns, parts, first.sums, {}, nullptr, whole.sums, whole.add});
+    if (cudaError_t error = launch_parts(stream, first))
+        return error;
+    return launch(add_parts, blocks_for(whole.columns, WARP), dim3(WARP, COLUMN_WARPS), stream, whole,
+                  part_sums, parts);
 }
 
 double sherd_cuda_columns_bytes(int64_t columns)

@@ -106,9 +106,9 @@ static __device__ __forceinline__ void store_one(const sherd_matrix &array, int6
     store<SINGLE>(array, index, {{value}});
 }
 
-static __host__ __device__ __forceinline__ sherd_matrix floats_at(const float *data, int64_t stride = 0)
+static __host__ __device__ __forceinline__ sherd_matrix floats_at(const float *data)
 {
-    return {const_cast<float *>(data), SHERD_F32, stride};
+    return {const_cast<float *>(data), SHERD_F32, 0};
 }
 
 /* ---- Threads ---- */
