@@ -13,13 +13,12 @@ static bool is(const char *name, const char *other)
 
 sherd_config *design_config(const struct job *job, const struct design *design, const char *extra)
 {
-    const char *device = getenv("TEST_DEVICE");
     sherd_config *config = make_config(
         job,
         "sherd: {device: '%s', mlp: {activation: '%s', loss: '%s', layer_norm: %s, residual: %s}},"
         "zero_optimization: {sub_group_size: 65536, reduce_bucket_size: 65536, allgather_bucket_size: "
         "65536}, aio: {block_size: 1048576}",
-        device && is(device, "cuda") ? "cuda" : "cpu", design->activation, design->loss,
+        getenv("TEST_DEVICE") ? "cuda" : "cpu", design->activation, design->loss,
         design->layer_norm ? "true" : "false", design->residual ? "true" : "false");
     REQUIRE_OK(sherd_config_read_string(config, extra));
     test_context("%s, %s, norm %d, residual %d, type %d, stage %d; %s", design->activation, design->loss,
