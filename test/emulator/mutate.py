@@ -22,7 +22,10 @@ from pathlib import Path
 SOURCE = Path(__file__).resolve().parents[2]
 
 # The programs that test the kernels of each folder.
-TESTS = {"kernels": ["test/device/kernels"], "models/ops/cuda": ["test/ops/cuda"]}
+TESTS = {
+    "kernels": ["test/device/kernels"],
+    "models/ops/cuda": ["test/ops/cuda", "test/vendor/paths"],
+}
 
 
 @dataclass(frozen=True)
