@@ -32,7 +32,7 @@ contains
         integer(c_int64_t) :: samples
         real(c_double) :: mean
         mean = 0
-        if (check_batch(model, shape(inputs, c_int64_t), shape(targets, c_int64_t), samples) == 0) then
+        if (check_batch(model, inputs, targets, samples) == 0) then
             call report(pass(model%handle, samples, ELEMENT_TYPE, address_of(inputs), address_of(targets), mean), ierr)
         else
             call report(c_sherd_mlp_agree(model%handle, SHERD_ERR_ARGUMENT), ierr)
@@ -46,7 +46,7 @@ contains
         ELEMENT, target :: inputs(..), others(..)
         integer, intent(out), optional :: ierr
         integer(c_int64_t) :: samples
-        if (check_batch(model, shape(inputs, c_int64_t), shape(others, c_int64_t), samples) == 0) then
+        if (check_batch(model, inputs, others, samples) == 0) then
             call report(pass(model%handle, samples, ELEMENT_TYPE, address_of(inputs), address_of(others)), ierr)
         else
             call report(c_sherd_mlp_agree(model%handle, SHERD_ERR_ARGUMENT), ierr)
@@ -91,7 +91,7 @@ contains
         integer, intent(out), optional :: ierr
         integer(c_int64_t) :: samples
         integer(c_int) :: status
-        status = check_batch(model, shape(inputs, c_int64_t), shape(outputs, c_int64_t), samples)
+        status = check_batch(model, inputs, outputs, samples)
         if (status == 0) status = c_sherd_mlp_predict_alone(model%handle, samples, ELEMENT_TYPE, &
                                                             address_of(inputs), address_of(outputs))
         call report(status, ierr)

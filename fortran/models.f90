@@ -49,6 +49,18 @@ contains
         call note_widths(model, widths)
     end subroutine
 
+    integer(c_int64_t) function size_in_c(array) bind(c, name="")
+        type(*), intent(in) :: array(..)
+        size_in_c = size(array, kind=c_int64_t)
+    end function
+
+    ! gfortran gives an empty temporary a negative size too, but not in a C descriptor.
+    logical function has_assumed_size(array)
+        type(*), intent(in) :: array(..)
+        has_assumed_size = size(array, kind=c_int64_t) < 0
+        if (has_assumed_size) has_assumed_size = size_in_c(array) < 0
+    end function
+
     ! The first extent of an array is its features, and the others are its samples.
     integer function count_samples(what, width, extents, samples) result(status)
         character(*), intent(in) :: what
@@ -56,26 +68,50 @@ contains
         integer(c_int64_t), intent(in) :: extents(:)
         integer(c_int64_t), intent(out) :: samples
         status = 0
-        ! gfortran gives an empty temporary a negative extent.
         samples = product(max(extents(2:), 0_c_int64_t))
         if (product(extents(:min(size(extents), 1))) /= width) &
             status = refusal("the first extent of the "//what//" is", product(extents(:min(size(extents), 1))), &
                              ", but the model's width there is", int(width, c_int64_t))
     end function
 
+    ! Whether the sample axes of `coarse` are those of `fine` with some neighbours merged, so that they pair up.
+    logical function merges(coarse, fine)
+        integer(c_int64_t), intent(in) :: coarse(:), fine(:)
+        integer :: i, j
+        merges = .true.
+        do i = 2, size(coarse)
+            merges = merges .and. any([(product(fine(2:j)) == product(coarse(2:i)), j=1, size(fine))])
+        end do
+    end function
+
     ! A model that was never created is left to C to refuse.
     integer function check_batch(model, inputs, outputs, samples) result(status)
         type(sherd_mlp), intent(in) :: model
-        integer(c_int64_t), intent(in) :: inputs(:), outputs(:)
+        type(*), intent(in) :: inputs(..), outputs(..)
         integer(c_int64_t), intent(out) :: samples
         integer(c_int64_t) :: others
+        character(256) :: message
         samples = 0
         status = 0
         if (.not. c_associated(model%handle)) return
-        status = count_samples("inputs", model%inputs, inputs, samples)
-        if (status == 0) status = count_samples("targets or outputs", model%outputs, outputs, others)
-        if (status /= 0) return
-        if (others /= samples) status = refusal("the inputs have", samples, " samples, but the other array has", others)
+        if (has_assumed_size(inputs) .or. has_assumed_size(outputs)) then
+            status = c_sherd_set_error(SHERD_ERR_ARGUMENT, to_c("an assumed-size array such as x(3, *) does not "// &
+                                                                "tell its samples; pass x(:, :n), with n at least 0"))
+            return
+        end if
+        associate (input_shape => shape(inputs, c_int64_t), output_shape => shape(outputs, c_int64_t))
+            status = count_samples("inputs", model%inputs, input_shape, samples)
+            if (status == 0) status = count_samples("targets or outputs", model%outputs, output_shape, others)
+            if (status /= 0) return
+            if (others /= samples) then
+                status = refusal("the inputs have", samples, " samples, but the other array has", others)
+            else if (samples > 0 .and. .not. merges(input_shape, output_shape)) then
+                if (merges(output_shape, input_shape)) return
+                write (message, "(a, *(1x, g0))") "the samples do not pair up: the inputs' extents are", input_shape, &
+                    "and the other array's are", output_shape
+                status = c_sherd_set_error(SHERD_ERR_ARGUMENT, to_c(message))
+            end if
+        end associate
     end function
 
     integer function check_scales(model, side, mean, deviation) result(status)

@@ -82,7 +82,8 @@ enum { SHERD_INPUTS = 1, SHERD_OUTPUTS = 2 };
 SHERD_API int sherd_mlp_set_scales(sherd_mlp *model, int side, const double *mean, const double *deviation);
 
 /* (C) Sets both sides' scales to the mean and standard deviation of all ranks' samples. A feature that never
-   varies gets the deviation 1. */
+   varies gets the deviation 1. It is refused if no input or no target varies, and once the model has been
+   trained, loaded or imported. */
 SHERD_API int sherd_mlp_fit_scales(sherd_mlp *model, int64_t samples, int type, const void *inputs,
                                    const void *targets);
 
@@ -108,7 +109,8 @@ SHERD_API int sherd_mlp_import(sherd_mlp *model, const char *dir);
      snapshot_bytes            this rank's share of its node's snapshot; 0 before the first */
 SHERD_API int sherd_mlp_stat(const sherd_mlp *model, const char *name, double *value);
 
-/* The model's engine, for statistics, learning rates, user data and the like. It stays the model's. With
+/* The model's engine, for statistics, learning rates, user data and the like. It stays the model's, which
+   sets the sample weights itself and refuses to train with one of the caller's. With
    sherd.mlp.trainers_per_node it spans only the ranks that train, rank 0 among them, and is NULL on the
    others. */
 SHERD_API int sherd_mlp_engine(sherd_mlp *model, sherd_engine **engine);

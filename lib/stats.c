@@ -64,6 +64,7 @@ static bool find_progress(const sherd_engine *engine, const char *name, double *
         {"updates", (double)counters->updates},
         {"skipped", (double)counters->skipped},
         {"micro_step", (double)engine->accumulation.micro_steps},
+        {"sample_weight", engine->accumulation.weight},
         {"at_boundary", sherd_at_boundary(engine)},
         {"applied", counters->applied},
         {"grad_norm", counters->grad_norm},

@@ -25,6 +25,8 @@ ARRAYS = {
     "deviation",
     "tokens",
     "losses",
+    "labels",
+    "sums",
 }
 LOGICALS = {"defer", "trainable"}
 

@@ -791,8 +791,8 @@ module sherd_fortran_c
             type(c_ptr), value :: model
             integer(c_int64_t), value :: samples
             integer(c_int32_t), intent(in) :: tokens(*)
-            integer(c_int32_t), intent(in) :: labels
-            real(c_double), intent(inout) :: sums
+            integer(c_int32_t), intent(in) :: labels(*)
+            real(c_double), intent(inout) :: sums(*)
         end function
         integer(c_int) function c_sherd_gpt2_evaluate_labelled(model, samples, tokens, labels, sums) &
                 bind(c,name="sherd_gpt2_evaluate_labelled")
@@ -800,8 +800,8 @@ module sherd_fortran_c
             type(c_ptr), value :: model
             integer(c_int64_t), value :: samples
             integer(c_int32_t), intent(in) :: tokens(*)
-            integer(c_int32_t), intent(in) :: labels
-            real(c_double), intent(inout) :: sums
+            integer(c_int32_t), intent(in) :: labels(*)
+            real(c_double), intent(inout) :: sums(*)
         end function
         integer(c_int) function c_sherd_gpt2_generate(model, prompt_length, count, temperature, seed, &
                 tokens) bind(c,name="sherd_gpt2_generate")

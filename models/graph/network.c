@@ -163,6 +163,18 @@ static int pass(struct sherd_network *network, enum sherd_purpose purpose, struc
     return status;
 }
 
+int sherd_network_check_weight(const struct sherd_network *network)
+{
+    double weight;
+    TRY(sherd_stat(network->machine.processor.engine, "sample_weight", &weight));
+    return weight == 1
+               ? 0
+               : FAIL(SHERD_ERR_STATE,
+                      "sherd_set_sample_weight has set %g, but a built-in model weighs each rank by its "
+                      "samples; set it back to 1",
+                      weight);
+}
+
 int sherd_network_train(struct sherd_network *network, struct sherd_batch batch, const void *const *inputs,
                         double terms, double weight, float *losses)
 {

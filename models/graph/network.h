@@ -34,6 +34,9 @@ int sherd_network_make_room(struct sherd_network *network, struct sherd_batch ro
 /* The arena's size. */
 double sherd_network_bytes(const struct sherd_network *network);
 
+/* Fails if the caller has set a sample weight, which a micro-step would replace. */
+int sherd_network_check_weight(const struct sherd_network *network);
+
 /* (C) A micro-step. This rank's gradient is that of the sum of its losses divided by `terms`, and has the
    sample weight `weight`. `losses` receives one for each row. */
 int sherd_network_train(struct sherd_network *network, struct sherd_batch batch, const void *const *inputs,

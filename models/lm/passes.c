@@ -28,6 +28,7 @@ static int check_request(const sherd_gpt2 *model, const struct request *request)
 {
     if (request->purpose == SHERD_TO_TRAIN && !model->trains)
         return FAIL(SHERD_ERR_STATE, "the model was attached with SHERD_INFERENCE_ONLY, so it cannot train");
+    TRY(request->purpose == SHERD_TO_TRAIN ? sherd_network_check_weight(&model->network) : 0);
     if (request->samples < 0 || request->samples > model->max_samples)
         return FAIL(SHERD_ERR_ARGUMENT, "%" PRId64 " samples were given, but there is room for %" PRId64,
                     request->samples, model->max_samples);

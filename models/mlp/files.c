@@ -98,6 +98,7 @@ static int restore(sherd_mlp *model, const struct source *source, double *scales
     TRY(sherd_mlp_conclude(model, model->engine ? sherd_finish_save(model->engine) : 0));
     TRY(sherd_agree(model->forum, model->rank == 0 ? read_scales(model, source, scales) : 0));
     TRY(sherd_mlp_conclude(model, model->engine ? read_weights(model->engine, source) : 0));
+    model->has_learnt = true;
     TRY(sherd_mlp_broadcast(model, scales, sherd_mlp_scale_count(&model->spec)));
     return sherd_mlp_adopt_scales(model, scales);
 }

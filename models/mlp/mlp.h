@@ -31,6 +31,7 @@ struct sherd_mlp {
     double *scales;
     int rank, trainers;
     bool is_dry;
+    bool has_learnt; /* it has been trained, loaded or imported, so its weights depend on the scales */
 
     sherd_engine *engine; /* NULL on a rank that does not train */
     sherd_engine *forum;  /* where all ranks meet: `engine`, or with pooling one without tensors */

@@ -11,8 +11,9 @@ struct request {
     double *loss;
 };
 
-static int make_room(struct sherd_network *network, int64_t rows)
+static int prepare(struct sherd_network *network, enum sherd_purpose purpose, int64_t rows)
 {
+    TRY(purpose == SHERD_TO_TRAIN ? sherd_network_check_weight(network) : 0);
     int64_t room = network->arena ? network->programs[SHERD_TO_TRAIN].room.samples : 0;
     if (rows <= room)
         return 0;
@@ -35,11 +36,12 @@ static int compute(struct sherd_network *network, enum sherd_purpose purpose, st
     return 0;
 }
 
-static int report_loss(const sherd_mlp *model, const struct request *request, double own_sum)
+static int report_loss(sherd_mlp *model, const struct request *request, double own_sum)
 {
     double sum, samples;
     TRY(sherd_sum(model->forum, &own_sum, 1, &sum));
     TRY(sherd_sum(model->forum, &(double){(double)request->samples}, 1, &samples));
+    model->has_learnt |= request->purpose == SHERD_TO_TRAIN && samples > 0;
     if (request->loss)
         *request->loss = samples > 0 ? sum / samples : 0;
     return 0;
@@ -58,7 +60,8 @@ static int serve(sherd_mlp *model, const struct request *request)
     if (!predicts)
         sherd_mlp_scale(sherd_mlp_side(&model->spec, model->scales, SHERD_OUTPUTS), request->type,
                         request->targets, 0, own.rows, own.targets);
-    TRY(sherd_agree(model->forum, model->engine ? make_room(&model->network, share.rows) : 0));
+    TRY(sherd_agree(model->forum,
+                    model->engine ? prepare(&model->network, request->purpose, share.rows) : 0));
 
     double loss = 0;
     TRY(sherd_mlp_conclude(model,

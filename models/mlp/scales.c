@@ -156,10 +156,11 @@ struct fit {
     double all_samples;
 };
 
-static int fit_side(const struct fit *fit, int side, const void *values)
+static int fit_side(const struct fit *fit, int side, const void *values, bool *varies)
 {
     sherd_engine *forum = fit->model->forum;
     struct sherd_mlp_scales own = sherd_mlp_side(&fit->model->spec, fit->scales, side);
+    *varies = false;
     for (int64_t i = 0; i < own.width; i++) {
         double sum;
         for (int64_t row = 0; row < fit->samples; row++)
@@ -171,10 +172,24 @@ static int fit_side(const struct fit *fit, int side, const void *values)
         TRY(sherd_sum(forum, fit->column, fit->samples, &sum));
         /* Even a constant differs from its rounded mean. */
         double deviation = sqrt(sum / fit->all_samples);
-        own.deviation[i] = deviation <= 0x1p-50 * fabs(mean) ? 1 : deviation;
+        bool is_constant = deviation <= 0x1p-50 * fabs(mean);
+        own.deviation[i] = is_constant ? 1 : deviation;
+        *varies |= !is_constant;
         TRY(check_scale(side, i, mean, own.deviation[i]));
     }
     return 0;
+}
+
+/* The weights may also have come through the engine's own calls. */
+static int check_untrained(const sherd_mlp *model)
+{
+    double updates = 0;
+    TRY(model->engine ? sherd_stat(model->engine, "updates", &updates) : 0);
+    if (!model->has_learnt && updates == 0)
+        return 0;
+    return FAIL(SHERD_ERR_STATE,
+                "sherd_mlp_fit_scales comes after training, a load or an import, so new scales "
+                "would change what the weights have learnt; keep the present ones");
 }
 
 static int fit_scales(struct fit *fit, const void *inputs, const void *targets)
@@ -191,9 +206,17 @@ static int fit_scales(struct fit *fit, const void *inputs, const void *targets)
     TRY(sherd_sum(model->forum, &(double){(double)fit->samples}, 1, &fit->all_samples));
     if (fit->all_samples == 0)
         return FAIL(SHERD_ERR_ARGUMENT, "sherd_mlp_fit_scales: no rank has a sample");
-    TRY(fit_side(fit, SHERD_INPUTS, inputs));
+    bool inputs_vary, targets_vary = true;
+    TRY(fit_side(fit, SHERD_INPUTS, inputs, &inputs_vary));
     if (model->spec.loss != SHERD_CROSS_ENTROPY)
-        TRY(fit_side(fit, SHERD_OUTPUTS, targets));
+        TRY(fit_side(fit, SHERD_OUTPUTS, targets, &targets_vary));
+    if (!inputs_vary || !targets_vary)
+        return FAIL(
+            SHERD_ERR_ARGUMENT,
+            "sherd_mlp_fit_scales: no %s varies over the samples, so they tell nothing of its scale; fit "
+            "on typical samples, or call sherd_mlp_set_scales",
+            targets_vary ? "input" : "target");
+    TRY(sherd_agree(model->forum, check_untrained(model)));
     return sherd_mlp_adopt_scales(model, fit->scales);
 }
 

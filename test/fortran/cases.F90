@@ -312,13 +312,21 @@ contains
         if (ieee_support_halting(ieee_overflow)) call ieee_set_halting_mode(ieee_usual, .false.)
     end subroutine
 
+#ifndef SHERD_WITHOUT_MODELS
+    subroutine predict_assumed_size(mlp, x, y)
+        type(sherd_mlp), intent(in) :: mlp
+        real(real32), intent(inout) :: x(2, *), y(1, *)
+        call sherd_mlp_predict_alone(mlp, x, y, ierr)
+    end subroutine
+#endif
+
     subroutine the_models_take_fortran_arrays() bind(c)
 #ifdef SHERD_WITHOUT_MODELS
         character(*), parameter :: text = "there is no BLAS"//c_null_char
         character(len(text)), save :: reason = text
         call test_skip(reason)
 #else
-        real(real32) :: x(2, 5, 4), y(1, 5, 4), padded(3, 20), single(1)
+        real(real32) :: x(2, 5, 4), y(1, 5, 4), crossed(1, 4, 5), padded(3, 20), single(1)
         real(real64) :: first, last, wide(1, 20), mean(2), deviation(2), losses(1)
         integer(int32) :: tokens(9, 1)
         type(sherd_config) :: config
@@ -350,6 +358,12 @@ contains
         CHECK(refused("rank 2: the first extent of the inputs is 3"))
         call sherd_mlp_predict_alone(mlp, x, single, ierr)
         CHECK(refused("20 samples"))
+        call sherd_mlp_predict_alone(mlp, x, crossed, ierr)
+        CHECK(refused("extents are 2 5 4 and the other array's are 1 4 5"))
+        call sherd_mlp_predict_alone(mlp, x, padded(2:2, :))
+        call predict_assumed_size(mlp, x, y)
+        CHECK(refused("assumed-size"))
+        call sherd_mlp_evaluate(mlp, 1 * x(:, :, :2 * rank), 1 * y(:, :, :2 * rank), last)
         call sherd_mlp_free(mlp)
 
         call sherd_create(MPI_COMM_WORLD, config, engine)
@@ -359,6 +373,8 @@ contains
         tokens(:, 1) = [(7 * i, i=1, 9)]
         call sherd_gpt2_train(gpt2, 1_int64, tokens, losses)
         CHECK(abs(losses(1) - log(256.0)) < 0.5)
+        call sherd_gpt2_evaluate_labelled(gpt2, 1_int64, tokens, merge(tokens, SHERD_NO_LABEL, tokens > 49), losses)
+        CHECK(losses(1) > 1 .and. losses(1) < 3 * log(256.0))
         call sherd_gpt2_free(gpt2)
         call sherd_free(engine)
         call sherd_config_free(config)

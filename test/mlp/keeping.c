@@ -33,6 +33,12 @@ static sherd_mlp *make_trained(const struct job *job, const char *layout)
     return model;
 }
 
+static void check_that_scales_are_not_fitted(const struct job *job, sherd_mlp *model)
+{
+    double values[3] = {job->rank, 1, 2};
+    CHECK_FAILS(sherd_mlp_fit_scales(model, 1, SHERD_F64, values, values), SHERD_ERR_STATE, "after training");
+}
+
 static void a_checkpoint_resumes_with_its_scales(void)
 {
     struct job job = job_on(RANKS);
@@ -64,6 +70,7 @@ static void an_export_predicts_the_same(void)
     CHECK_FAILS(sherd_mlp_import(second, dir.text), SHERD_ERR_IO, "export/config.json");
     REQUIRE_OK(sherd_mlp_export(first, dir.text, SHERD_F32));
     REQUIRE_OK(sherd_mlp_import(second, dir.text));
+    check_that_scales_are_not_fitted(&job, second);
     REQUIRE_OK(sherd_mlp_predict(second, SAMPLES, SHERD_F64, data.inputs, outputs));
     check_outputs(&serial, SAMPLES, data.inputs, outputs, 2e-5);
     free_serial(&serial);
@@ -147,6 +154,13 @@ static void one_ranks_mistake_reaches_all_and_changes_nothing(void)
         }
         CHECK_FAILS(sherd_mlp_fit_scales(model, 0, SHERD_F64, NULL, NULL), SHERD_ERR_ARGUMENT,
                     "no rank has a sample");
+        check_that_scales_are_not_fitted(&job, model);
+        sherd_engine *engine;
+        REQUIRE_OK(sherd_mlp_engine(model, &engine));
+        REQUIRE_OK(job.rank == 0 ? sherd_set_sample_weight(engine, 2) : 0);
+        CHECK_FAILS(sherd_mlp_train(model, 1, SHERD_F64, values, values, &loss), SHERD_ERR_STATE,
+                    "sherd_set_sample_weight");
+        REQUIRE_OK(job.rank == 0 ? sherd_set_sample_weight(engine, 1) : 0);
         CHECK_FAILS(sherd_mlp_save(model, "/dev/null/x", NULL, 0), SHERD_ERR_IO, "/dev/null");
         CHECK_EQUAL(train(&job, model, 2), train(&job, twin, 2));
         CHECK_OK(sherd_mlp_free(twin));

@@ -130,6 +130,10 @@ static void fitted_scales_are_those_of_all_samples(void)
     sherd_mlp *model = make_mlp(&job, &plain, "");
     const float inputs[] = {(float)job.rank, 0.1F, 0}, targets[] = {-2 * (float)job.rank, 7};
     double mean[3], deviation[3];
+    CHECK_FAILS(sherd_mlp_fit_scales(model, 1, SHERD_F32, inputs, (float[]){0, 0.1F}), SHERD_ERR_ARGUMENT,
+                "no target varies");
+    CHECK_FAILS(sherd_mlp_fit_scales(model, 1, SHERD_F32, (float[]){0, 0.1F, 3}, targets), SHERD_ERR_ARGUMENT,
+                "no input varies");
     REQUIRE_OK(sherd_mlp_fit_scales(model, job.rank < 3, SHERD_F32, inputs, targets));
     REQUIRE_OK(sherd_mlp_scales(model, SHERD_INPUTS, mean, deviation));
     CHECK(mean[0] == 1 && deviation[0] == sqrt(2. / 3) && deviation[1] == 1 && deviation[2] == 1);
