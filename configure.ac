@@ -14,6 +14,8 @@ SHERD_PROG_MPIFC
 SHERD_PROG_CXX
 AM_PROG_AR
 LT_INIT([disable-static])
+# Once it has met C++, Libtool reads the Fortran compiler's link line too, and breaks on gfortran's "-l NAME".
+predeps_FC= postdeps_FC= predep_objects_FC= postdep_objects_FC= compiler_lib_search_path_FC=
 PKG_PROG_PKG_CONFIG
 PKG_INSTALLDIR
 AC_SYS_LARGEFILE
