@@ -77,7 +77,8 @@ module sherd
 #ifndef SHERD_WITHOUT_MODELS
     use sherd_fortran_model_calls
     use sherd_fortran_models, only: sherd_mlp_create, sherd_mlp_create_dry, sherd_mlp_set_scales, &
-                                    sherd_mlp_scales, sherd_gpt2_train, sherd_gpt2_evaluate, sherd_gpt2_generate
+                                    sherd_mlp_scales, sherd_gpt2_train, sherd_gpt2_evaluate, sherd_gpt2_generate, &
+                                    sherd_gpt2_train_labelled, sherd_gpt2_evaluate_labelled
     use sherd_fortran_batches32
     use sherd_fortran_batches64
 #endif
