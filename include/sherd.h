@@ -208,7 +208,8 @@ SHERD_API int sherd_prefetch(sherd_engine *engine, int unit);
 /* (C) Gives the engine's memory back to the system: its buffers and, if the config has an nvme_path, all its
    arrays, which wait there. Otherwise a GPU's arrays wait on the host. No unit may be held; an accumulation
    may be under way. If there is no room, for either call, nothing changes and the engine stays usable. Until
-   sherd_resume, calls that train or touch tensors are refused. */
+   sherd_resume, calls that train or touch tensors are refused. The second sums of sherd.reproducible stay in
+   place during an accumulation. */
 SHERD_API int sherd_suspend(sherd_engine *engine);
 SHERD_API int sherd_resume(sherd_engine *engine);
 

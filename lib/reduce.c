@@ -277,7 +277,7 @@ int sherd_reduce_materialise(sherd_engine *engine, int unit)
 
 int sherd_reduce_merge(sherd_engine *engine)
 {
-    if (!sherd_second_sums_wait(engine))
+    if (!sherd_second_sums_have_terms(engine))
         return 0;
     SHERD_TRY(empty_queue(engine));
     return sherd_second_sums_merge(engine);

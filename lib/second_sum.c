@@ -86,7 +86,7 @@ const struct sherd_unit_plan *sherd_second_sum_view(const sherd_engine *engine, 
                                                                       : NULL;
 }
 
-bool sherd_second_sums_wait(const sherd_engine *engine)
+bool sherd_second_sums_have_terms(const sherd_engine *engine)
 {
     bool any = false;
     for (int unit = 0; unit < sum_count(engine); unit++)
@@ -170,7 +170,7 @@ static int merge_those(sherd_engine *engine, bool on_gpu)
 int sherd_second_sums_merge(sherd_engine *engine)
 {
     SHERD_TRY(merge_those(engine, true));
-    if (!sherd_second_sums_wait(engine))
+    if (!sherd_second_sums_have_terms(engine))
         return 0;
     SHERD_TRY(sherd_update_finish(engine));
     SHERD_TRY(sherd_gpu_pull_squares(engine));
@@ -188,7 +188,7 @@ void sherd_second_sums_forget(sherd_engine *engine)
 
 void sherd_second_sums_vacate(sherd_engine *engine)
 {
-    int count = sherd_second_sums_wait(engine) ? 0 : sum_count(engine);
+    int count = sherd_second_sums_have_terms(engine) ? 0 : sum_count(engine);
     for (int unit = 0; unit < count; unit++)
         for (int store = 0; store < SHERD_STORES; store++)
             sherd_region_vacate(&engine->second_sums[unit].annex.regions[store], &engine->storage.ledger);

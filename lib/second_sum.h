@@ -19,6 +19,8 @@ int sherd_second_sum_allocate(sherd_engine *engine, int unit);
 /* The unit with its second sum in place of the first; or NULL if that has no terms. */
 const struct sherd_unit_plan *sherd_second_sum_view(const sherd_engine *engine, int unit);
 
+bool sherd_second_sums_have_terms(const sherd_engine *engine);
+
 /* Adds every second sum to its first. No reduction may be under way. */
 int sherd_second_sums_merge(sherd_engine *engine);
 
@@ -30,8 +32,5 @@ int sherd_second_sums_occupy(sherd_engine *engine);
 
 /* After the storage is closed. */
 void sherd_second_sums_destroy(sherd_engine *engine);
-
-/* Whether any has terms. */
-bool sherd_second_sums_wait(const sherd_engine *engine);
 
 #endif
