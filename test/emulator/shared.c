@@ -37,7 +37,6 @@ static void spoil(const struct array *array)
 /* Each .cu file calls this at start-up, in place of __asan_register_globals. */
 void emulator_register_globals(const struct global *globals, size_t count)
 {
-    __asan_register_globals(globals, count);
     for (size_t i = 0; i < sizeof garbage / sizeof *garbage; i++)
         garbage[i] = GARBAGE;
     for (const struct global *global = globals; global < globals + count; global++) {
@@ -48,6 +47,7 @@ void emulator_register_globals(const struct global *globals, size_t count)
         arrays[array_count] = (struct array){global->data, global->bytes, false};
         spoil(&arrays[array_count++]);
     }
+    __asan_register_globals(globals, count); /* last, since it forbids reading them */
 }
 
 void emulator_spoil_shared_memory(bool thoroughly)
