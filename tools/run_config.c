@@ -147,6 +147,7 @@ int run_config_for_evaluation(struct run *run)
                                                {RATE, "0"},
                                                {"scheduler", "null"},
                                                {"csv_monitor", "null"},
+                                               {"zero_optimization.zenflow", "null"},
                                                {"zero_optimization.offload_optimizer.device", "none"}};
     TRY(read_config(run));
     for (size_t i = 0; i < sizeof overrides / sizeof *overrides; i++)
