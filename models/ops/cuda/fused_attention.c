@@ -11,7 +11,7 @@
 /* The attention of 9.10.0 and 9.10.1 has known faults, and earlier versions have had fewer fixes. */
 enum { OLDEST_CUDNN = 91002 };
 
-enum { LENGTH_STEP = 128, DEPTH_STEP = 32, SPARE_BYTES = 64 << 10, MOST_SCORE_BYTES = 1 << 30 };
+enum { LENGTH_STEP = 128, DEPTH_STEP = 64, SPARE_BYTES = 64 << 10, MOST_SCORE_BYTES = 1 << 30 };
 
 /* A refusal is kept too, so that cuDNN is asked once. */
 struct sherd_fused_plan {
@@ -36,7 +36,7 @@ double sherd_fused_attention_bytes(const struct sherd_processor *processor,
     double length = round_up(shape->length, LENGTH_STEP),
            queries = (double)(shape->samples * shape->heads) * length;
     double linear =
-        queries * (round_up(shape->depth, DEPTH_STEP) + 1) * (shape->groups < shape->heads ? 16 : 8);
+        queries * (round_up(shape->depth, DEPTH_STEP) + 4) * (shape->groups < shape->heads ? 16 : 8);
     return SPARE_BYTES + linear +
            (processor->reproducible ? fmin(2 * queries * length, MOST_SCORE_BYTES) : 0);
 }

@@ -120,7 +120,7 @@ cudaError_t sherd_cuda_logits_backward(cudaStream_t stream, const sherd_logits *
 /* ---- Comparisons. A warp takes the row that begins at `start`, and each lane returns its part of the loss.
  * ---- */
 
-#define FOR_EACH(i, of) for (int64_t i = start + lane(); i < start + (of).width; i += WARP)
+#define FOR_EACH(i, of) for (int64_t i = start + lane(); (i) < start + (of).width; (i) += WARP)
 
 static __device__ float compare_values(const sherd_comparison &of, int64_t start)
 {

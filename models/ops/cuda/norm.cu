@@ -2,7 +2,7 @@
 #include "models/ops/cuda/device.cuh"
 
 #define FOR_EACH(column, width)                                                                              \
-    UNROLL_4 for (int64_t column = lane() * SPAN<access>; column < (width); column += WARP * SPAN<access>)
+    UNROLL_4 for (int64_t column = lane() * SPAN<access>; (column) < (width); (column) += WARP * SPAN<access>)
 
 template <Access access> static __device__ float mean_of(const sherd_norm &norm, int64_t start)
 {
