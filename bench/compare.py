@@ -1,9 +1,13 @@
-"""Times `sherd train` and its peers on one GPT-2 workload, interleaved in one run.
+"""Times `sherd train` and its peers on one language model, interleaved in one run.
 
 Run it on one Linux machine, with a Python that has torch, transformers and deepspeed:
 
     make -C build sherd bench/gemm
     python3 bench/compare.py build
+    python3 bench/compare.py build --model smollm2-135m
+
+The model is a GPT-2 of --layers and --width, unless --model names another shape. Its
+weights are random.
 
 Every rank has one thread. Each round runs each contestant once. A peer also runs with
 malloc tuned to keep its pages, which saves time and costs memory; ratios use its better
@@ -30,6 +34,22 @@ WARM_UP_STEPS = 2
 MEMORY_STEPS = 3
 VOCABULARY = 50257
 TUNED_MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "20000000000"}
+
+SHAPES = {
+    "smollm2-135m": {
+        "model_type": "llama",
+        "num_hidden_layers": 30,
+        "hidden_size": 576,
+        "intermediate_size": 1536,
+        "num_attention_heads": 9,
+        "num_key_value_heads": 3,
+        "vocab_size": 49152,
+        "max_position_embeddings": 8192,
+        "rope_theta": 100000,
+        "rms_norm_eps": 1e-5,
+        "tie_word_embeddings": True,
+    }
+}
 
 # Name: the framework, and whether the optimizer's state is on NVMe.
 CONTESTANTS = {
@@ -62,6 +82,9 @@ def parse_options() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("build", type=Path, help="the build folder")
+    parser.add_argument(
+        "--model", help=f"{', '.join(SHAPES)}, or a Hugging Face folder"
+    )
     parser.add_argument("--only", nargs="+", choices=CONTESTANTS, default=CONTESTANTS)
     parser.add_argument("--malloc", choices=["both", "plain", "tuned"], default="both")
     parser.add_argument("--no-memory", action="store_true", help="measure time only")
@@ -74,20 +97,33 @@ def parse_options() -> argparse.Namespace:
             f"--{name}", type=int, default=default, help="default: %(default)s"
         )
     options = parser.parse_args()
-    for program in ("sherd", "bench/gemm"):
+    for program in ["sherd"] if options.model else ["sherd", "bench/gemm"]:
         if not (options.build / program).exists():
             parser.error(f"first run: make -C {options.build} {program}")
+    if options.model and not (
+        options.model in SHAPES or Path(options.model, "config.json").is_file()
+    ):
+        parser.error(f"{options.model} is no known shape, and holds no config.json")
     return options
 
 
-def write_workload(options: argparse.Namespace, folder: Path) -> None:
-    model = {
+def model_config(options: argparse.Namespace) -> dict[str, Any]:
+    if options.model in SHAPES:
+        return SHAPES[options.model]
+    if options.model:
+        return dict(json.loads(Path(options.model, "config.json").read_text()))
+    return {
         "model_type": "gpt2",
         "n_layer": options.layers,
         "n_embd": options.width,
         "n_head": options.width // 64,
         "vocab_size": VOCABULARY,
-    } | dict.fromkeys(["attn_pdrop", "embd_pdrop", "resid_pdrop"], 0.0)
+    }
+
+
+def write_workload(options: argparse.Namespace, folder: Path) -> None:
+    dropouts = ["attn_pdrop", "embd_pdrop", "resid_pdrop", "attention_dropout"]
+    model = model_config(options) | dict.fromkeys(dropouts, 0.0)
     (folder / "config.json").write_text(json.dumps(model))
     samples = (WARM_UP_STEPS + options.steps) * options.ranks * options.batch
     (folder / "data").write_bytes(random.Random(0).randbytes(samples * options.seq + 1))
@@ -199,6 +235,9 @@ def train(
 
 
 def time_products(options: argparse.Namespace) -> list[float]:
+    """bench/gemm knows only GPT-2's layers."""
+    if options.model:
+        return []
     sizes = [options.layers, options.width, VOCABULARY, options.batch * options.seq]
     program = [options.build.resolve() / "bench/gemm", *sizes, options.steps]
     lines = launch(options, program, tuned=False, watch_memory=False)[0].splitlines()
@@ -207,7 +246,7 @@ def time_products(options: argparse.Namespace) -> list[float]:
 
 def print_results(entries: list[Entry], products: Entry) -> None:
     print(f"\n{'':30}{'s/step':>8}{'fastest':>9}{'slowest':>9}{'peak GiB':>10}")
-    for entry in [*entries, products]:
+    for entry in [*entries, products] if products.seconds else entries:
         memory = f"{entry.peak_bytes / 2**30:10.2f}" if entry.peak_bytes else ""
         print(
             f"{entry.label:30}{statistics.median(entry.seconds):8.3f}"
@@ -246,17 +285,20 @@ def plot_results(entries: list[Entry], products: Entry, path: Path) -> None:
     memory = [min(e.peak_bytes for e in group) / 2**30 for group in variants]
     colours = ["#c2571a" if name.startswith("sherd") else "#8c96a0" for name in names]
 
+    dashes = " (dashed: the matrix products alone)" if products.seconds else ""
     figure = Figure(figsize=(9, 2.8), layout="constrained")
     left, right = figure.subplots(1, 2, sharey=True)
     for axes, values, title in (
-        (left, seconds, "Seconds per step (dashed: the matrix products alone)"),
+        (left, seconds, f"Seconds per step{dashes}"),
         (right, memory, "Peak GiB, whole job"),
     ):
         axes.bar_label(axes.barh(names, values, color=colours), fmt="%.2f", padding=3)
         axes.set_title(title, loc="left", fontsize=10)
         axes.margins(x=0.12)
         axes.spines[["top", "right"]].set_visible(False)
-    left.axvline(statistics.median(products.seconds), color="black", ls="--", lw=0.8)
+    if products.seconds:
+        floor = statistics.median(products.seconds)
+        left.axvline(floor, color="black", ls="--", lw=0.8)
     left.invert_yaxis()
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "sherd"}):
         figure.savefig(path, metadata={"Date": None})
@@ -271,8 +313,9 @@ def main() -> None:
         for tuned in ([False] if CONTESTANTS[name][0] == "sherd" else tunings)
     ]
     products = Entry("the layers' products alone", tuned=False)
+    gpt2 = f"GPT-2 with {options.layers} layers of width {options.width}"
     print(
-        f"GPT-2 with {options.layers} layers of width {options.width}, fp32, AdamW; "
+        f"{options.model or gpt2}, fp32, AdamW; "
         f"{options.ranks} ranks with {options.batch} x {options.seq} tokens each; "
         f"median of {options.rounds} x {options.steps} steps"
     )

@@ -1,4 +1,4 @@
-"""One rank of a peer that trains GPT-2 on the CPU. compare.py launches it under mpiexec.
+"""One rank of a peer that trains a language model on the CPU; compare.py launches it.
 
 The peer gets the work that `sherd train` does: the same model, bytes of the same file
 as tokens, and the batch, optimizer, clipping and offload of the same DeepSpeed config.
@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from transformers import GPT2Config, GPT2LMHeadModel
+from transformers import AutoConfig, AutoModelForCausalLM
 
 Step = Callable[[torch.Tensor], torch.Tensor]
 
@@ -77,7 +77,8 @@ def with_fsdp2(model: Any, config: dict[str, Any]) -> Step:
     from torch.distributed.fsdp import fully_shard
 
     mesh = init_device_mesh("cpu", (dist.get_world_size(),))
-    for module in [*model.transformer.h, model]:
+    body = model.base_model
+    for module in [*(body.h if hasattr(body, "h") else body.layers), model]:
         fully_shard(module, mesh=mesh)
     return with_pytorch(model, config)
 
@@ -97,8 +98,9 @@ def main() -> None:
     rank, ranks = join_job()
     config = json.loads(options.config.read_text())
     torch.manual_seed(0)
-    architecture: Any = GPT2LMHeadModel
-    model = architecture(GPT2Config.from_pretrained(options.model))
+    architecture: Any = AutoModelForCausalLM
+    shape = AutoConfig.from_pretrained(options.model)
+    model = architecture.from_config(shape, dtype=torch.float32)
     step = FRAMEWORKS[options.framework](model, config)
 
     tokens = torch.tensor(list(options.data.read_bytes()))

@@ -32,6 +32,7 @@ include test/offload/Makefile.mk
 include test/ops/Makefile.mk
 include test/models/Makefile.mk
 include test/graph/Makefile.mk
+include test/lm/Makefile.mk
 include test/mlp/Makefile.mk
 include test/checkpoint/Makefile.mk
 include test/command/Makefile.mk

@@ -1,6 +1,4 @@
 EXTRA_DIST += \
-	test/models/check_export.py test/models/check_pretrained.py test/models/make_fixture.py \
-	test/models/reference.py \
 	test/models/fixture/config.json test/models/fixture/ds_config.json test/models/fixture/expected.json \
 	test/models/fixture/model.safetensors test/models/fixture/text.txt
 

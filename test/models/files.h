@@ -7,7 +7,7 @@
 
 #include "test/support/harness.h"
 
-/* As in make_fixture.py. */
+/* As in test/lm/make_gpt2_fixture.py. */
 enum { FIXTURE_LENGTH = 70, FIXTURE_BATCH = 6, FIXTURE_STEPS = 20, FIXTURE_PROMPT = 60 };
 
 /* Returned by value, so that f(scratch_path("a").text) needs no clean-up. */

@@ -98,7 +98,8 @@ static void check_product(const struct product_case *test)
     int activations = processor.activation_type, weights = processor.working_type;
     int c_type = test->fp32_result ? SHERD_F32 : transpose_a ? weights : activations;
     begin_trial(test->name, test->layout,
-                (struct sherd_workload){.tile_elements = n * (transpose_a ? m : k), .tile_width = n});
+                (struct sherd_workload){.tile_elements = n * (transpose_a ? m : k),
+                                        .tile_width = test->bias ? n : 0});
     struct array *a = drawn_operand("a", activations, transpose_a, m, k);
     struct array *b = drawn_operand("b", transpose_a ? activations : weights, transpose_b, k, n);
     struct array *bias = test->bias ? drawn("bias", weights, 1, n, 1) : NULL;

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "kernels/kernels.h"
+#include "models/ops/cpu/kernels.h"
 
 enum { MOST_ARRAYS = 16, MOST_SETTINGS = 16, SPOILED_BYTES = 1 << 20, NAN_BYTE = 0xff };
 
@@ -320,6 +321,7 @@ static void open_processor(const struct setting *setting)
                                          .reproducible = setting->reproducible};
     processor.workspace_bytes = (int64_t)processor.ops->workspace_bytes(&processor, &trial.workload);
     REQUIRE_OK(processor.ops->open(&processor));
+    CHECK(!setting->isa || strcmp(processor.kernels->isa, setting->isa) == 0);
     processor.ops->enter(&processor);
     if (processor.workspace_bytes > 0)
         REQUIRE_OK(

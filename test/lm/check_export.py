@@ -1,9 +1,9 @@
-"""Fine-tunes a pretrained GPT-2, exports it, and has transformers compute its loss.
+"""Fine-tunes a pretrained model, exports it, and has transformers compute its loss.
 
 The run is saved halfway, and resumed on other ranks at another stage. Needs torch and
-transformers, and downloads the model from huggingface.co:
+transformers, and downloads a model that is not a folder from huggingface.co:
 
-    python3 test/models/check_export.py build/sherd
+    python3 test/lm/check_export.py build/sherd --model NAME|DIR --text FILE
 """
 
 import argparse
@@ -18,9 +18,9 @@ from typing import Any
 import numpy
 import reference
 import torch
-from transformers import GPT2LMHeadModel
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
-LENGTH, STEPS, TOLERANCE = 64, 6, 1e-5
+LENGTH, SAMPLES, STEPS, TOLERANCE = 64, 12, 6, 1e-5
 
 EXPORTS = {
     "whole": [],
@@ -48,7 +48,7 @@ def fine_tune(options: argparse.Namespace, model: Path, scratch: Path) -> float:
 
 
 def load(folder: Path) -> Any:
-    loaded: Any = GPT2LMHeadModel.from_pretrained(folder, output_loading_info=True)
+    loaded: Any = AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True)
     model, report = loaded
     if any(report.values()):
         sys.exit(f"transformers does not load {folder} cleanly: {report}")
@@ -77,15 +77,22 @@ def check(scratch: Path, samples: torch.Tensor, ours: float) -> bool:
     return passed
 
 
+def tokenizer_facts(folder: Path, text: Path) -> list[Any]:
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokens = reference.encode(folder, text)
+    return [tokens, tokenizer.special_tokens_map, tokenizer.chat_template]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("sherd", type=Path, help="the command to check")
-    parser.add_argument("--model", default="openai-community/gpt2")
+    parser.add_argument("--model", default=reference.MODEL)
+    parser.add_argument("--text", type=Path, default=reference.TEXT)
     parser.add_argument("--launcher", default="mpiexec")
     options = parser.parse_args()
 
-    model = reference.download(options.model)
-    tokens = reference.encode(model, reference.TEXT)
+    model = reference.find_model(options.model)
+    tokens = reference.encode(model, options.text)[: SAMPLES * LENGTH + 1]
     samples = reference.cut_samples(tokens, LENGTH)
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
@@ -95,7 +102,11 @@ def main() -> int:
             command = [options.sherd, "export", scratch / "saves", scratch / folder]
             subprocess.run([*command, *flags], check=True)
         passed = check(scratch, samples, ours)
-        passed &= reference.encode(scratch / "live", reference.TEXT) == tokens
+        same = tokenizer_facts(scratch / "live", options.text) == tokenizer_facts(
+            model, options.text
+        )
+        print(f"the tokenizer and its chat template {'stay' if same else 'change'}")
+        passed &= same
     return 0 if passed else 1
 
 

@@ -1,8 +1,8 @@
-"""Fine-tunes a pretrained GPT-2 with Sherd and with transformers, and compares each step.
+"""Fine-tunes a pretrained model with Sherd and with transformers, and compares each step.
 
-Needs torch and transformers, and downloads the model from huggingface.co:
+Needs torch and transformers, and downloads a model that is not a folder from huggingface.co:
 
-    python3 test/models/check_pretrained.py build/sherd
+    python3 test/lm/check_pretrained.py build/sherd --model NAME|DIR --text FILE
 """
 
 import argparse
@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy
 import reference
 
-LENGTH, STEPS, LEARNING_RATE, TOLERANCE = 64, 20, 2e-5, 1e-4
+STEPS, LEARNING_RATE, TOLERANCE = 20, 2e-5, 1e-4
 
 
 def train_with_sherd(
@@ -27,10 +27,11 @@ def train_with_sherd(
         numpy.save(data, tokens)
         command = [*shlex.split(options.launcher), "-n", options.ranks, options.sherd]
         command += ["train", "--model", folder, "--data", data, "--metrics", metrics]
-        command += ["--seq", LENGTH, "--steps", STEPS, "--sequential"]
+        command += ["--seq", options.seq, "--steps", STEPS, "--sequential"]
         command += ["--config", reference.DS_CONFIG]
         command += ["--set", f"optimizer.params.lr={LEARNING_RATE}"]
         command += ["--set", f"zero_optimization.stage={options.stage}"]
+        command += [f"--set={setting}" for setting in options.set]
         subprocess.run([str(word) for word in command], check=True)
         return [json.loads(line) for line in metrics.read_text().splitlines()]
 
@@ -38,17 +39,19 @@ def train_with_sherd(
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("sherd", help="the command to check")
-    parser.add_argument("--model", default="openai-community/gpt2")
+    parser.add_argument("--model", default=reference.MODEL)
     parser.add_argument("--text", type=Path, default=reference.TEXT)
     parser.add_argument("--launcher", default="mpiexec")
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--stage", type=int, default=3)
+    parser.add_argument("--seq", type=int, default=64)
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()
 
-    folder = reference.download(options.model)
+    folder = reference.find_model(options.model)
     tokens = reference.encode(folder, options.text)
     ours = train_with_sherd(options, folder, tokens)
-    samples = reference.cut_samples(tokens, LENGTH)
+    samples = reference.cut_samples(tokens, options.seq)
     theirs = reference.train(
         reference.load(folder), samples, options.ranks, STEPS, LEARNING_RATE
     )

@@ -1,4 +1,4 @@
-"""Trains transformers' GPT-2 as `sherd train --sequential` does, in one process."""
+"""Trains a model of transformers as `sherd train --sequential` does, in one process."""
 
 import json
 from pathlib import Path
@@ -6,25 +6,36 @@ from typing import Any
 
 import torch
 from huggingface_hub import snapshot_download
-from transformers import AutoTokenizer, GPT2LMHeadModel
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
-FIXTURE = Path(__file__).parent / "fixture"
+FIXTURE = Path(__file__).parents[1] / "models" / "fixture"
 DS_CONFIG = FIXTURE / "ds_config.json"
 TEXT = FIXTURE / "text.txt"
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def download(name: str) -> Path:
-    wanted = ["config.json", "model.safetensors", "tokenizer.json"]
+def find_model(name: str) -> Path:
+    """A folder as it is, or a model of that name from huggingface.co."""
+    if Path(name).is_dir():
+        return Path(name).resolve()
+    wanted = [
+        "*.json",
+        "*.jinja",
+        "model*.safetensors",
+        "merges.txt",
+        "tokenizer.model",
+    ]
     return Path(snapshot_download(name, allow_patterns=wanted))
 
 
 def encode(folder: Path, text: Path) -> list[int]:
-    return list(AutoTokenizer.from_pretrained(folder).encode(text.read_text()))
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    return list(tokenizer.encode(text.read_text(), verbose=False))
 
 
-def load(folder: Path) -> Any:
+def load(folder: Path, dtype: torch.dtype = torch.float32) -> Any:
     """Loads a model with dropout off."""
-    model: Any = GPT2LMHeadModel.from_pretrained(folder, dtype=torch.float32)
+    model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
     return model.eval()
 
 
@@ -36,7 +47,7 @@ def cut_samples(tokens: list[int], length: int) -> torch.Tensor:
 def mean_loss(model: Any, samples: torch.Tensor) -> torch.Tensor:
     # PyTorch's fp32 softmax over 50,257 tokens is biased by about 1e-5. In 20 steps of
     # fine-tuning, that moves the gradient norm by more than the tolerance.
-    logits = model(samples[:, :-1]).logits.double()
+    logits = model(samples[:, :-1], use_cache=False).logits.double()
     return torch.nn.functional.cross_entropy(
         logits.flatten(0, 1), samples[:, 1:].flatten()
     )

@@ -1,4 +1,7 @@
-"""Rewrites the model and the expected numbers in fixture/. Needs torch and transformers."""
+"""Rewrites the model and the expected numbers in test/models/fixture.
+
+Needs torch and transformers.
+"""
 
 import json
 from typing import Any
