@@ -255,6 +255,34 @@ contains
         if (origin == SHERD_FROM_SET .and. len(source) > 0) heard = heard//key//"="//json
     end subroutine
 
+    subroutine a_piece_points_to_its_columns() bind(c)
+        real(real32), pointer :: columns(:, :)
+        real(real32) :: whole(3, 5)
+        type(sherd_engine) :: engine
+        integer :: table, second
+        engine = made(sgd)
+        call sherd_add_unit(engine, "second", second)
+        call sherd_add_tensor(engine, 0, "table", SHERD_F32, [3, 5], 0, table)
+        call sherd_split_tensor(engine, table, [0, second], [0], ierr)
+        CHECK(refused("2 units"))
+        call sherd_split_tensor(engine, table, [0, second], [0, 1])
+        call sherd_commit(engine)
+        call sherd_acquire(engine, second, SHERD_BACKWARD)
+        call sherd_gradient(engine, table, columns)
+        CHECK(all(shape(columns) == [3, 4]))
+        columns(2, :) = [2, 3, 4, 5]
+        call sherd_acquire(engine, 0, SHERD_BACKWARD)
+        call sherd_piece_weights(engine, table, 0, columns)
+        CHECK(all(shape(columns) == [3, 1]))
+        call sherd_add_piece_gradient(engine, table, 0, SHERD_F32, [0.0, 1.0, 0.0])
+        call sherd_release(engine, 0)
+        call sherd_release(engine, second)
+        call sherd_step(engine)
+        call sherd_read(engine, table, "weights", 0_int64, 15_int64, SHERD_F32, whole)
+        CHECK(all(whole(2, :) == [-1, -2, -3, -4, -5]) .and. all(whole(1, :) == 0))
+        call sherd_free(engine)
+    end subroutine
+
     subroutine strings_and_callbacks_are_ordinary() bind(c)
         character(40) :: key = "zero_optimization.stage"
         character(:), allocatable :: text
