@@ -160,6 +160,17 @@ int sherd_group_alike_on_node(struct sherd_group *group, uint64_t key, struct sh
     return status;
 }
 
+int sherd_group_gather_on_node(struct sherd_group *group, int64_t value, int64_t *values)
+{
+    struct node_value *all;
+    int status = share_node_values(group, value, &all);
+    for (int rank = 0; !status && rank < group->ranks; rank++)
+        if (all[rank].node == group->node)
+            *values++ = all[rank].value;
+    free(all);
+    return status;
+}
+
 int sherd_group_sum_on_node(struct sherd_group *group, int64_t value, int64_t *sum)
 {
     struct node_value *all;

@@ -36,6 +36,9 @@ struct sherd_alike {
 /* Finds the ranks of this node that pass the same key. */
 int sherd_group_alike_on_node(struct sherd_group *group, uint64_t key, struct sherd_alike *alike);
 
+/* `values` receives those of this node's ranks, in their order. */
+int sherd_group_gather_on_node(struct sherd_group *group, int64_t value, int64_t *values);
+
 int sherd_group_sum_on_node(struct sherd_group *group, int64_t value, int64_t *sum);
 
 /* Sets *verdict to the status of the lowest rank whose `status` is not 0, and makes its last error

@@ -9,9 +9,10 @@
 struct sherd_launch; /* kernels/launch.h */
 
 struct sherd_device_calls {
-    /* The first three cost no memory on any GPU. */
+    /* The first four cost no memory on any GPU. */
     int (*count)(int *gpus);
     int (*bus_id)(int gpu, char *text, int size);
+    int (*uuid)(int gpu, void *sixteen_bytes); /* of the slice, with MIG */
     int (*selected)(int *gpu);
     int (*select)(int gpu);
 

@@ -1,12 +1,14 @@
 /* Which GPU and which stream. */
 #include <stdio.h>
 
+#include "base/alloc.h"
 #include "base/hash.h"
 #include "lib/call.h"
 #include "lib/gpu/cuda.h"
+#include "lib/gpu/matching.h"
 #include "mpi/collective.h"
 
-enum { MOST_GPUS = 64, BUS_ID_SIZE = 32 };
+enum { MOST_GPUS = 64, BUS_ID_SIZE = 32, NEARNESSES = SHERD_NEAR + 1 };
 
 static int count_gpus(struct sherd_gpu *gpu, int64_t wanted)
 {
@@ -36,45 +38,75 @@ void sherd_gpu_describe(char *text, size_t size)
         snprintf(text, size, "%d", count);
 }
 
-/* Ranks may number the GPUs differently, so the bus is what tells them apart. */
-static void find_on_bus(const struct sherd_gpu *gpu, int number, char bus_id[BUS_ID_SIZE])
+/* Ranks may number the GPUs differently, and the MIG slices of one have its place on the bus. */
+static uint64_t identity_of(const struct sherd_gpu *gpu, int number)
 {
-    if (gpu->calls->bus_id(number, bus_id, BUS_ID_SIZE) != 0)
-        *bus_id = '\0';
+    uint64_t uuid[2] = {0, (uint64_t)number};
+    gpu->calls->uuid(number, uuid);
+    return sherd_hash_int(uuid[0], (int64_t)uuid[1]);
 }
 
-static int choose_nearest(sherd_engine *engine)
+/* One number for a GPU's identity and nearness, which is never 0. */
+static int64_t encode_offer(const sherd_engine *engine, int number)
+{
+    char bus_id[BUS_ID_SIZE] = "";
+    engine->gpu.calls->bus_id(number, bus_id, BUS_ID_SIZE);
+    int64_t identity = (int64_t)(identity_of(&engine->gpu, number) >> 8) + 1;
+    return identity * NEARNESSES + sherd_topology_nearness(&engine->site.topology, bus_id);
+}
+
+/* In each of the `rounds`, every rank tells its node of one more GPU. One that has named its GPU offers only
+ * that.
+ */
+static int match_on_node(sherd_engine *engine, int rounds, struct sherd_gpu_offer *offers, int64_t *heard)
 {
     struct sherd_gpu *gpu = &engine->gpu;
-    enum sherd_nearness best = SHERD_FAR;
-    int nearest[MOST_GPUS] = {0}, kept = 0;
-    uint64_t key = 0;
-    for (int i = 0; i < gpu->count && i < MOST_GPUS; i++) {
-        char bus_id[BUS_ID_SIZE];
-        find_on_bus(gpu, i, bus_id);
-        enum sherd_nearness nearness = sherd_topology_nearness(&engine->site.topology, bus_id);
-        if (nearness > best) {
-            best = nearness;
-            kept = 0;
-            key = 0;
-        }
-        if (nearness == best) {
-            nearest[kept++] = i;
-            key = sherd_hash_text(key, bus_id);
+    int wanted = (int)engine->settings.gpu, count = 0, own[MOST_GPUS] = {0};
+    for (int round = 0; round < rounds; round++) {
+        bool has_offer = wanted >= 0 ? round == 0 : round < gpu->count;
+        SHERD_TRY(sherd_group_gather_on_node(
+            engine->group, has_offer ? encode_offer(engine, wanted >= 0 ? wanted : round) : 0, heard));
+        own[round] = -1;
+        for (int rank = 0; rank < engine->group->node_ranks; rank++) {
+            if (!heard[rank])
+                continue;
+            own[round] = rank == engine->group->node_rank ? count : own[round];
+            offers[count++] = (struct sherd_gpu_offer){.rank = rank,
+                                                       .nearness = (int)(heard[rank] % NEARNESSES),
+                                                       .identity = (uint64_t)heard[rank] / NEARNESSES};
         }
     }
-    struct sherd_alike rivals;
-    SHERD_TRY(sherd_group_alike_on_node(engine->group, key, &rivals));
-    gpu->chosen = nearest[rivals.index % sherd_max(kept, 1)];
+    int taken = sherd_match_gpus(offers, count, engine->group->node_rank);
+    for (int round = 0; round < rounds; round++)
+        if (own[round] == taken)
+            gpu->chosen = wanted >= 0 ? wanted : round;
     return 0;
+}
+
+static void keep_larger(void *into, const void *item)
+{
+    *(int *)into = (int)sherd_max(*(int *)into, *(const int *)item);
+}
+
+static int choose(sherd_engine *engine)
+{
+    int rounds = (int)sherd_min(engine->gpu.count, MOST_GPUS), node_ranks = engine->group->node_ranks;
+    SHERD_TRY(sherd_group_combine(engine->group, &rounds, 1, sizeof rounds, keep_larger));
+    struct sherd_gpu_offer *offers = calloc((size_t)rounds * (size_t)node_ranks, sizeof *offers);
+    int64_t *heard = calloc((size_t)node_ranks, sizeof *heard);
+    int status = sherd_succeed_together(engine, offers && heard ? 0 : SHERD_OUT_OF_MEMORY());
+    if (!status && offers && heard)
+        status = match_on_node(engine, rounds, offers, heard);
+    free(offers);
+    free(heard);
+    return status;
 }
 
 static int count_sharers(sherd_engine *engine)
 {
-    char bus_id[BUS_ID_SIZE];
     struct sherd_alike sharers;
-    find_on_bus(&engine->gpu, engine->gpu.chosen, bus_id);
-    SHERD_TRY(sherd_group_alike_on_node(engine->group, sherd_hash_text(0, bus_id), &sharers));
+    SHERD_TRY(
+        sherd_group_alike_on_node(engine->group, identity_of(&engine->gpu, engine->gpu.chosen), &sharers));
     engine->gpu.sharers = sharers.count;
     return 0;
 }
@@ -85,9 +117,7 @@ int sherd_gpu_choose(sherd_engine *engine)
     if (!engine->settings.on_gpu)
         return 0;
     SHERD_TRY(sherd_succeed_together(engine, count_gpus(gpu, engine->settings.gpu)));
-    SHERD_TRY(choose_nearest(engine));
-    if (engine->settings.gpu >= 0)
-        gpu->chosen = (int)engine->settings.gpu;
+    SHERD_TRY(choose(engine));
 
     enum sherd_choice_or_auto aware = engine->settings.cuda_aware_mpi;
     bool any_stages = aware == SHERD_AUTO ? !gpu->calls->mpi_is_aware() : aware == SHERD_NO;

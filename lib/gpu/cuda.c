@@ -26,6 +26,21 @@ static int bus_id(int gpu, char *text, int size)
     return outcome(cudaDeviceGetPCIBusId(text, size, gpu));
 }
 
+/* Only the driver's own call is documented to tell MIG slices apart. Counting the GPUs has loaded it. */
+static int uuid(int gpu, void *sixteen_bytes)
+{
+    int device, (*get_device)(int *, int), (*get_uuid)(void *, int);
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    if (!driver)
+        return (int)cudaErrorInsufficientDriver;
+    *(void **)&get_device = dlsym(driver, "cuDeviceGet");
+    *(void **)&get_uuid = dlsym(driver, "cuDeviceGetUuid_v2");
+    bool found =
+        get_device && get_uuid && get_device(&device, gpu) == 0 && get_uuid(sixteen_bytes, device) == 0;
+    dlclose(driver);
+    return found ? 0 : (int)cudaErrorInsufficientDriver;
+}
+
 static int selected(int *gpu)
 {
     return outcome(cudaGetDevice(gpu));
@@ -164,6 +179,7 @@ const struct sherd_device_calls *sherd_cuda_calls(void)
     static const struct sherd_device_calls calls = {
         .count = count,
         .bus_id = bus_id,
+        .uuid = uuid,
         .selected = selected,
         .select = select_gpu,
         .free_bytes = free_bytes,

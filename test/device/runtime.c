@@ -114,12 +114,29 @@ static void a_rank_takes_the_gpu_on_its_socket(void)
     sherd_engine *engine = make_engine(&job, make_config(&job, ON_DEVICE));
     unsetenv("HWLOC_XMLFILE");
     struct sherd_topology *topology = &engine->site.topology;
-    for (unsigned socket = 0; socket < 2; socket++) {
+    /* By each rank's socket. The second of two ranks on one socket goes far rather than share. */
+    static const int sockets[4][RANKS] = {{0, 1}, {1, 0}, {0, 0}, {1, 1}};
+    static const int gpus[4][RANKS] = {{0, 1}, {1, 0}, {0, 1}, {1, 0}};
+    for (int i = 0; i < 4; i++) {
+        unsigned socket = (unsigned)sockets[i][job.rank];
         sherd_topology_locate(topology,
                               hwloc_get_obj_by_type(topology->machine, HWLOC_OBJ_PACKAGE, socket)->cpuset);
         REQUIRE_OK(sherd_gpu_choose(engine));
-        CHECK_EQUAL(statistic(engine, "gpu"), socket);
+        CHECK_EQUAL(statistic(engine, "gpu"), gpus[i][job.rank]);
     }
+    CHECK_OK(sherd_free(engine));
+}
+
+static void slices_are_gpus_and_a_named_one_is_left_alone(void)
+{
+    struct job job = job_on(RANKS);
+    emulator.gpus_are_slices = true;
+    sherd_engine *engine =
+        make_engine(&job, make_config(&job, "sherd: {device: 'cuda', device_memory: 4096%s}",
+                                      job.rank ? ", gpu: 0" : ""));
+    emulator.gpus_are_slices = false;
+    CHECK_EQUAL(statistic(engine, "gpu"), 1 - job.rank);
+    CHECK_EQUAL(statistic(engine, "device_budget"), 4096);
     CHECK_OK(sherd_free(engine));
 }
 
@@ -241,6 +258,7 @@ int main(int argc, char **argv)
         TEST_CASE(a_gather_and_a_reduction_complete_while_the_caller_computes),
         TEST_CASE(ranks_take_equally_near_gpus_in_turn_and_leave_the_selection),
         TEST_CASE(a_rank_takes_the_gpu_on_its_socket),
+        TEST_CASE(slices_are_gpus_and_a_named_one_is_left_alone),
         TEST_CASE(the_gpu_is_the_callers_choice_until_commit),
         TEST_CASE(a_new_stream_continues_the_old_one),
         TEST_CASE(messages_are_staged_unless_every_ranks_mpi_is_aware),

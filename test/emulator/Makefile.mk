@@ -21,7 +21,7 @@ test_emulator_libemulated_la_SOURCES = \
 	test/emulator/half.c \
 	test/emulator/hooks.h \
 	test/emulator/include/cuda_bf16.h test/emulator/include/cuda_fp16.h \
-	test/emulator/include/cuda_runtime.h test/emulator/include/cuda_runtime_api.h \
+	test/emulator/include/cuda_runtime.h test/emulator/include/cuda_runtime_api.h test/emulator/include/dlfcn.h \
 	test/emulator/launch.c \
 	test/emulator/memory.c test/emulator/memory.h \
 	test/emulator/runtime.c test/emulator/runtime.h \

@@ -24,8 +24,9 @@ enum { EMULATOR_GPUS = 2 };
 
 extern struct emulator_settings {
     int64_t capacity; /* bytes */
-    bool has_no_driver, launches_fail;
-    bool mpi_is_aware; /* the answer of MPIX_Query_cuda_support */
+    bool has_no_driver, lacks_cublaslt, launches_fail;
+    bool gpus_are_slices; /* of one, as with MIG */
+    bool mpi_is_aware;    /* the answer of MPIX_Query_cuda_support */
 } emulator;
 
 int64_t emulator_allocated_bytes(void);

@@ -1,11 +1,13 @@
 /* The GPUs, and errors. */
 #include "test/emulator/runtime.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define EXPORTED __attribute__((visibility("default")))
 
@@ -140,8 +142,29 @@ cudaError_t cudaSetDevice(int device)
 cudaError_t cudaDeviceGetPCIBusId(char *text, int size, int device)
 {
     check_gpu(device);
-    snprintf(text, (size_t)size, "0000:%s:00.0", device ? "91" : "21");
+    snprintf(text, (size_t)size, "0000:%s:00.0", device && !emulator.gpus_are_slices ? "91" : "21");
     return cudaSuccess;
+}
+
+void *emulator_dlopen(const char *path, int flags)
+{
+    bool exists = strcmp(path, "libcuda.so.1") == 0 ||
+                  (strcmp(path, "libcublasLt.so.13") == 0 && !emulator.lacks_cublaslt);
+    return exists ? (dlopen)(NULL, flags) : NULL;
+}
+
+/* Two calls of the driver, which is looked up at run time. */
+EXPORTED int cuDeviceGet(int *device, int ordinal)
+{
+    check_gpu(ordinal);
+    *device = ordinal;
+    return 0;
+}
+
+EXPORTED int cuDeviceGetUuid_v2(void *uuid, int device)
+{
+    memset(uuid, 'A' + device, 16);
+    return 0;
 }
 
 /* A very small Hopper. */

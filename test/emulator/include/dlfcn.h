@@ -1,8 +1,8 @@
-/* Code that is compiled for the emulator opens libraries through the stand-ins; see cublaslt.c. */
+/* NVIDIA's libraries, to code that is compiled for the emulator, are the program itself. */
 #pragma GCC system_header
 #include_next <dlfcn.h>
 
 #ifndef dlopen
-void *vendor_dlopen(const char *path, int flags);
-#define dlopen(path, flags) vendor_dlopen(path, flags)
+void *emulator_dlopen(const char *path, int flags);
+#define dlopen(path, flags) emulator_dlopen(path, flags)
 #endif
