@@ -44,6 +44,7 @@ static bool find_setting(const sherd_engine *engine, const char *name, double *v
         {"accumulation_steps", (double)settings->accumulation_steps},
         {"micro_batch_size", (double)settings->micro_batch_size},
         {"reproducible", settings->reproducible},
+        {"deterministic", settings->deterministic},
         {"unit_size", (double)settings->unit_size},
         {"offloads_weights", settings->offload_param.device != SHERD_OFFLOAD_NONE},
         {"host_budget", (double)sherd_budget_host_share(engine)},

@@ -136,6 +136,7 @@ static void fill_settings(const struct sherd_resolution *resolution, struct sher
         .on_gpu = INTEGER(DEVICE),
         .device_memory = INTEGER(DEVICE) ? INTEGER(DEVICE_MEMORY) : 0,
         .reproducible = INTEGER(REPRODUCIBLE),
+        .deterministic = INTEGER(DETERMINISTIC) || INTEGER(REPRODUCIBLE),
         .host_memory = INTEGER(HOST_MEMORY),
         .unit_size = INTEGER(UNIT_SIZE),
         .threads = INTEGER(THREADS),

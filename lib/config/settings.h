@@ -123,7 +123,7 @@ struct sherd_settings {
     enum sherd_choice_or_auto cuda_aware_mpi;
     int64_t gpu; /* -1: the nearest */
 
-    bool reproducible;
+    bool reproducible, deterministic;
     int64_t host_memory;                  /* bytes per node; 0: no limit */
     int64_t unit_size;                    /* elements; 0: the model's choice */
     int64_t threads;                      /* 0: as many as this rank has cores */

@@ -23,7 +23,7 @@ int sherd_network_init(struct sherd_network *network, sherd_engine *engine)
     const struct {
         const char *name;
         double *value;
-    } facts[] = {{"working_type", &type}, {"threads", &threads}, {"reproducible", &reproducible},
+    } facts[] = {{"working_type", &type}, {"threads", &threads}, {"deterministic", &reproducible},
                  {"on_gpu", &on_gpu},     {"gpu", &gpu},         {"dry_run", &dry_run}};
     for (int i = 0; engine && i < SHERD_COUNT_OF(facts); i++)
         TRY(sherd_stat(engine, facts[i].name, facts[i].value));

@@ -363,6 +363,10 @@ static void groups_of_ranks_must_fit_the_job(void)
 
 static void ignored_settings_share_one_notice(void)
 {
+    CHECK_TEXT(messages_of("deterministic_mode: true, optimizer: {params: {per_head_muon: true}}\n"
+                           "zero_optimization: {stage: 3, reflow: {}, mics_shard_size: 1}"),
+               "N these settings have no effect in Sherd: optimizer.params.per_head_muon, "
+               "zero_optimization.reflow\n");
     CHECK_TEXT(messages_of("zero_optimization: {overlap_comm: true}, wandb: {enabled: true, team: 'x'}"),
                "N these settings have no effect in Sherd: zero_optimization.overlap_comm, wandb\n");
     CHECK_TEXT(
