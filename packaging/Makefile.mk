@@ -17,7 +17,7 @@ EXTRA_DIST += $(templates:=.in) packaging/libsherd.map packaging/libsherd-models
 $(templates): Makefile $(templates:=.in)
 	$(AM_V_GEN)$(MKDIR_P) packaging && sed -e 's|@''prefix@|$(prefix)|' -e 's|@''libdir@|$(libdir)|' \
 		-e 's|@''includedir@|$(includedir)|' -e 's|@''fmoddir@|$(fmoddir)|' -e 's|@''version@|$(PACKAGE_VERSION)|' \
-		-e 's|@''engine_libs@|$(engine_libs) $(OPENMP_CFLAGS) $(LIBS)|' -e 's|@''model_libs@|$(BLAS_LIBS)|' \
+		-e 's|@''engine_libs@|$(engine_libs) $(OPENMP_CFLAGS) $(LIBS)|' -e 's|@''model_libs@|$(BLAS_LIBS) $(CUDNN_LIBS)|' \
 		-e 's|@''fortran_needs@|$(fortran_needs)|' $(srcdir)/$@.in >$@
 
 if HAVE_VERSION_SCRIPT
