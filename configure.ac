@@ -28,6 +28,9 @@ AC_OPENMP
 # Not a search: with -Werror in CFLAGS, Autoconf's test for a function that the compiler knows always fails.
 LIBS="-lm $LIBS"
 AC_SEARCH_LIBS([pthread_create], [pthread])
+# Before glibc 2.34, these are not in the C library.
+AC_SEARCH_LIBS([shm_open], [rt])
+AC_SEARCH_LIBS([dlopen], [dl])
 
 SHERD_DEPENDENCY([hwloc], [HWLOC], [hwloc], [hwloc.h], [hwloc_topology_set_io_types_filter], [required])
 SHERD_DEPENDENCY([jansson], [JANSSON], [jansson], [jansson.h], [json_loadb], [required])

@@ -7,7 +7,7 @@ libengine_la_SOURCES += \
 	base/fp_env.h \
 	base/hash.h \
 	base/log.c base/log.h \
-	base/pages.h \
+	base/pages.h base/rlimit.h \
 	base/parallel.c base/parallel.h \
 	base/status.c base/status.h \
 	base/tiling.c base/tiling.h \

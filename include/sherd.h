@@ -16,7 +16,9 @@
    sherd_free then still returns, and the caller's communicator still works.
 
    Ids and offsets count from 0, and shapes are row-major. One thread at a time may use an engine, and it must
-   be a thread that may call MPI. The caller's floating-point settings are left as they were. */
+   be a thread that may call MPI. The caller's floating-point settings are left as they were.
+   A child of fork() has none of the engine's memory: it must not call Sherd or use a pointer that Sherd gave,
+   though it may exec another program. */
 #ifndef SHERD_H
 #define SHERD_H
 
@@ -372,6 +374,7 @@ SHERD_API int sherd_log(sherd_engine *engine, int level, const char *message);
 // clang-format off
 /* A number about this rank's engine.
    Settings     rank, ranks, stage, working_type, accumulation_steps, micro_batch_size (0 if not set),
+                deterministic (1 with deterministic_mode or sherd.reproducible),
                 reproducible, dry_run, parameters, trainable_parameters, unit_size (sherd.unit_size),
                 offloads_weights (1 if offload_param names a device)
    Budgets      host_budget, device_budget (this rank's share of sherd.host_memory and sherd.device_memory,

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tools/blas.h"
 #include "tools/commands.h"
 #include "tools/job.h"
 
@@ -41,6 +42,7 @@ static int reject(const char *name)
 
 int main(int argc, char **argv)
 {
+    blas_avoid_starving_threads(argv);
     if (argc < 2)
         return reject(NULL);
     for (const struct command *command = commands; command->name; command++)

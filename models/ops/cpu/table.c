@@ -3,10 +3,12 @@
 
 #include CBLAS_HEADER
 #include <math.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/pages.h"
+#include "base/rlimit.h"
 #include "models/ops/cpu/cpu.h"
 
 static double workspace_bytes(const struct sherd_processor *cpu, const struct sherd_workload *workload)
@@ -33,6 +35,40 @@ static bool blas_has_threads(void)
 #endif
 }
 
+#ifdef HAVE_OPENBLAS
+/* OpenBLAS maps a buffer for each thread at its first large product, and tries for ever if that fails. So
+   under a limit we look for the room ourselves, and have it taken before anything else can. */
+static int claim_blas_buffers(int threads)
+{
+    enum { BUFFER_MIB = 130, SIDE = 256 };
+    static _Atomic int claimed;
+    if (threads <= claimed || !sherd_mappings_are_limited())
+        return 0;
+    /* The threads' stacks come first. */
+    ON_EACH(threads)
+    (void)sched_yield();
+    float *squares = calloc((size_t)(threads + 1) * SIDE * SIDE, sizeof *squares);
+    size_t bytes = (size_t)(threads - claimed) * BUFFER_MIB << 20;
+    void *room =
+        squares ? mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) : MAP_FAILED;
+    if (room != MAP_FAILED) {
+        munmap(room, bytes);
+        AMONG(threads)
+        for (int64_t thread = 1; thread <= threads; thread++)
+            cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, SIDE, SIDE, SIDE, 1, squares, SIDE,
+                        squares, SIDE, 0, squares + thread * SIDE * SIDE, SIDE);
+        claimed = threads;
+    }
+    free(squares);
+    return room != MAP_FAILED
+               ? 0
+               : FAIL(SHERD_ERR_MEMORY,
+                      "ulimit -v or -d leaves no room for OpenBLAS, which maps %d MiB for each of %d "
+                      "threads; raise it, or lower sherd.threads and OPENBLAS_NUM_THREADS",
+                      BUFFER_MIB, threads);
+}
+#endif
+
 static int open_cpu(struct sherd_processor *cpu)
 {
     static const struct sherd_model_kernels *const built[] = {
@@ -51,6 +87,9 @@ static int open_cpu(struct sherd_processor *cpu)
     TRY(sherd_describe(cpu->engine, "isa", isa, sizeof isa));
     if (blas_has_threads())
         cpu->threads = 1;
+#ifdef HAVE_OPENBLAS
+    TRY(claim_blas_buffers(cpu->threads));
+#endif
     for (int i = 0; i < SHERD_COUNT_OF(built); i++)
         if (strcmp(built[i]->isa, isa) == 0) {
             cpu->kernels = built[i];
