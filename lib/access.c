@@ -18,7 +18,7 @@ struct walk {
     bool writing, adding;        /* the latter to the values that have been read so far */
     char *values;                /* not changed when writing */
     int array, type;             /* where the values are at full precision; messages have this type too */
-    double divisor;              /* of a stored gradient; otherwise 1 */
+    double divisor;              /* of the current holder's stored gradient; otherwise 1 */
     struct sherd_range hull;     /* of all ranks' ranges */
     struct sherd_view views[SHERD_ARRAYS];
 };
@@ -212,7 +212,7 @@ static int read_chunk(const struct walk *walk, struct sherd_range chunk, int hol
     bool serving = holder == rank;
     for (int reader = serving ? group.first : rank; reader < (serving ? group.first + group.size : rank + 1);
          reader++) {
-        struct sherd_range wanted = sherd_intersect(engine->requests[reader], chunk);
+        struct sherd_range wanted = sherd_intersect(engine->requests[reader].range, chunk);
         int64_t bytes = sherd_range_size(wanted) * sherd_type_size(walk->type);
         if (bytes == 0)
             continue;
@@ -238,14 +238,14 @@ static int send_to_holders(const struct walk *walk, int64_t bytes, int holder)
     return 0;
 }
 
-/* The lowest rank that writes all of the chunk hides every higher one. */
-static int highest_visible_writer(const sherd_engine *engine, struct sherd_range chunk)
+/* Whether a lower rank writes all of these elements too. A writer and a holder cut their chunks differently,
+   so whether a message is sent must follow from its own elements alone. */
+static bool is_overruled(const sherd_engine *engine, int writer, struct sherd_range given)
 {
-    int writer = 0;
-    while (writer + 1 < engine->plan.ranks &&
-           sherd_range_size(sherd_intersect(engine->requests[writer], chunk)) < sherd_range_size(chunk))
-        writer++;
-    return writer;
+    for (const struct sherd_request *lower = engine->requests; lower < engine->requests + writer; lower++)
+        if (lower->range.first <= given.first && given.end <= lower->range.end)
+            return true;
+    return false;
 }
 
 static int write_chunk(const struct walk *walk, struct sherd_range chunk, int holder)
@@ -253,10 +253,10 @@ static int write_chunk(const struct walk *walk, struct sherd_range chunk, int ho
     sherd_engine *engine = walk->engine;
     char *scratch = engine->storage.scratch.data;
     int rank = engine->plan.rank;
-    for (int writer = highest_visible_writer(engine, chunk); writer >= 0; writer--) {
-        struct sherd_range given = sherd_intersect(engine->requests[writer], chunk);
+    for (int writer = engine->plan.ranks - 1; writer >= 0; writer--) {
+        struct sherd_range given = sherd_intersect(engine->requests[writer].range, chunk);
         int64_t bytes = sherd_range_size(given) * sherd_type_size(walk->type);
-        if (bytes == 0 || (writer != rank && holder != rank))
+        if (bytes == 0 || (writer != rank && holder != rank) || is_overruled(engine, writer, given))
             continue;
         if (writer == rank) {
             collect(walk, given, scratch);
@@ -323,19 +323,20 @@ static int walk_other_shard(const struct walk *walk, int holder)
     return walk_chunks(walk, &member, blocks, holder);
 }
 
-static int share_ranges(struct walk *walk)
+static int share_requests(struct walk *walk)
 {
     sherd_engine *engine = walk->engine;
     size_t size = (size_t)engine->plan.ranks * sizeof *engine->requests;
     memset(engine->requests, 0, size);
-    engine->requests[engine->plan.rank] = walk->access->range;
+    engine->requests[engine->plan.rank] = (struct sherd_request){walk->access->range, walk->divisor};
     SHERD_TRY(sherd_group_share(engine->group, engine->requests, (int64_t)size));
     walk->hull = (struct sherd_range){tensor_of(walk)->count, 0};
-    for (const struct sherd_range *range = engine->requests; range < engine->requests + engine->plan.ranks;
-         range++)
-        if (range->first < range->end)
-            walk->hull = (struct sherd_range){sherd_min(walk->hull.first, range->first),
-                                              sherd_max(walk->hull.end, range->end)};
+    for (int rank = 0; rank < engine->plan.ranks; rank++) {
+        struct sherd_range range = engine->requests[rank].range;
+        if (range.first < range.end)
+            walk->hull = (struct sherd_range){sherd_min(walk->hull.first, range.first),
+                                              sherd_max(walk->hull.end, range.end)};
+    }
     return 0;
 }
 
@@ -351,15 +352,15 @@ static int prepare_gradient(struct walk *walk)
     }
     SHERD_TRY(sherd_reduce_settle(engine));
     SHERD_TRY(sherd_gradient_divisor(engine, tensor_of(walk)->is_local, &walk->divisor));
-    if (walk->divisor == 0)
-        walk->divisor = 1; /* no sample counts, so the sum is 0 */
     return walk->writing ? sherd_gpu_pull_squares(engine) : 0;
 }
 
 static int walk_holders(struct walk *walk)
 {
-    for (int holder = walk->holders.first; holder < walk->holders.first + walk->holders.size; holder++)
+    for (int holder = walk->holders.first; holder < walk->holders.first + walk->holders.size; holder++) {
+        walk->divisor = walk->engine->requests[holder].divisor;
         SHERD_TRY(holder == walk->engine->plan.rank ? walk_own_shard(walk) : walk_other_shard(walk, holder));
+    }
     return end_piece(walk);
 }
 
@@ -380,7 +381,7 @@ static int walk_tensor(struct walk *walk)
     SHERD_TRY(quiesce(walk));
     if (walk->array == SHERD_ARRAY_SUM)
         SHERD_TRY(prepare_gradient(walk));
-    SHERD_TRY(share_ranges(walk));
+    SHERD_TRY(share_requests(walk));
 
     for (int piece = 0; piece < tensor_of(walk)->piece_count; piece++) {
         if (turn_to_piece(walk, piece)) {

@@ -69,6 +69,12 @@ struct sherd_accumulation {
     int units_used;
 };
 
+/* A rank's part in a read or write. */
+struct sherd_request {
+    struct sherd_range range;
+    double divisor; /* of the gradient that it stores: a local tensor's differs from rank to rank */
+};
+
 struct sherd_counters {
     int64_t steps, updates, skipped, samples;
     int64_t hopeless_skips; /* in a row, with no lower loss scale to try */
@@ -124,8 +130,8 @@ struct sherd_engine {
     int open_acquires;
     bool in_gather_scope;
     int editor;
-    bool *edited;                 /* by the plan's members */
-    struct sherd_range *requests; /* each rank's range in a read or write */
+    bool *edited;                   /* by the plan's members */
+    struct sherd_request *requests; /* by rank */
 
     int boundary_mode, summation;
     bool deferring;
@@ -166,8 +172,7 @@ struct sherd_rates sherd_next_rates(const sherd_engine *engine, int group);
 
 bool sherd_at_boundary(const sherd_engine *engine);
 
-/* (C) What the settled sum of gradients is divided by to give the unscaled mean. 0 if no sample has weight.
- */
+/* (C) What the settled sum of gradients is divided by to give the unscaled mean; never 0. */
 int sherd_gradient_divisor(sherd_engine *engine, bool is_local, double *divisor);
 
 /* Charges the time since the previous switch to the phase that ends. */

@@ -65,12 +65,16 @@ static double divisor_for(const sherd_engine *engine, const struct totals *total
     return divisor * engine->scaler.scale * engine->plan.sum_scale;
 }
 
-/* Where this rank has had no weight, its local sums are 0. */
+/* Without any weight a sum has only what was written to it, which counts as one sample. */
+static double nonzero_divisor(const sherd_engine *engine, double divisor)
+{
+    return divisor > 0 ? divisor : engine->scaler.scale * engine->plan.sum_scale;
+}
+
 static double local_divisor(const sherd_engine *engine, const struct sherd_exact_sum *weight,
                             int64_t micro_steps)
 {
-    double divisor = divisor_for(engine, &(struct totals){.weight = *weight}, micro_steps);
-    return divisor > 0 ? divisor : 1;
+    return nonzero_divisor(engine, divisor_for(engine, &(struct totals){.weight = *weight}, micro_steps));
 }
 
 static void merge_totals(void *into, const void *item)
@@ -103,7 +107,8 @@ int sherd_gradient_divisor(sherd_engine *engine, bool is_local, double *divisor)
         return 0;
     }
     SHERD_TRY(combine_totals(engine, &totals));
-    *divisor = divisor_for(engine, &totals, accumulation->micro_steps + current_counts);
+    *divisor =
+        nonzero_divisor(engine, divisor_for(engine, &totals, accumulation->micro_steps + current_counts));
     return 0;
 }
 

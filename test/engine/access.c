@@ -92,6 +92,31 @@ static void any_range_round_trips_and_the_lowest_rank_wins(void)
     }
 }
 
+/* The second writer is hidden in its own block, but not in all of the chunk that the holder works on. */
+static void writers_that_overlap_in_part_of_a_chunk_all_return(void)
+{
+    enum { BLOCK = 1024, COUNT = 12 * BLOCK };
+    if (skips_below(RANKS))
+        return;
+    for (struct job job = job_on(RANKS); next_stage(&job);) {
+        sherd_engine *engine = make_engine(
+            &job, make_config(&job, "sherd: {timeout: 20}, zero_optimization: {sub_group_size: 1e9,"
+                                    "reduce_bucket_size: 5e8, allgather_bucket_size: 5e8}"));
+        add_vector(engine, "A", SHERD_WORKING, COUNT, 0);
+        REQUIRE_OK(sherd_commit(engine));
+        double values[BLOCK];
+        for (int i = 0; i < BLOCK; i++)
+            values[i] = job.rank + 1;
+        REQUIRE_OK(
+            sherd_write(engine, A, "weights", job.rank == 2 ? 2 * BLOCK : 0, BLOCK, SHERD_F64, values));
+        double *weights = read_field(engine, A, "weights");
+        for (int i = 0; i < COUNT; i++)
+            CHECK_EQUAL(weights[i], i / BLOCK == 0 ? 1 : i / BLOCK == 2 ? 3 : 0);
+        free(weights);
+        CHECK_OK(sherd_free(engine));
+    }
+}
+
 static void ranks_that_start_differently_get_the_first_ranks_values(void)
 {
     if (skips_below(RANKS))
@@ -323,6 +348,7 @@ int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
         TEST_CASE(any_range_round_trips_and_the_lowest_rank_wins),
+        TEST_CASE(writers_that_overlap_in_part_of_a_chunk_all_return),
         TEST_CASE(ranks_that_start_differently_get_the_first_ranks_values),
         TEST_CASE(owned_ranges_tile_the_tensor_and_cost_no_data),
         TEST_CASE(written_weights_and_state_enter_the_next_update),

@@ -293,6 +293,24 @@ static void a_local_tensor_is_offloaded_and_never_sent(void)
     CHECK_OK(sherd_free(engine));
 }
 
+static void a_gradient_is_read_and_written_with_its_holders_sample_weight(void)
+{
+    for (struct job job = job_on(2); next_stage(&job);) {
+        sherd_engine *engine = make_even_field(&job, 1, "");
+        REQUIRE_OK(sherd_commit(engine));
+        REQUIRE_OK(sherd_set_sample_weight(engine, job.rank ? 4 : 1));
+        REQUIRE_OK(sherd_acquire(engine, 0, SHERD_BACKWARD));
+        REQUIRE_OK(sherd_add_gradient(engine, 0, SHERD_F64, &(double){1}));
+        REQUIRE_OK(sherd_release(engine, 0));
+        CHECK(field_is(engine, 0, "gradient", 1, 0));
+        CHECK_OK(sherd_write(engine, 0, "gradient", job.ranks - 1 - job.rank, 1, SHERD_F64, &(double){3}));
+        CHECK(field_is(engine, 0, "gradient", 3, 0));
+        REQUIRE_OK(sherd_step(engine));
+        CHECK(field_is(engine, 0, "weights", -3, 0));
+        CHECK_OK(sherd_free(engine));
+    }
+}
+
 static int move_to_own_index(void *context, int tensor, int64_t first, int64_t count, int type, void *weights,
                              const void *gradient, void *const *states, double learning_rate,
                              double weight_decay, int64_t update)
@@ -394,6 +412,7 @@ int main(int argc, char **argv)
         TEST_CASE(exports_hold_the_whole_field),
         TEST_CASE(fields_are_read_and_written_by_global_offset),
         TEST_CASE(a_local_tensor_is_offloaded_and_never_sent),
+        TEST_CASE(a_gradient_is_read_and_written_with_its_holders_sample_weight),
         TEST_CASE(a_callers_rule_sees_global_offsets_and_keeps_to_the_bounds),
         TEST_CASE(a_nan_names_its_rank),
         TEST_CASE(bad_declarations_are_refused),
