@@ -60,7 +60,7 @@ static sherd_engine *make_engine(const char *folder, int64_t first)
     sherd_engine *engine;
     check(sherd_config_create(&config));
     check(sherd_config_read_string(
-        config, "sherd: {fp64: true}, gradient_clipping: 0,"
+        config, "sherd: {fp64: true},"
                 "optimizer: {type: 'SGD', params: {lr: 1, momentum: 0.8}},"
                 "zero_optimization: {stage: 3, stage3_param_persistence_threshold: 0,"
                 "    offload_optimizer: {device: 'nvme'}, offload_param: {device: 'nvme'}}"));

@@ -72,7 +72,8 @@ SHERD_API int sherd_add_tensor(sherd_engine *engine, int unit, const char *name,
 
    A local tensor is never gathered or reduced: sherd_weights and sherd_gradient give this rank's range, and
    the update takes sum(weight * gradient) / sum(weight) over this rank's micro-steps alone. It is offloaded,
-   counted in the norm, read, written and saved like any other, by its offsets in the whole. */
+   counted in the norm, read, written and saved like any other, by its offsets in the whole. An engine
+   that has one clips only if the config sets gradient_clipping. */
 SHERD_API int sherd_add_local_tensor(sherd_engine *engine, int unit, const char *name, int type, int ndim,
                                      const int64_t *shape, int64_t first, int64_t count, int flags,
                                      int *tensor);

@@ -174,6 +174,19 @@ static int announce(sherd_engine *engine)
     return share_notice(engine, text);
 }
 
+/* The default limit suits a network's loss. A solver's objective has units of its own, in which a norm of 1
+   means nothing. The ranks' configs may agree on the value and still differ in having chosen it. */
+static int settle_clipping(sherd_engine *engine)
+{
+    struct sherd_settings *settings = &engine->settings;
+    if (!engine->model.has_local_tensors)
+        return 0;
+    if (!settings->clipping_is_chosen)
+        settings->clipping = 0;
+    return sherd_group_compare(engine->group, "the config",
+                               settings->clipping > 0 ? "gradient_clipping" : "no gradient_clipping");
+}
+
 static int commit(sherd_engine *engine)
 {
     char *description = NULL;
@@ -182,6 +195,7 @@ static int commit(sherd_engine *engine)
     for (int i = 0; i < engine->model.tensor_count && !engine->site.is_imagined; i++)
         if (engine->model.tensors[i].is_local)
             SHERD_TRY(share_ranges(engine, &engine->model.tensors[i]));
+    SHERD_TRY(settle_clipping(engine));
     SHERD_TRY(sherd_gpu_open(engine));
     SHERD_TRY(make_plan(engine, engine->settings.shared_memory && !engine->settings.on_gpu));
     engine->planned = true;
@@ -195,8 +209,9 @@ static int commit(sherd_engine *engine)
     if (!engine->model.rule && optimizer->kind == SHERD_ADAGRAD && optimizer->initial_accumulator != 0)
         for (int tensor = 0; tensor < engine->model.tensor_count; tensor++)
             if (engine->tensors[tensor].trainable)
-                SHERD_TRY(sherd_fill(engine, tensor, SHERD_ARRAY_STATE, SHERD_CONSTANT,
-                                     optimizer->initial_accumulator, 0));
+                SHERD_TRY(sherd_fill(
+                    engine, tensor, SHERD_ARRAY_STATE,
+                    (struct sherd_distribution){SHERD_CONSTANT, optimizer->initial_accumulator, 0}));
     return announce(engine);
 }
 

@@ -101,6 +101,7 @@ static void fill_settings(const struct sherd_resolution *resolution, struct sher
         .managed_accumulation = INTEGER(MANAGED_ACCUMULATION),
         .sum_over_ranks = INTEGER(REDUCTION),
         .clipping = REAL(CLIPPING),
+        .clipping_is_chosen = sherd_is_chosen(&values[SHERD_KEY_CLIPPING]),
         .optimizer = optimizer_settings(values),
         .schedule = schedule_settings(values),
         .loss_scale = {.fixed = REAL(LOSS_SCALE),

@@ -102,6 +102,7 @@ struct sherd_settings {
     bool managed_accumulation;
     bool sum_over_ranks;
     double clipping; /* 0 or less: none */
+    bool clipping_is_chosen;
 
     struct sherd_optimizer_settings optimizer;
     struct sherd_schedule_settings schedule;

@@ -311,6 +311,47 @@ static void a_gradient_is_read_and_written_with_its_holders_sample_weight(void)
     }
 }
 
+/* The norm is 100 times the root of the number of ranks. */
+static void only_a_config_that_says_so_clips_a_field(void)
+{
+    static const char *const limits[] = {NULL, "auto", "1"};
+    struct job job = job_on(4);
+    for (int i = 0; i < COUNT_OF(limits); i++) {
+        sherd_config *config = make_bare_config();
+        REQUIRE_OK(sherd_config_read_string(config, "optimizer: {type: 'SGD', params: {lr: 1}}"));
+        if (limits[i])
+            REQUIRE_OK(sherd_config_set(config, "gradient_clipping", limits[i]));
+        sherd_engine *engine = make_engine(&job, config);
+        add_vector(engine, "A", SHERD_F32, 1, 0);
+        REQUIRE_OK(sherd_add_unit(engine, "B", NULL));
+        REQUIRE_OK(sherd_add_local_tensor(engine, B, "B", SHERD_F32, 1, &(int64_t){job.ranks}, job.rank, 1, 0,
+                                          NULL));
+        REQUIRE_OK(sherd_commit(engine));
+        REQUIRE_OK(sherd_acquire(engine, B, SHERD_BACKWARD));
+        REQUIRE_OK(sherd_add_gradient(engine, B, SHERD_F64, &(double){100}));
+        REQUIRE_OK(sherd_release(engine, B));
+        REQUIRE_OK(sherd_step(engine));
+        CHECK(field_is(engine, B, "weights", i == 2 ? -1 / sqrt(job.ranks) : -100, 1e-6));
+        CHECK_OK(sherd_free(engine));
+    }
+}
+
+static void ranks_must_agree_on_clipping_a_field(void)
+{
+    if (skips_below(2))
+        return;
+    struct job job = job_on(4);
+    sherd_config *config = make_bare_config();
+    if (job.rank == 1)
+        REQUIRE_OK(sherd_config_set(config, "gradient_clipping", "1"));
+    sherd_engine *engine = make_engine(&job, config);
+    REQUIRE_OK(sherd_add_unit(engine, "A", NULL));
+    REQUIRE_OK(
+        sherd_add_local_tensor(engine, A, "A", SHERD_F32, 1, &(int64_t){job.ranks}, job.rank, 1, 0, NULL));
+    CHECK_FAILS(sherd_commit(engine), SHERD_ERR_MISMATCH, "no gradient_clipping");
+    CHECK_OK(sherd_free(engine));
+}
+
 static int move_to_own_index(void *context, int tensor, int64_t first, int64_t count, int type, void *weights,
                              const void *gradient, void *const *states, double learning_rate,
                              double weight_decay, int64_t update)
@@ -413,6 +454,8 @@ int main(int argc, char **argv)
         TEST_CASE(fields_are_read_and_written_by_global_offset),
         TEST_CASE(a_local_tensor_is_offloaded_and_never_sent),
         TEST_CASE(a_gradient_is_read_and_written_with_its_holders_sample_weight),
+        TEST_CASE(only_a_config_that_says_so_clips_a_field),
+        TEST_CASE(ranks_must_agree_on_clipping_a_field),
         TEST_CASE(a_callers_rule_sees_global_offsets_and_keeps_to_the_bounds),
         TEST_CASE(a_nan_names_its_rank),
         TEST_CASE(bad_declarations_are_refused),
