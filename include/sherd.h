@@ -196,8 +196,11 @@ SHERD_API int sherd_step(sherd_engine *engine);
 
 /* (C) For a rank that has run out of data, with no unit held. It makes whatever calls the other ranks make,
    with a sample weight of 0 and empty ranges, and returns once every rank has called it. It follows all the
-   calls of training, steering, reading and writing, sherd_agree and sherd_sum, and returns any error that
-   they return to the others. Any other call, such as sherd_save, is a mismatch. */
+   calls of training, steering, reading and writing, among them sherd_suspend, sherd_resume and
+   sherd_init_random, and also sherd_agree and sherd_sum. It returns any error that they return to the others,
+   and may be called while the engine is suspended. It cannot follow sherd_map_shared, sherd_free or the calls
+   of sherd_checkpoint.h, which are a mismatch. If the others have handed a gradient in when it returns, this
+   rank's weight stays 0 until the micro-step ends. */
 SHERD_API int sherd_join(sherd_engine *engine);
 
 /* Advances pending messages and I/O without waiting. Optional; call it now and then in a long computation. */

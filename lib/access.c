@@ -410,9 +410,7 @@ int sherd_access_write(sherd_engine *engine, const struct sherd_access *access, 
 
 struct filling {
     const struct walk *walk;
-    int distribution;
-    double scale;
-    uint64_t key;
+    struct sherd_distribution from;
 };
 
 static void fill_blocks(void *context, struct sherd_range blocks)
@@ -421,12 +419,12 @@ static void fill_blocks(void *context, struct sherd_range blocks)
     const struct sherd_kernels *kernels = f->walk->engine->kernels;
     struct sherd_block_buffer values;
     for (struct sherd_block block = sherd_blocks(&f->walk->unit->layout, blocks); sherd_next_block(&block);) {
-        if (f->distribution == SHERD_CONSTANT)
+        if (f->from.kind == SHERD_CONSTANT)
             for (int64_t i = 0; i < block.count; i++)
-                values.f64[i] = f->scale;
+                values.f64[i] = f->from.scale;
         else
-            (f->distribution == SHERD_NORMAL ? kernels->normal : kernels->uniform)(
-                values.f64, f->key, block.first, block.count, f->scale);
+            (f->from.kind == SHERD_NORMAL ? kernels->normal : kernels->uniform)(
+                values.f64, f->from.key, block.first, block.count, f->from.scale);
         sherd_convert(kernels, stored_at(f->walk, block.first), f->walk->type, &values, SHERD_F64,
                       block.count);
         derive(f->walk, (struct sherd_range){block.first, block.first + block.count},
@@ -449,14 +447,15 @@ static int fill_piece(struct walk *walk, struct filling *filling)
     return end_piece(walk);
 }
 
-int sherd_fill(sherd_engine *engine, int tensor, int array, int distribution, double scale, uint64_t key)
+int sherd_fill(sherd_engine *engine, int tensor, int array, struct sherd_distribution distribution)
 {
     struct sherd_access access = {.tensor = tensor, .array = array};
     struct walk walk = begin_walk(engine, &access, true);
-    struct filling filling = {&walk, distribution, scale, key};
+    struct filling filling = {&walk, distribution};
     walk.hull = (struct sherd_range){0, tensor_of(&walk)->count};
     SHERD_TRY(quiesce(&walk));
-    SHERD_TRY(array == SHERD_ARRAY_WEIGHTS ? sherd_node_meet(engine) : 0);
+    /* This also waits for neighbours that are still reading shared weights. */
+    SHERD_TRY(sherd_group_share(engine->group, &filling.from, sizeof filling.from));
     for (int piece = 0; piece < tensor_of(&walk)->piece_count; piece++)
         if (turn_to_piece(&walk, piece))
             SHERD_TRY(fill_piece(&walk, &filling));

@@ -15,7 +15,14 @@ struct sherd_access {
 int sherd_access_read(sherd_engine *engine, const struct sherd_access *access, void *values);
 int sherd_access_write(sherd_engine *engine, const struct sherd_access *access, const void *values);
 
-/* Fills this rank's shard of a floating array from a distribution of sherd_init_random. */
-int sherd_fill(sherd_engine *engine, int tensor, int array, int distribution, double scale, uint64_t key);
+/* As in sherd_init_random. */
+struct sherd_distribution {
+    int64_t kind;
+    double scale;
+    uint64_t key;
+};
+
+/* (C) Fills a floating array. A rank that passes all zeros learns the distribution from the others. */
+int sherd_fill(sherd_engine *engine, int tensor, int array, struct sherd_distribution distribution);
 
 #endif

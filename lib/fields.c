@@ -93,5 +93,6 @@ int sherd_init_random(sherd_engine *engine, int tensor, int distribution, double
     SHERD_TRY(sherd_call_begin(engine, SHERD_OP_INIT_RANDOM, tensor, arguments,
                                check_init(engine, tensor, distribution, scale)));
     uint64_t key = sherd_hash_text(sherd_hash_int(0, seed), engine->model.tensors[tensor].name);
-    return sherd_call_end(engine, sherd_fill(engine, tensor, SHERD_ARRAY_WEIGHTS, distribution, scale, key));
+    return sherd_call_end(engine, sherd_fill(engine, tensor, SHERD_ARRAY_WEIGHTS,
+                                             (struct sherd_distribution){distribution, scale, key}));
 }

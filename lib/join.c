@@ -22,14 +22,24 @@ static int share_refusal(sherd_engine *engine, const struct sherd_descriptor *ca
     return sherd_group_status(engine->group);
 }
 
-static int access_nothing(sherd_engine *engine, const struct sherd_descriptor *call)
+/* For the calls that have more arguments than a descriptor holds. */
+static int take_part(sherd_engine *engine, const struct sherd_descriptor *call)
 {
-    struct sherd_access access = {.tensor = call->subject, .array = (int)call->arguments};
-    SHERD_TRY(
-        sherd_call_begin(engine, (enum sherd_operation)call->operation, call->subject, call->arguments, 0));
-    return sherd_call_end(engine, call->operation == SHERD_OP_READ
-                                      ? sherd_access_read(engine, &access, NULL)
-                                      : sherd_access_write(engine, &access, NULL));
+    if (call->operation == SHERD_OP_INIT_RANDOM)
+        return sherd_fill(engine, call->subject, SHERD_ARRAY_WEIGHTS, (struct sherd_distribution){0});
+    struct sherd_access nothing = {.tensor = call->subject, .array = (int)call->arguments};
+    return call->operation == SHERD_OP_READ ? sherd_access_read(engine, &nothing, NULL)
+                                            : sherd_access_write(engine, &nothing, NULL);
+}
+
+/* Its gradients are zeros, which need no scale. */
+static int follow_release(sherd_engine *engine, int unit)
+{
+    bool fetched = engine->accumulation.scale_fetched;
+    engine->accumulation.scale_fetched = true;
+    int status = sherd_release(engine, unit);
+    engine->accumulation.scale_fetched = fetched;
+    return status;
 }
 
 static int follow(sherd_engine *engine, const struct sherd_descriptor *call)
@@ -46,11 +56,15 @@ static int follow(sherd_engine *engine, const struct sherd_descriptor *call)
         return sherd_acquire(engine, subject,
                              SHERD_BACKWARD | (engine->accumulation.weight == 0 ? SHERD_OVERWRITE : 0));
     case SHERD_OP_RELEASE:
-        return sherd_release(engine, subject);
+        return follow_release(engine, subject);
     case SHERD_OP_PREFETCH:
         return sherd_prefetch(engine, subject);
     case SHERD_OP_STEP:
         return sherd_step(engine);
+    case SHERD_OP_SUSPEND:
+        return sherd_suspend(engine);
+    case SHERD_OP_RESUME:
+        return sherd_resume(engine);
     case SHERD_OP_SET_BOUNDARY:
         return sherd_set_boundary(engine, choice);
     case SHERD_OP_SET_SUMMATION:
@@ -67,7 +81,10 @@ static int follow(sherd_engine *engine, const struct sherd_descriptor *call)
         return sherd_set_trainable(engine, subject, choice);
     case SHERD_OP_READ:
     case SHERD_OP_WRITE:
-        return access_nothing(engine, call);
+    case SHERD_OP_INIT_RANDOM:
+        SHERD_TRY(
+            sherd_call_begin(engine, (enum sherd_operation)call->operation, subject, call->arguments, 0));
+        return sherd_call_end(engine, take_part(engine, call));
     case SHERD_OP_BEGIN_GATHER:
         return sherd_begin_gather(engine, choice);
     case SHERD_OP_END_GATHER:
@@ -104,12 +121,14 @@ static int follow_all(sherd_engine *engine)
 
 int sherd_join(sherd_engine *engine)
 {
-    int checked = sherd_check_nothing_held(engine, "sherd_join");
+    int checked = engine && engine->suspended ? 0 : sherd_check_nothing_held(engine, "sherd_join");
     if (checked)
         return sherd_call_begin(engine, SHERD_OP_JOIN, 0, 0, checked);
+    double own_weight = engine->accumulation.weight;
+    int64_t micro_step = engine->micro_step_serial;
     int status = follow_all(engine);
     if (!engine->accumulation.begun)
-        engine->accumulation.weight = 1;
+        engine->accumulation.weight = engine->micro_step_serial == micro_step ? own_weight : 1;
     SHERD_TRY(status);
     SHERD_TRY(sherd_call_begin(engine, SHERD_OP_JOIN, 0, 0, 0));
     return sherd_call_end(engine, 0);

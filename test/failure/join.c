@@ -1,4 +1,6 @@
 /* Ranks that run out of data at different times. */
+#include <stdlib.h>
+
 #include "test/engine/rig.h"
 
 enum { RANKS = 3 };
@@ -86,6 +88,45 @@ static void a_sum_over_ranks_leaves_out_those_that_have_joined(void)
     CHECK_OK(sherd_free(engine));
 }
 
+static void random_weights_and_a_suspension_are_followed(void)
+{
+    struct job alone = job_alone(SHERD_F32);
+    sherd_engine *serial = make_pair(&alone, "");
+    REQUIRE_OK(sherd_init_random(serial, A, SHERD_NORMAL, 0.5, 7));
+    double *expected = read_field(serial, A, "weights");
+    CHECK_OK(sherd_free(serial));
+    for (struct job job = job_on(RANKS); next_placement(&job);) {
+        sherd_engine *engine = make_pair(&job, "");
+        if (job.rank == job.visited % job.ranks) {
+            CHECK_OK(sherd_suspend(engine));
+            CHECK_OK(sherd_resume(engine));
+            CHECK_OK(sherd_init_random(engine, A, SHERD_NORMAL, 0.5, 7));
+            CHECK_OK(sherd_suspend(engine));
+        }
+        REQUIRE_OK(sherd_join(engine));
+        REQUIRE_OK(sherd_resume(engine));
+        double *weights = read_field(engine, A, "weights");
+        for (int i = 0; i < VECTOR_SIZE; i++)
+            CHECK_EQUAL(weights[i], expected[i]);
+        free(weights);
+        CHECK_OK(sherd_free(engine));
+    }
+    free(expected);
+}
+
+static void a_sample_weight_outlasts_a_join_within_its_micro_step(void)
+{
+    struct job job = job_on(RANKS);
+    sherd_engine *engine = make_pair(&job, "");
+    REQUIRE_OK(sherd_set_sample_weight(engine, job.rank == 0 ? 6 : 1));
+    if (job.rank > 0)
+        forward(engine);
+    CHECK_OK(sherd_join(engine));
+    step_with(engine, job.rank == 0 ? 4 : 0);
+    CHECK(field_is(engine, A, "weights", -3, 0));
+    CHECK_OK(sherd_free(engine));
+}
+
 static void a_call_that_cannot_be_followed_is_named(void)
 {
     struct job job = job_on(RANKS);
@@ -113,6 +154,8 @@ int main(int argc, char **argv)
                                              TEST_CASE(evaluation_and_steering_are_followed_too),
                                              TEST_CASE(a_rank_that_joins_after_a_hand_in_keeps_its_weight),
                                              TEST_CASE(a_sum_over_ranks_leaves_out_those_that_have_joined),
+                                             TEST_CASE(random_weights_and_a_suspension_are_followed),
+                                             TEST_CASE(a_sample_weight_outlasts_a_join_within_its_micro_step),
                                              TEST_CASE(a_call_that_cannot_be_followed_is_named),
                                              TEST_CASE(a_rank_that_forgets_to_join_is_told_of_it),
                                              {0}};
