@@ -433,12 +433,12 @@ void sherd_fetch_invalidate(sherd_engine *engine, int unit)
     engine->units[unit].secondary_is_current = false;
 }
 
-int sherd_fetch_sums(sherd_engine *engine)
+int sherd_fetch_sums(sherd_engine *engine, struct sherd_range units)
 {
     struct sherd_fetcher *fetcher = &engine->fetcher;
     if (!engine->plan.replicated)
         return 0;
-    for (int unit = 0; unit < engine->plan.unit_count; unit++)
+    for (int unit = (int)units.first; unit < units.end; unit++)
         if (engine->units[unit].sum_is_scattered)
             enqueue(engine, unit, SHERD_ARRAY_SUM);
     SHERD_WAIT_UNTIL(engine->group, fetcher->completed == fetcher->queued);

@@ -49,7 +49,7 @@ void sherd_fetch_drop(sherd_engine *engine, int unit);
 /* Notes that shards of the unit's weights have changed, so that other ranks' copies are out of date. */
 void sherd_fetch_invalidate(sherd_engine *engine, int unit);
 
-/* Where every rank updates everything: gives them all every slice of the summed gradients. */
-int sherd_fetch_sums(sherd_engine *engine);
+/* Where every rank updates everything: gives them all every slice of these units' summed gradients. */
+int sherd_fetch_sums(sherd_engine *engine, struct sherd_range units);
 
 #endif

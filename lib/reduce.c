@@ -116,6 +116,13 @@ static int open_job(sherd_engine *engine, const struct request *request, bool sh
     return 0;
 }
 
+static void note_unsettled(struct sherd_reducer *reducer, int unit)
+{
+    struct sherd_range *units = &reducer->unsettled;
+    units->first = units->first < units->end ? sherd_min(units->first, unit) : unit;
+    units->end = sherd_max(units->end, unit + 1);
+}
+
 static int enqueue(sherd_engine *engine, struct request request)
 {
     struct sherd_reducer *reducer = &engine->reducer;
@@ -141,6 +148,7 @@ static int enqueue(sherd_engine *engine, struct request request)
     }
     job->bytes += sherd_widest_bytes(&unit->layout);
     job->piece_bytes += unit->bundled_piece_bytes;
+    note_unsettled(reducer, request.unit);
     state->has_sum = true;
     state->sum_is_scattered = !unit->layout.is_local;
     state->has_group_sum |= request.team == SHERD_TEAM_SHARDS;
@@ -280,21 +288,24 @@ int sherd_reduce_merge(sherd_engine *engine)
     if (!sherd_second_sums_have_terms(engine))
         return 0;
     SHERD_TRY(empty_queue(engine));
+    engine->reducer.unsettled = (struct sherd_range){0, engine->plan.unit_count};
     return sherd_second_sums_merge(engine);
 }
 
 int sherd_reduce_settle(sherd_engine *engine)
 {
-    for (int unit = 0; unit < engine->plan.unit_count; unit++)
+    struct sherd_range units = engine->reducer.unsettled;
+    for (int unit = (int)units.first; unit < units.end; unit++)
         if (engine->units[unit].local_sum)
             SHERD_TRY(send_local_sum(engine, unit));
     SHERD_TRY(empty_queue(engine));
-    for (int unit = 0; unit < engine->plan.unit_count; unit++)
+    for (int unit = (int)units.first; unit < units.end; unit++)
         if (engine->units[unit].has_group_sum)
             SHERD_TRY(send_group_sum(engine, unit));
     SHERD_TRY(empty_queue(engine));
     SHERD_TRY(sherd_gpu_settle(engine));
-    return sherd_fetch_sums(engine);
+    engine->reducer.unsettled = (struct sherd_range){0, 0};
+    return sherd_fetch_sums(engine, units);
 }
 
 int sherd_reduce_reset(sherd_engine *engine)

@@ -50,6 +50,7 @@ struct sherd_reducer {
     int64_t next_pushed, next_block;
     int next_source;
 
+    struct sherd_range unsettled;      /* the units outside it have had no job since the latest settlement */
     double local_weight, group_weight; /* the total sample weight in local sums, and in the shard group's */
     double seconds;
 };

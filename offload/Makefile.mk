@@ -4,6 +4,7 @@ libengine_la_SOURCES += \
 	offload/drive.c offload/drive.h \
 	offload/io_queue.c offload/io_queue.h \
 	offload/io_threads.c offload/io_threads.h \
+	offload/loans.c offload/loans.h \
 	offload/memory.c offload/memory.h \
 	offload/pool.c offload/pool.h \
 	offload/ring.h \

@@ -1,13 +1,21 @@
 #include "offload/pool.h"
 
-#include <string.h>
-
 #include "base/alloc.h"
 #include "base/arith.h"
+#include "base/hash.h"
 
 static int planned_slots(const struct sherd_pool *pool)
 {
     return pool->shape.small_slots + pool->shape.large_slots;
+}
+
+/* ---- Slots ---- */
+
+static int map_slot(struct sherd_pool *pool, struct sherd_region *slot, int64_t bytes)
+{
+    return pool->source.map        ? pool->source.map(pool->source.context, slot, bytes)
+           : pool->shape.on_device ? sherd_region_map_device(slot, bytes, pool->ledger)
+                                   : sherd_region_map(slot, bytes, false, pool->ledger);
 }
 
 static int add_slot(struct sherd_pool *pool, int64_t bytes)
@@ -16,19 +24,43 @@ static int add_slot(struct sherd_pool *pool, int64_t bytes)
     if (!slots)
         return SHERD_OUT_OF_MEMORY();
     pool->slots = slots;
-    struct sherd_region *slot = &slots[pool->slot_count];
-    SHERD_TRY(pool->source.map        ? pool->source.map(pool->source.context, slot, bytes)
-              : pool->shape.on_device ? sherd_region_map_device(slot, bytes, pool->ledger)
-                                      : sherd_region_map(slot, bytes, false, pool->ledger));
-    pool->slot_count++;
+    struct sherd_loan *start = malloc(sizeof *start);
+    int status = start ? map_slot(pool, &slots[pool->slot_count], bytes) : SHERD_OUT_OF_MEMORY();
+    if (status || !start) {
+        free(start);
+        return status;
+    }
+    *start = (struct sherd_loan){.slot = pool->slot_count++, .gap = bytes};
+    sherd_loans_append(&pool->loans, start);
     return 0;
+}
+
+static struct sherd_loan *last_loan_in(const struct sherd_pool *pool, int slot)
+{
+    return sherd_loans_before(pool->loans, slot, INT64_MAX);
+}
+
+static void remove_last_slot(struct sherd_pool *pool)
+{
+    int slot = --pool->slot_count;
+    for (bool is_start = false; !is_start;) {
+        struct sherd_loan *last = last_loan_in(pool, slot);
+        sherd_loans_remove(&pool->loans, last);
+        is_start = last->bytes == 0;
+        if (is_start)
+            free(last);
+    }
+    sherd_region_unmap(&pool->slots[slot], pool->ledger);
 }
 
 int sherd_pool_init(struct sherd_pool *pool, struct sherd_pool_shape shape, int most_loans,
                     struct sherd_slot_source source, struct sherd_ledger *ledger)
 {
-    *pool = (struct sherd_pool){.ledger = ledger, .source = source, .shape = shape};
-    SHERD_TRY(SHERD_ALLOCATE(pool->loans, most_loans));
+    *pool = (struct sherd_pool){.ledger = ledger, .source = source, .shape = shape, .most_loans = most_loans};
+    SHERD_TRY(SHERD_ALLOCATE(pool->records, most_loans));
+    pool->by_address = calloc((size_t)most_loans + 1, sizeof(struct sherd_loan *));
+    if (!pool->by_address)
+        return SHERD_OUT_OF_MEMORY();
     for (int i = 0; i < planned_slots(pool); i++)
         SHERD_TRY(add_slot(pool, i < shape.small_slots ? shape.small_bytes : shape.large_bytes));
     return 0;
@@ -36,63 +68,62 @@ int sherd_pool_init(struct sherd_pool *pool, struct sherd_pool_shape shape, int 
 
 void sherd_pool_destroy(struct sherd_pool *pool)
 {
-    for (int i = 0; i < pool->slot_count; i++)
-        sherd_region_unmap(&pool->slots[i], pool->ledger);
+    while (pool->slot_count > 0)
+        remove_last_slot(pool);
     free(pool->slots);
-    free(pool->loans);
+    free(pool->records);
+    free(pool->by_address);
     *pool = (struct sherd_pool){0};
 }
 
 void sherd_pool_trim(struct sherd_pool *pool)
 {
-    int in_use = pool->loan_count ? pool->loans[pool->loan_count - 1].slot + 1 : 0;
-    while (pool->slot_count > sherd_max(in_use, planned_slots(pool)))
-        sherd_region_unmap(&pool->slots[--pool->slot_count], pool->ledger);
+    while (pool->slot_count > planned_slots(pool) && last_loan_in(pool, pool->slot_count - 1)->bytes == 0)
+        remove_last_slot(pool);
 }
+
+/* ---- Loans ---- */
 
 static char *address(const struct sherd_pool *pool, const struct sherd_loan *loan)
 {
     return pool->slots[loan->slot].data + loan->offset;
 }
 
-static char *lend(struct sherd_pool *pool, struct sherd_loan loan, int position)
+/* The link that points to the buffer's loan, or the end of the list in which that belongs. */
+static struct sherd_loan **look_up(const struct sherd_pool *pool, const char *buffer)
 {
-    struct sherd_loan *place = &pool->loans[position];
-    memmove(place + 1, place, (size_t)(pool->loan_count++ - position) * sizeof loan);
-    *place = loan;
-    pool->lent_bytes += loan.bytes;
-    return address(pool, place);
+    uint64_t hash = sherd_hash_int(0, (intptr_t)buffer);
+    struct sherd_loan **link = &pool->by_address[hash % (uint64_t)pool->most_loans];
+    while (*link && address(pool, *link) != buffer)
+        link = &(*link)->next;
+    return link;
+}
+
+static char *lend(struct sherd_pool *pool, int slot, int64_t offset, int64_t bytes)
+{
+    struct sherd_loan *loan = pool->spare ? pool->spare : &pool->records[pool->records_used++];
+    pool->spare = loan->next;
+    *loan = (struct sherd_loan){.slot = slot, .offset = offset, .bytes = bytes};
+    sherd_loans_insert(&pool->loans, loan);
+    *look_up(pool, address(pool, loan)) = loan;
+    pool->lent_bytes += bytes;
+    return address(pool, loan);
 }
 
 static char *lend_first_gap(struct sherd_pool *pool, int64_t bytes, bool from_large)
 {
-    struct sherd_loan loan = {.bytes = bytes};
-    for (int next = 0; loan.slot < pool->slot_count; loan.slot++) {
-        bool allowed = from_large || loan.slot < pool->shape.small_slots || loan.slot >= planned_slots(pool);
-        loan.offset = 0;
-        for (; next < pool->loan_count && pool->loans[next].slot == loan.slot; next++) {
-            if (allowed && loan.offset + bytes <= pool->loans[next].offset)
-                return lend(pool, loan, next);
-            loan.offset = pool->loans[next].offset + pool->loans[next].bytes;
-        }
-        if (allowed && loan.offset + bytes <= pool->slots[loan.slot].bytes)
-            return lend(pool, loan, next);
-    }
-    return NULL;
+    const struct sherd_loan *before = sherd_loans_find_gap(pool->loans, 0, bytes);
+    if (before && !from_large && before->slot >= pool->shape.small_slots)
+        before = sherd_loans_find_gap(pool->loans, planned_slots(pool), bytes);
+    return before ? lend(pool, before->slot, sherd_loan_end(before), bytes) : NULL;
 }
 
 /* Neither of two loans is then in the way of whatever replaces the other. */
 static char *lend_an_end(struct sherd_pool *pool, int64_t bytes)
 {
-    int count = 0;
-    while (count < pool->loan_count && pool->loans[count].slot == 0)
-        count++;
-    int64_t size = pool->shape.large_bytes;
-    if (bytes <= (count ? pool->loans[0].offset : size))
-        return lend(pool, (struct sherd_loan){.bytes = bytes}, 0);
-    if (count && pool->loans[count - 1].offset + pool->loans[count - 1].bytes + bytes <= size)
-        return lend(pool, (struct sherd_loan){.offset = size - bytes, .bytes = bytes}, count);
-    return NULL;
+    if (bytes <= sherd_loans_before(pool->loans, 0, 0)->gap)
+        return lend(pool, 0, 0, bytes);
+    return bytes <= last_loan_in(pool, 0)->gap ? lend(pool, 0, pool->shape.large_bytes - bytes, bytes) : NULL;
 }
 
 /* Even an empty buffer has an address of its own. */
@@ -117,28 +148,21 @@ int sherd_pool_take(struct sherd_pool *pool, int64_t bytes, char **buffer)
     if (*buffer)
         return 0;
     SHERD_TRY(add_slot(pool, padded(bytes)));
-    *buffer = lend(pool, (struct sherd_loan){.slot = pool->slot_count - 1, .bytes = padded(bytes)},
-                   pool->loan_count);
+    *buffer = lend(pool, pool->slot_count - 1, 0, padded(bytes));
     return 0;
-}
-
-static int position_of(const struct sherd_pool *pool, const char *buffer)
-{
-    int position = pool->loan_count - 1;
-    while (address(pool, &pool->loans[position]) != buffer)
-        position--;
-    return position;
 }
 
 const struct sherd_region *sherd_pool_slot_of(const struct sherd_pool *pool, const char *buffer)
 {
-    return &pool->slots[pool->loans[position_of(pool, buffer)].slot];
+    return &pool->slots[(*look_up(pool, buffer))->slot];
 }
 
 void sherd_pool_give(struct sherd_pool *pool, const char *buffer)
 {
-    int position = position_of(pool, buffer);
-    struct sherd_loan *place = &pool->loans[position];
-    pool->lent_bytes -= place->bytes;
-    memmove(place, place + 1, (size_t)(--pool->loan_count - position) * sizeof *place);
+    struct sherd_loan **link = look_up(pool, buffer), *loan = *link;
+    *link = loan->next;
+    sherd_loans_remove(&pool->loans, loan);
+    pool->lent_bytes -= loan->bytes;
+    loan->next = pool->spare;
+    pool->spare = loan;
 }

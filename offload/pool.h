@@ -5,6 +5,7 @@
 #ifndef SHERD_OFFLOAD_POOL_H
 #define SHERD_OFFLOAD_POOL_H
 
+#include "offload/loans.h"
 #include "offload/memory.h"
 
 enum { SHERD_LOAN_ALIGNMENT = 64 };
@@ -21,11 +22,6 @@ static inline int64_t sherd_pool_shape_bytes(struct sherd_pool_shape shape)
     return shape.small_slots * shape.small_bytes + shape.large_slots * shape.large_bytes;
 }
 
-struct sherd_loan {
-    int slot;
-    int64_t offset, bytes;
-};
-
 /* Maps slots in place of the pool, unless `map` is NULL. */
 struct sherd_slot_source {
     int (*map)(void *context, struct sherd_region *slot, int64_t bytes);
@@ -38,8 +34,10 @@ struct sherd_pool {
     struct sherd_pool_shape shape;
     struct sherd_region *slots; /* the small, the large, and then those added later */
     int slot_count;
-    struct sherd_loan *loans; /* by slot, then by offset */
-    int loan_count;
+    struct sherd_loan *loans;
+    struct sherd_loan *records, *spare; /* room for them, and a list of the records that have come back */
+    struct sherd_loan **by_address;     /* a hash table of lists */
+    int records_used, most_loans;
     int64_t lent_bytes;
 };
 
