@@ -4,9 +4,12 @@
 
 #include <string.h>
 
+#include "base/alloc.h"
 #include "base/parallel.h"
 #include "lib/gpu/passes.h"
 #include "mpi/collective.h"
+
+enum { SLAB_ELEMENTS = 8 * SHERD_BLOCK };
 
 struct walk {
     sherd_engine *engine;
@@ -15,7 +18,7 @@ struct walk {
     const struct sherd_member *member;
     enum sherd_team_id team;
     struct sherd_roster holders; /* that team: who have the member between them, this rank among them */
-    bool writing, adding;        /* the latter to the values that have been read so far */
+    bool writing, adding;        /* the latter to the fp64 values that have been read so far */
     char *values;                /* not changed when writing */
     int array, type;             /* where the values are at full precision; messages have this type too */
     double divisor;              /* of the current holder's stored gradient; otherwise 1 */
@@ -174,15 +177,13 @@ static char *value_at(const struct walk *walk, int64_t element)
 static void add_to_values(const struct walk *walk, struct sherd_range elements, const char *stored)
 {
     const struct sherd_kernels *kernels = walk->engine->kernels;
-    struct sherd_block_buffer total, term;
+    struct sherd_block_buffer term;
     for (int64_t i = elements.first; i < elements.end; i += SHERD_BLOCK) {
         int64_t part = sherd_min(SHERD_BLOCK, elements.end - i);
         convert_scaled(kernels, (char *)&term, SHERD_F64,
                        stored + (i - elements.first) * sherd_type_size(walk->type), walk->type, part,
                        walk->divisor);
-        sherd_convert(kernels, &total, SHERD_F64, value_at(walk, i), walk->access->type, part);
-        sherd_block_add(kernels, &total, SHERD_F64, false, &term, SHERD_F64, 1, part);
-        sherd_convert(kernels, value_at(walk, i), walk->access->type, &total, SHERD_F64, part);
+        sherd_block_add(kernels, value_at(walk, i), SHERD_F64, false, &term, SHERD_F64, 1, part);
     }
 }
 
@@ -364,15 +365,47 @@ static int walk_holders(struct walk *walk)
     return end_piece(walk);
 }
 
-/* A read leaves the two sums apart, or it would change the bits of the update. */
-static int add_second_sum(struct walk walk)
+/* Adds in fp64, so that the result is rounded to the caller's type only once. */
+static int read_slab_of_both_sums(struct walk walk, const struct sherd_unit_plan *second,
+                                  struct sherd_range slab, double *total)
 {
-    const struct sherd_unit_plan *second = sherd_second_sum_view(walk.engine, walk.member->unit);
-    if (walk.array != SHERD_ARRAY_SUM || !second)
-        return 0;
+    const struct walk callers = walk;
+    struct sherd_access access = *walk.access;
+    access.range = sherd_intersect(access.range, slab);
+    access.type = SHERD_F64;
+    walk.access = &access;
+    walk.values = (char *)total;
+    walk.hull = slab;
+    SHERD_TRY(walk_holders(&walk));
     walk.adding = true;
     turn_to_holders(&walk, second, SHERD_TEAM_ALL);
-    return walk_holders(&walk);
+    SHERD_TRY(walk_holders(&walk));
+    if (sherd_range_size(access.range) > 0)
+        sherd_convert(walk.engine->kernels, value_at(&callers, access.range.first), callers.access->type,
+                      total, SHERD_F64, sherd_range_size(access.range));
+    return 0;
+}
+
+/* A read leaves the two sums apart, or it would change the bits of the update. */
+static int read_both_sums(const struct walk *walk, const struct sherd_unit_plan *second)
+{
+    const struct sherd_member *member = walk->member;
+    struct sherd_range wanted =
+        sherd_intersect(walk->hull, (struct sherd_range){member->origin, member->origin + member->count});
+    double *total;
+    SHERD_TRY(SHERD_ALLOCATE(total, SLAB_ELEMENTS));
+    int status = 0;
+    for (int64_t first = wanted.first; !status && first < wanted.end; first += SLAB_ELEMENTS)
+        status = read_slab_of_both_sums(
+            *walk, second, (struct sherd_range){first, sherd_min(first + SLAB_ELEMENTS, wanted.end)}, total);
+    free(total);
+    return status;
+}
+
+static int walk_piece(struct walk *walk)
+{
+    const struct sherd_unit_plan *second = sherd_second_sum_view(walk->engine, walk->member->unit);
+    return walk->array == SHERD_ARRAY_SUM && second ? read_both_sums(walk, second) : walk_holders(walk);
 }
 
 static int walk_tensor(struct walk *walk)
@@ -383,12 +416,9 @@ static int walk_tensor(struct walk *walk)
         SHERD_TRY(prepare_gradient(walk));
     SHERD_TRY(share_requests(walk));
 
-    for (int piece = 0; piece < tensor_of(walk)->piece_count; piece++) {
-        if (turn_to_piece(walk, piece)) {
-            SHERD_TRY(walk_holders(walk));
-            SHERD_TRY(add_second_sum(*walk));
-        }
-    }
+    for (int piece = 0; piece < tensor_of(walk)->piece_count; piece++)
+        if (turn_to_piece(walk, piece))
+            SHERD_TRY(walk_piece(walk));
     return walk->writing && walk->array == SHERD_ARRAY_SUM ? sherd_gpu_push_squares(engine) : 0;
 }
 

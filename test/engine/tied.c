@@ -104,6 +104,21 @@ static void both_hand_ins_are_read_written_and_applied_and_a_third_is_refused(vo
     }
 }
 
+/* bf16 has neither term, but has their sum. */
+static void two_hand_ins_that_all_but_cancel_are_rounded_once(void)
+{
+    for (struct job job = job_on(2); next_stage(&job);) {
+        sherd_engine *engine = describe_table(&job, IN_THREE, 0, "sherd: {reproducible: true}");
+        REQUIRE_OK(sherd_commit(engine));
+        hand_in_bias(engine, 1001);
+        hand_in_bias(engine, -1002);
+        uint16_t found;
+        CHECK_OK(sherd_read(engine, BIAS, "gradient", job.rank, 1, SHERD_BF16, &found));
+        CHECK_EQUAL(element(&found, SHERD_BF16, 0), -1);
+        CHECK_OK(sherd_free(engine));
+    }
+}
+
 static double in_all_tiers(sherd_engine *engine, const char *prefix)
 {
     static const char *const tiers[] = {"host", "device", "nvme"};
@@ -141,6 +156,7 @@ int main(int argc, char **argv)
         TEST_CASE(the_bits_are_the_same_on_any_ranks_at_any_stage_and_tier),
         TEST_CASE(reading_suspending_and_clearing_change_no_bit),
         TEST_CASE(both_hand_ins_are_read_written_and_applied_and_a_third_is_refused),
+        TEST_CASE(two_hand_ins_that_all_but_cancel_are_rounded_once),
         TEST_CASE(the_second_sum_is_sharded_and_costs_nothing_until_it_is_needed),
         {0},
     };
