@@ -154,8 +154,8 @@ SHERD_API void sherd_gpt2_free(sherd_gpt2 *model);
 SHERD_API int sherd_gpt2_stat(const sherd_gpt2 *model, const char *name, double *value);
 
 /* Before sherd_gpt2_attach: gives SHERD_FROZEN to every tensor whose whole name matches `pattern`, in which
-   *, ? and [...] mean what they do in a shell, and * matches dots too. A pattern that matches none is an
-   error. */
+   *, ? and [...] mean what they do in a shell, and * matches dots too. If it matches none of a GPT-2, it is
+   tried on the names with "transformer." before them. A pattern that still matches none is an error. */
 SHERD_API int sherd_gpt2_freeze(sherd_gpt2 *model, const char *pattern);
 
 /* Flags of sherd_gpt2_attach. */

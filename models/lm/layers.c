@@ -91,7 +91,7 @@ static void gpt2(struct builder *b)
 {
     const struct sherd_lm_spec *spec = b->spec;
     /* Beside a head of its own, transformers finds the other tensors only under their full names. */
-    const char *prefix = spec->is_tied ? "" : "transformer.";
+    const char *prefix = spec->is_tied ? "" : SHERD_GPT2_PREFIX;
     snprintf(b->scope, sizeof b->scope, "%s", prefix);
     sherd_graph_begin_block(b->graph, "embedding");
     int token_table = table(b, "wte", spec->vocabulary), position_table = table(b, "wpe", spec->context);

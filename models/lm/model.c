@@ -1,6 +1,7 @@
 /* Creating a language model, attaching it to an engine, and its first weights. */
 #include <fnmatch.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -59,6 +60,21 @@ int sherd_gpt2_stat(const sherd_gpt2 *model, const char *name, double *value)
     return sherd_model_find_statistic(statistics, name, value);
 }
 
+/* Returns whether the pattern matches any name that has this prefix put before it. */
+static bool freeze_matches(const struct sherd_graph *graph, const char *prefix, const char *pattern)
+{
+    bool found = false;
+    for (int i = 1; i < graph->weight_count; i++) {
+        char name[256];
+        snprintf(name, sizeof name, "%s%s", prefix, graph->weights[i].name);
+        if (fnmatch(pattern, name, 0) == 0) {
+            graph->weights[i].flags |= SHERD_FROZEN;
+            found = true;
+        }
+    }
+    return found;
+}
+
 int sherd_gpt2_freeze(sherd_gpt2 *model, const char *pattern)
 {
     if (!model || !pattern)
@@ -66,13 +82,10 @@ int sherd_gpt2_freeze(sherd_gpt2 *model, const char *pattern)
     if (model->engine)
         return FAIL(SHERD_ERR_STATE, "sherd_gpt2_freeze must come before sherd_gpt2_attach");
     const struct sherd_graph *graph = &model->network.graph;
-    bool found = false;
-    for (int i = 1; i < graph->weight_count; i++)
-        if (fnmatch(pattern, graph->weights[i].name, 0) == 0) {
-            graph->weights[i].flags |= SHERD_FROZEN;
-            found = true;
-        }
-    if (found)
+    /* A tied GPT-2 has OpenAI's names, but transformers saves it with a prefix. */
+    bool has_two_names = model->spec.family == SHERD_GPT2 && model->spec.is_tied;
+    if (freeze_matches(graph, "", pattern) ||
+        (has_two_names && freeze_matches(graph, SHERD_GPT2_PREFIX, pattern)))
         return 0;
     const char *tie = model->spec.is_tied && strstr(pattern, "lm_head") ? ", which is also the head," : "";
     return FAIL(SHERD_ERR_ARGUMENT, "no tensor's whole name matches \"%s\"; names look like %s%s and %s",
@@ -208,7 +221,7 @@ int sherd_gpt2_init_weights(sherd_gpt2 *model, int64_t seed)
     double ranks_with_weights;
     TRY(sherd_sum(engine, &(double){source->has_weights}, 1, &ranks_with_weights));
     if (ranks_with_weights > 0)
-        TRY(sherd_import_weights(engine, source->name, "transformer."));
+        TRY(sherd_import_weights(engine, source->name, SHERD_GPT2_PREFIX));
     else
         TRY(sherd_graph_randomise(&model->network.graph, engine, seed));
 

@@ -6,6 +6,9 @@
 
 enum sherd_family { SHERD_GPT2, SHERD_LLAMA, SHERD_QWEN2, SHERD_QWEN3 };
 
+/* What transformers puts before the names of GPT-2's tensors, the head apart. */
+#define SHERD_GPT2_PREFIX "transformer."
+
 enum sherd_rotary_scaling { SHERD_UNSCALED, SHERD_SCALED_LINEARLY, SHERD_SCALED_AS_LLAMA3 };
 
 struct sherd_rotary_spec {

@@ -174,6 +174,23 @@ static void a_pattern_must_match_a_whole_name(void)
     finish_run(&run);
 }
 
+static double frozen_in_gpt2(const char *pattern)
+{
+    struct run run;
+    create_run(&run, (struct variant){.model = "gpt2"});
+    CHECK_OK(sherd_gpt2_freeze(run.model, pattern));
+    CHECK_OK(sherd_gpt2_attach(run.model, run.engine, 1, LENGTH, 0));
+    double frozen = engine_stat(&run, "parameters") - engine_stat(&run, "trainable_parameters");
+    finish_run(&run);
+    return frozen;
+}
+
+static void gpt2_is_frozen_by_the_names_that_transformers_saves(void)
+{
+    CHECK_EQUAL(frozen_in_gpt2("transformer.h.0.*"), frozen_in_gpt2("h.0.*"));
+    CHECK_EQUAL(frozen_in_gpt2("[!hl]*"), frozen_in_gpt2("w[tp]e.weight"));
+}
+
 static void an_export_keeps_the_tokenizer_and_the_settings(void)
 {
     static const char *const files[] = {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
@@ -210,6 +227,7 @@ int main(int argc, char **argv)
         TEST_CASE(other_spellings_mean_the_same),
         TEST_CASE(weights_must_fit_the_config),
         TEST_CASE(a_pattern_must_match_a_whole_name),
+        TEST_CASE(gpt2_is_frozen_by_the_names_that_transformers_saves),
         TEST_CASE(an_export_keeps_the_tokenizer_and_the_settings),
         {0},
     };
