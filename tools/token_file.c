@@ -75,7 +75,8 @@ int token_file_hash(const struct token_file *file, int64_t stride, uint64_t *has
     enum { PIECE_BYTES = 4096 };
     char piece[PIECE_BYTES];
     int64_t size = file->tokens * file->type.size;
-    for (int64_t first = 0; first<size; first += stride> PIECE_BYTES ? stride : PIECE_BYTES) {
+    stride = stride < PIECE_BYTES ? PIECE_BYTES : stride;
+    for (int64_t first = 0; first < size; first += stride) {
         size_t part = (size_t)smaller(size - first, PIECE_BYTES);
         TRY(token_file_read_bytes(file, file->start + first, part, piece));
         *hash = XXH3_64bits_withSeed(piece, part, *hash);

@@ -223,24 +223,30 @@ static bool is_plain_text(const struct head *head)
     return head->size > 0;
 }
 
-/* Ids of 64 bits read as ids of 32 too. A large file is judged by evenly spaced pieces. */
+/* Ids of 64 bits read as ids of 32 too. A header or a few stray ids must not hide them, so most words decide;
+   zeros say nothing, since padding has them in any width. A large file is judged by evenly spaced pieces. */
 static int check_unambiguous(const struct token_file *file, int64_t file_size, int64_t vocabulary)
 {
     enum { PIECES = 2048 };
     struct token_file wide = *file;
     wide.type = (struct token_type){.size = 4, .is_signed = true};
     int64_t words = file_size / 4, stride = words / PIECES > PIECE_TOKENS ? words / PIECES : PIECE_TOKENS;
+    int64_t wide_ids = 0, others = 0;
     if (file_size % 4 != 0 || words == 0)
         return 0;
     for (int64_t first = 0; first < words; first += stride) {
         uint64_t values[PIECE_TOKENS];
         int64_t count = smaller(words - first, PIECE_TOKENS);
         TRY(token_file_read(&wide, first, count, values));
-        for (int64_t i = 0; i < count; i++)
-            if (values[i] >= (uint64_t)vocabulary && values[i] != (uint64_t)SHERD_NO_LABEL &&
-                values[i] != UINT64_MAX)
-                return 0;
+        for (int64_t i = 0; i < count; i++) {
+            bool is_id = values[i] < (uint64_t)vocabulary || values[i] == (uint64_t)SHERD_NO_LABEL ||
+                         values[i] == UINT64_MAX;
+            wide_ids += is_id && values[i] != 0;
+            others += !is_id;
+        }
     }
+    if (others > wide_ids)
+        return 0;
     return FAIL(
         SHERD_ERR_FORMAT,
         "%s does not state its type, and reads as ids of 32 or 64 bits as well as of 16; say which it "
@@ -259,6 +265,12 @@ static int read_bare(struct token_file *file, const struct head *head, struct to
     if (given.size)
         return read_without_header(file, given, head->file_size);
 
+    if (is_bin && is_plain_text(head))
+        return FAIL(
+            SHERD_ERR_FORMAT,
+            "%s reads as text as well as ids of 16 bits; say which it holds with --token-type bytes or "
+            "uint16",
+            file->path);
     const char *format = foreign_format(head, !is_bin);
     if (format)
         return FAIL(SHERD_ERR_FORMAT,

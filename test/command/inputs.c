@@ -105,6 +105,13 @@ static void content_never_chooses_a_type(void)
     check_tail("wider.bin", "int64", 50256);
     write_file("labels.bin", (int64_t[]){-100, 2, 3, -100}, 32);
     check_refused_file("labels.bin", NULL, "--token-type");
+    write_file("stray.bin", (int32_t[]){1, 2, 70000, 4}, 16);
+    check_refused_file("stray.bin", NULL, "--token-type");
+    write_file("padded.bin", (uint16_t[]){1, 2, 0, 0}, 8);
+    CHECK_OK(read_tail("padded.bin", NULL, 60000, (int32_t[3]){0}));
+    write_text("page.bin", "Two word");
+    check_refused_file("page.bin", NULL, "--token-type bytes");
+    CHECK_OK(read_tail("page.bin", "uint16", 60000, (int32_t[3]){0}));
     write_file("raw", "\0\2\3\4", 4);
     check_refused_file("raw", NULL, "--token-type");
     check_tail("raw", "bytes", 4);
@@ -116,7 +123,7 @@ static void content_never_chooses_a_type(void)
                                              {"a.txt.gz", "\x1f\x8b\x08\x08name", "gzip"},
                                              {"a.txt", "\xff\xfe\x2d\x4e\x87\x65", "UTF-16"},
                                              {"a.npy", "This is a page of text.", "not a NumPy file"},
-                                             {"odd.bin", "odd", "no whole number of uint16"}};
+                                             {"odd.bin", "\1\2\3", "no whole number of uint16"}};
     for (size_t i = 0; i < sizeof foreign / sizeof *foreign; i++) {
         write_text(foreign[i][0], foreign[i][1]);
         check_refused_file(foreign[i][0], NULL, foreign[i][2]);
