@@ -2,8 +2,11 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <stdbool.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 static int make_one(const char *path)
 {
@@ -32,4 +35,13 @@ int sherd_make_directories(const char *path)
             return error;
     }
     return length ? 0 : ENOENT;
+}
+
+void sherd_absolute_path(char absolute[PATH_MAX], const char *path)
+{
+    char here[PATH_MAX];
+    bool is_relative = *path && *path != '/';
+    if (!is_relative || !getcwd(here, sizeof here) ||
+        snprintf(absolute, PATH_MAX, "%s/%s", here, path) >= PATH_MAX)
+        snprintf(absolute, PATH_MAX, "%s", path);
 }

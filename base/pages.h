@@ -1,10 +1,12 @@
-/* Advice about pages that older C libraries have no name for. Older kernels refuse it, with EINVAL. */
+/* The size of pages, and advice about them. */
 #ifndef SHERD_BASE_PAGES_H
 #define SHERD_BASE_PAGES_H
 
 #include <stdint.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
+/* Older C libraries have no name for these. Older kernels refuse them, with EINVAL. */
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23 /* Linux 5.14 */
 #endif
@@ -12,7 +14,13 @@
 #define MADV_COLLAPSE 25 /* Linux 6.1 */
 #endif
 
-enum { SHERD_HUGE_PAGE = 2 << 20, SHERD_WORTH_HUGE_PAGES = 8 * SHERD_HUGE_PAGE };
+enum { SHERD_SMALLEST_PAGE = 4096, SHERD_HUGE_PAGE = 2 << 20, SHERD_WORTH_HUGE_PAGES = 8 * SHERD_HUGE_PAGE };
+
+/* 64 KiB on many ARM and POWER machines. Lustre allows direct I/O only in whole pages. */
+static inline int64_t sherd_page_size(void)
+{
+    return sysconf(_SC_PAGESIZE);
+}
 
 /* Shared memory seldom gets huge pages unless it asks in this way, and matrix products feel their absence. */
 static inline void sherd_collapse_pages(char *data, int64_t bytes)

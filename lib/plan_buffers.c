@@ -32,10 +32,11 @@ enum {
 static struct sherd_io_options io_options(const struct sherd_settings *settings)
 {
     int64_t request = settings->aio_block_size ? settings->aio_block_size : IO_REQUEST_BYTES;
+    int64_t page = sherd_page_size();
     return (struct sherd_io_options){
         .depth =
             settings->aio_queue_depth ? (int)sherd_min(settings->aio_queue_depth, MOST_IO_DEPTH) : IO_DEPTH,
-        .request_bytes = sherd_clamp(request, SHERD_PAGE, MOST_IO_REQUEST_BYTES) / SHERD_PAGE * SHERD_PAGE,
+        .request_bytes = sherd_clamp(request, page, MOST_IO_REQUEST_BYTES) / page * page,
         .fallback_threads = settings->aio_threads ? (int)settings->aio_threads : IO_THREADS,
         .single_submit = settings->aio_single_submit,
         .whole_batches = !settings->aio_overlap_events};
@@ -91,7 +92,7 @@ static struct sherd_stream_plan plan_stream(const struct sherd_plan *plan, unsig
             if (arrays & SHERD_BIT(array) && sherd_home_is_file(&unit->homes[array]))
                 bytes += sherd_round_up(sherd_most_bytes(&unit->layout, sherd_array_layout(array),
                                                          unit->shard, plan->tile_blocks),
-                                        SHERD_PAGE);
+                                        sherd_page_size());
         slot_bytes = sherd_max(slot_bytes, bytes);
     }
     return (struct sherd_stream_plan){.slots =

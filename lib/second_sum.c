@@ -61,8 +61,7 @@ static int allocate_for_pieces(sherd_engine *engine, const struct sherd_tensor *
                            "sherd.host_memory"));
     SHERD_TRY(check_budget(tensor, sherd_plan_device_bytes(plan), sherd_budget_device_share(engine),
                            "sherd.device_memory"));
-    return sherd_annex_open(annex, bytes, engine->settings.offload_optimizer.nvme_path,
-                            &engine->storage.ledger);
+    return sherd_annex_open(annex, bytes, engine->storage.swap_folder, &engine->storage.ledger);
 }
 
 int sherd_second_sum_allocate(sherd_engine *engine, int unit)

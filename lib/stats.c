@@ -155,9 +155,10 @@ static int describe_io(const sherd_engine *engine, char *text, size_t size)
 {
     struct sherd_io_queue *probe = NULL;
     const struct sherd_io_queue *queue = engine ? engine->storage.streams[SHERD_STREAM_UPDATE].queue : NULL;
-    int status = queue ? 0
-                       : sherd_io_queue_create(
-                             &(struct sherd_io_options){.depth = 1, .request_bytes = SHERD_PAGE}, 1, &probe);
+    int status =
+        queue ? 0
+              : sherd_io_queue_create(
+                    &(struct sherd_io_options){.depth = 1, .request_bytes = sherd_page_size()}, 1, &probe);
     const char *fallback = sherd_io_queue_fallback(queue ? queue : probe);
     if (fallback)
         snprintf(text, size, "pread (no io_uring: %s)", fallback);

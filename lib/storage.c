@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/directory.h"
 #include "base/status.h"
 
 _Static_assert((int)SHERD_ARRAYS <= (int)SHERD_STREAM_LANES, "each array has a lane of its own");
@@ -46,6 +47,7 @@ int sherd_storage_open(struct sherd_storage *storage, const struct sherd_plan *p
     storage->plan = plan;
     storage->io = plan->io;
     storage->io.fallback_threads *= threads_allowed;
+    sherd_absolute_path(storage->swap_folder, settings->offload_optimizer.nvme_path);
     SHERD_TRY(open_file(storage, SHERD_STORE_OPTIMIZER_FILE, settings->offload_optimizer.nvme_path));
     SHERD_TRY(open_file(storage, SHERD_STORE_PARAM_FILE, settings->offload_param.nvme_path));
     for (int store = SHERD_STORE_HOST; store <= SHERD_STORE_PINNED; store++)

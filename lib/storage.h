@@ -2,6 +2,8 @@
 #ifndef SHERD_LIB_STORAGE_H
 #define SHERD_LIB_STORAGE_H
 
+#include <limits.h>
+
 #include "lib/plan.h"
 #include "offload/pool.h"
 #include "offload/stream.h"
@@ -10,6 +12,7 @@
 struct sherd_storage {
     const struct sherd_plan *plan;
     struct sherd_ledger ledger;
+    char swap_folder[PATH_MAX]; /* the optimizer's nvme_path, made absolute for files that come later */
     struct sherd_io_options io; /* the plan's, without threads where they are not allowed */
     struct sherd_region regions[SHERD_STORES];
     struct sherd_swap files[SHERD_STORES];

@@ -16,7 +16,7 @@ static struct sherd_region *host_region(sherd_engine *engine, int number)
 
 static int64_t page_bytes(const struct sherd_region *region)
 {
-    return sherd_round_up(sherd_region_own_bytes(region), SHERD_PAGE);
+    return sherd_round_up(sherd_region_own_bytes(region), sherd_page_size());
 }
 
 static int await_transfers(sherd_engine *engine, struct sherd_io_queue *queue, const int64_t *outstanding)
@@ -55,7 +55,7 @@ static int move_arrays(sherd_engine *engine, bool writing)
 static int park_arrays(sherd_engine *engine)
 {
     struct sherd_storage *storage = &engine->storage;
-    const char *folder = engine->settings.offload_optimizer.nvme_path;
+    const char *folder = storage->swap_folder;
     SHERD_TRY(sherd_gpu_evacuate(engine));
     if (!*folder)
         return 0;

@@ -1,8 +1,10 @@
 #include "offload/io_queue.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "base/arith.h"
@@ -15,6 +17,7 @@ enum { CLOSING_SECONDS = 60 };
 /* A bounded part of a transfer. */
 struct request {
     struct sherd_transfer rest;
+    bool was_refused; /* as misaligned */
     struct request *next_free;
 };
 
@@ -32,6 +35,23 @@ struct sherd_io_queue {
     int in_flight;
     _Atomic int64_t completed_bytes[2];
 };
+
+/* Linux states the rule from 6.1 on, and only for some file systems. */
+static bool needs_more_than_pages(int fd)
+{
+#ifdef STATX_DIOALIGN
+    struct statx facts;
+    if (statx(fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &facts) == 0 && facts.stx_mask & STATX_DIOALIGN)
+        return sherd_max(facts.stx_dio_offset_align, facts.stx_dio_mem_align) > sherd_page_size();
+#endif
+    (void)fd;
+    return false;
+}
+
+bool sherd_try_direct_io(int fd)
+{
+    return !needs_more_than_pages(fd) && fcntl(fd, F_SETFL, O_DIRECT) == 0;
+}
 
 int sherd_io_queue_create(const struct sherd_io_options *options, int most_transfers,
                           struct sherd_io_queue **queue)
@@ -113,10 +133,15 @@ static struct sherd_transfer cut_next_request(struct sherd_io_queue *queue)
 }
 
 /* Takes one attempt's result. A short or interrupted one leaves the rest to be tried again. */
-static int account(struct sherd_io_queue *queue, struct sherd_transfer *rest, int64_t result)
+static int account(struct sherd_io_queue *queue, struct request *request, int64_t result)
 {
+    struct sherd_transfer *rest = &request->rest;
     if (result == -EINTR || result == -EAGAIN)
         return 0;
+    if (result == -EINVAL && !request->was_refused && fcntl(rest->file->fd, F_SETFL, 0) == 0) {
+        request->was_refused = true;
+        return 0;
+    }
     if (result <= 0)
         return SHERD_FAIL_ERRNO(SHERD_ERR_IO, result ? (int)-result : ENODATA, "cannot %s %s \"%s\"",
                                 rest->writing ? "write" : "read", rest->file->kind, rest->file->path);
@@ -145,7 +170,7 @@ static int collect_completions(struct sherd_io_queue *queue)
 {
     int64_t result;
     for (struct request *request; (request = reap(queue, &result));) {
-        SHERD_TRY(account(queue, &request->rest, result));
+        SHERD_TRY(account(queue, request, result));
         if (request->rest.bytes > 0) {
             SHERD_TRY(issue(queue, request));
         } else {
@@ -163,7 +188,7 @@ int sherd_io_queue_poll(struct sherd_io_queue *queue)
     while (may_issue && queue->issued < queue->added && queue->free_requests) {
         struct request *request = queue->free_requests;
         queue->free_requests = request->next_free;
-        request->rest = cut_next_request(queue);
+        *request = (struct request){.rest = cut_next_request(queue)};
         SHERD_TRY(issue(queue, request));
     }
     return submit(queue);

@@ -6,8 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Offsets, lengths and buffers of transfers are multiples of this. */
-enum { SHERD_PAGE = 4096 };
+#include "base/pages.h"
 
 struct sherd_file {
     int fd;
@@ -15,16 +14,21 @@ struct sherd_file {
     const char *kind, *path; /* for messages */
 };
 
+/* Turns on direct I/O, if the file system has it and accepts transfers of whole pages. One that refuses them
+   without having said so gets the page cache back at the first refusal. */
+bool sherd_try_direct_io(int fd);
+
 struct sherd_io_queue;
 
 struct sherd_io_options {
     int depth;             /* requests in flight */
-    int64_t request_bytes; /* a multiple of SHERD_PAGE */
+    int64_t request_bytes; /* a multiple of the page size */
     int fallback_threads;  /* for pread and pwrite; with 0 they run inside the poll */
     bool single_submit;    /* one system call per request */
     bool whole_batches;    /* submit more only when all earlier requests have completed */
 };
 
+/* Its offset, length and buffer are multiples of the page size. */
 struct sherd_transfer {
     const struct sherd_file *file;
     int64_t offset, bytes;

@@ -100,7 +100,7 @@ static void queue_copies(struct sherd_stream *stream, struct sherd_stream_slot *
 static char *take_staging(const struct sherd_region *staging, int64_t *offset, int64_t bytes)
 {
     char *taken = staging->data + *offset;
-    *offset += sherd_round_up(bytes, SHERD_PAGE);
+    *offset += sherd_round_up(bytes, sherd_page_size());
     return taken;
 }
 

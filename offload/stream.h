@@ -15,7 +15,7 @@ enum { SHERD_STREAM_LANES = 12 };
 struct sherd_span {
     char *data; /* the span itself; or, if the worker cannot reach that, its staging, which the stream sets */
     const struct sherd_file *file;
-    int64_t offset, bytes; /* in a file, multiples of SHERD_PAGE */
+    int64_t offset, bytes; /* in a file, multiples of the page size */
     int64_t lead;          /* the first bytes, which are there only to reach a page boundary */
     bool read, written;
     bool on_device;

@@ -59,7 +59,7 @@ static bool bypass_page_cache(int fd)
 {
     struct statfs file_system;
     bool in_memory = fstatfs(fd, &file_system) == 0 && file_system.f_type == TMPFS_MAGIC;
-    return !in_memory && fcntl(fd, F_SETFL, O_DIRECT) == 0;
+    return !in_memory && sherd_try_direct_io(fd);
 }
 
 int sherd_swap_open(struct sherd_swap *swap, const char *directory, int64_t bytes,

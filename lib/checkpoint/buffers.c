@@ -3,7 +3,7 @@
 #include "lib/checkpoint/slice_reader.h"
 
 enum {
-    SMALLEST_FILE_SLOT = 2 * SHERD_PAGE,
+    FEWEST_PAGES_PER_SLOT = 2,
     /* A drive that completes requests in batches reads a quarter faster into the larger slots. They are for
        plans that keep everything in memory, and so are not short of it. */
     MODEST_FILE_SLOT = 2 << 20,
@@ -21,8 +21,9 @@ struct sherd_stream_plan sherd_plan_file_stream(const struct sherd_plan *plan)
             elements += plan->units[i].layout.elements;
         int64_t wanted = elements / plan->ranks / ELEMENTS_PER_STAGED_BYTE / SHERD_FILE_SLOTS;
         bool swaps = plan->uses_store[SHERD_STORE_OPTIMIZER_FILE] || plan->uses_store[SHERD_STORE_PARAM_FILE];
-        slot_bytes = sherd_clamp(sherd_round_up(wanted, SHERD_PAGE), SMALLEST_FILE_SLOT,
-                                 swaps ? MODEST_FILE_SLOT : LARGEST_FILE_SLOT);
+        slot_bytes =
+            sherd_clamp(sherd_round_up(wanted, sherd_page_size()), FEWEST_PAGES_PER_SLOT * sherd_page_size(),
+                        swaps ? MODEST_FILE_SLOT : LARGEST_FILE_SLOT);
     }
     return (struct sherd_stream_plan){.slots = SHERD_FILE_SLOTS, .slot_bytes = slot_bytes};
 }
@@ -36,7 +37,8 @@ static int64_t largest_tile(const struct sherd_plan *plan, const struct sherd_un
         widest = sherd_max(widest, sherd_type_size(sherd_precise_type(&layout->members[i])));
     int64_t whole_shard =
         sherd_range_size(sherd_layout_bytes(layout, sherd_array_layout(array), unit->shard));
-    return sherd_round_up(sherd_min(whole_shard, plan->tile_blocks * SHERD_BLOCK * widest), SHERD_PAGE);
+    return sherd_round_up(sherd_min(whole_shard, plan->tile_blocks * SHERD_BLOCK * widest),
+                          sherd_page_size());
 }
 
 struct sherd_stream_plan sherd_plan_slice_stream(const struct sherd_plan *plan)

@@ -39,7 +39,7 @@ static int open_shard(struct sherd_extent_reader *reader, int number, const stru
         SHERD_TRY(
             sherd_join_path(path, reader->checkpoint->folder, sherd_shard_name(manifest->id, number).text));
         SHERD_TRY(sherd_input_open(&shard->input, path));
-        if (fcntl(shard->input.descriptor, F_SETFL, O_DIRECT) != 0)
+        if (!sherd_try_direct_io(shard->input.descriptor))
             fcntl(shard->input.descriptor, F_SETFL, 0); /* it was opened with O_NONBLOCK */
         shard->number = number;
         shard->file = (struct sherd_file){.fd = shard->input.descriptor,
@@ -54,12 +54,12 @@ static int open_shard(struct sherd_extent_reader *reader, int number, const stru
 static int read_ahead(struct sherd_extent_reader *reader)
 {
     struct sherd_stream *stream = &reader->stream;
+    int64_t page = sherd_page_size();
     while (reader->next != reader->end && sherd_stream_has_room(stream)) {
         struct sherd_range rest = {reader->next->bytes.first + reader->requested, reader->next->bytes.end};
-        struct sherd_span spans[SHERD_STREAM_LANES] = {
-            {.offset = rest.first / SHERD_PAGE * SHERD_PAGE, .read = true}};
+        struct sherd_span spans[SHERD_STREAM_LANES] = {{.offset = rest.first / page * page, .read = true}};
         struct sherd_range part = {rest.first, sherd_min(rest.end, spans->offset + stream->slot_bytes)};
-        spans->bytes = sherd_round_up(part.end, SHERD_PAGE) - spans->offset;
+        spans->bytes = sherd_round_up(part.end, page) - spans->offset;
         SHERD_TRY(open_shard(reader, reader->next->shard, &spans->file));
         reader->unread[stream->pushed % SHERD_FILE_SLOTS] = part;
         sherd_stream_push(stream, spans);

@@ -30,8 +30,8 @@ int sherd_file_writer_begin(struct sherd_file_writer *writer, const char *path, 
     XXH3_64bits_reset(writer->hash);
     SHERD_TRY(sherd_create_file(path, &writer->file.fd));
     writer->is_open = true;
-    SHERD_TRY(sherd_reserve_file(writer->file.fd, path, sherd_round_up(size, SHERD_PAGE)));
-    writer->direct = fcntl(writer->file.fd, F_SETFL, O_DIRECT) == 0;
+    SHERD_TRY(sherd_reserve_file(writer->file.fd, path, sherd_round_up(size, sherd_page_size())));
+    writer->direct = sherd_try_direct_io(writer->file.fd);
     return 0;
 }
 
@@ -49,7 +49,7 @@ static const struct sherd_span *current_buffer(struct sherd_file_writer *writer)
 {
     struct sherd_stream *stream = &writer->stream;
     if (stream->popped == stream->pushed && sherd_stream_has_room(stream)) {
-        int64_t left = sherd_round_up(writer->file.bytes - writer->taken, SHERD_PAGE);
+        int64_t left = sherd_round_up(writer->file.bytes - writer->taken, sherd_page_size());
         struct sherd_span spans[SHERD_STREAM_LANES] = {{.file = &writer->file,
                                                         .offset = writer->taken,
                                                         .bytes = sherd_min(left, stream->slot_bytes),

@@ -41,7 +41,7 @@ int sherd_header_seal(struct sherd_header *header)
 {
     uint64_t declared;
     size_t length = json_dumpb(header->entries, NULL, 0, JSON_COMPACT);
-    header->size = sherd_round_up((int64_t)(sizeof declared + length), SHERD_PAGE);
+    header->size = sherd_round_up((int64_t)(sizeof declared + length), SHERD_SMALLEST_PAGE);
     declared = (uint64_t)header->size - sizeof declared;
     if (declared > SHERD_MOST_JSON_BYTES)
         return SHERD_FAIL(SHERD_ERR_UNSUPPORTED,

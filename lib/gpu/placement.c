@@ -84,7 +84,7 @@ static int64_t tile_bytes(const struct sherd_plan *plan, const struct sherd_unit
         if (arrays & SHERD_BIT(array) && (unit->homes[array].store == SHERD_STORE_DEVICE) == on_gpu)
             bytes += sherd_round_up(
                 sherd_most_bytes(&unit->layout, sherd_array_layout(array), unit->shard, plan->tile_blocks),
-                SHERD_PAGE);
+                sherd_page_size());
     return bytes;
 }
 

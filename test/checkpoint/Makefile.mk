@@ -16,6 +16,7 @@ checkpoint_tests = \
 	test/checkpoint/background \
 	test/checkpoint/background_unthreaded \
 	test/checkpoint/resources \
+	test/checkpoint/pages \
 	test/checkpoint/export \
 	test/checkpoint/format
 if HAVE_BLAS
@@ -49,3 +50,6 @@ test_checkpoint_crash_SOURCES = test/checkpoint/crash.c test/checkpoint/watch.c 
 test_checkpoint_crash_LDADD = $(checkpoint_test_libs)
 test_checkpoint_crash_LDFLAGS = -Wl,--wrap=pwrite,--wrap=fallocate,--wrap=ftruncate,--wrap=fsync,--wrap=rename \
 	-Wl,--wrap=unlink,--wrap=rmdir,--wrap=fcntl,--wrap=sherd_io_queue_add
+
+test_checkpoint_pages_LDADD = $(checkpoint_test_libs)
+test_checkpoint_pages_LDFLAGS = -Wl,--wrap=sysconf,--wrap=sherd_ring_prepare

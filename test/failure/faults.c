@@ -127,8 +127,8 @@ void __wrap_sherd_ring_prepare(struct sherd_ring *ring, bool writing, int fd, vo
                                int64_t offset, void *request)
 {
     fault_has_prepared = true;
-    __real_sherd_ring_prepare(ring, writing, fd, buffer, faults.short_transfers ? SHERD_PAGE : bytes, offset,
-                              request);
+    __real_sherd_ring_prepare(ring, writing, fd, buffer, faults.short_transfers ? sherd_page_size() : bytes,
+                              offset, request);
 }
 
 void *__wrap_sherd_ring_reap(struct sherd_ring *ring, int64_t *result)

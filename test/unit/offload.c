@@ -99,7 +99,7 @@ static void swap_files_have_no_name_and_bad_paths_are_named(void)
     CHECK_EQUAL(ledger.nvme.now, 0);
 }
 
-enum { TILES = 40, TILE_BYTES = 5 * SHERD_PAGE };
+enum { TILES = 40, TILE_BYTES = 2 * 65536 /* whole pages on any machine */ };
 
 /* Checks that tile t holds the byte t * factor, and sets it to t * (factor + 1). */
 static void stream_pass(struct sherd_stream *stream, const struct sherd_swap *swap, int factor)
@@ -130,8 +130,8 @@ static void stream_pass(struct sherd_stream *stream, const struct sherd_swap *sw
 static void tiles_stream_through_io_uring(void)
 {
     const struct sherd_io_options shapes[] = {
-        {.depth = 1, .request_bytes = SHERD_PAGE},
-        {.depth = 3, .request_bytes = 2L * SHERD_PAGE, .single_submit = true, .whole_batches = true},
+        {.depth = 1, .request_bytes = sherd_page_size()},
+        {.depth = 3, .request_bytes = 2L * sherd_page_size(), .single_submit = true, .whole_batches = true},
         {.depth = 64, .request_bytes = 1 << 20}};
     for (int i = 0; i < 3; i++) {
         struct sherd_ledger ledger = {0};

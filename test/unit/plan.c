@@ -91,7 +91,7 @@ static void check_extents(const struct sherd_plan *plan)
     for (const struct sherd_unit_plan *unit = plan->units; unit < plan->units + plan->unit_count; unit++) {
         for (int array = 0; array < plan->array_count; array++) {
             const struct sherd_home *home = &unit->homes[array];
-            int64_t alignment = sherd_home_is_file(home) ? SHERD_PAGE : 64;
+            int64_t alignment = sherd_home_is_file(home) ? sherd_page_size() : 64;
             for (int64_t block = unit->shard.first; block < unit->shard.end;) {
                 struct sherd_range tile = sherd_plan_tile(plan, unit, block);
                 struct sherd_range extent = sherd_plan_extent(plan, unit, array, tile);
