@@ -19,8 +19,8 @@ static int previous_rank(const struct sherd_group *group)
 
 int sherd_calls_init(struct sherd_group *group)
 {
-    SHERD_TRY(sherd_window_create(group, SHERD_SENDS, SHERD_CALL_LOG, &group->calls.sends));
-    return sherd_window_create(group, SHERD_RECEIVES, 1, &group->calls.receives);
+    SHERD_TRY(sherd_request_queue_create(group, SHERD_SENDS, SHERD_CALL_LOG, &group->calls.sends));
+    return sherd_request_queue_create(group, SHERD_RECEIVES, 1, &group->calls.receives);
 }
 
 static void describe(const struct sherd_group *group, const struct sherd_descriptor *call, char *text,
@@ -85,16 +85,16 @@ static bool has_arrived(struct sherd_group *group)
     struct sherd_calls *calls = &group->calls;
     if (calls->receives->posted == calls->taken) {
         *calls->incoming.error = '\0';
-        sherd_window_receive(calls->receives, &calls->incoming, sizeof calls->incoming, previous_rank(group),
-                             SHERD_TAG_CALL);
+        sherd_request_queue_receive(calls->receives, &calls->incoming, sizeof calls->incoming,
+                                    previous_rank(group), SHERD_TAG_CALL);
     }
-    return sherd_window_poll(calls->receives);
+    return sherd_request_queue_poll(calls->receives);
 }
 
 void sherd_calls_poll(struct sherd_group *group)
 {
     struct sherd_calls *calls = &group->calls;
-    sherd_window_poll(calls->sends);
+    sherd_request_queue_poll(calls->sends);
     for (; sherd_calls_laggard(group) >= 0 && !group->status && has_arrived(group); calls->taken++)
         if (calls->incoming.sequence != all_idle.sequence)
             compare(group, &calls->log[calls->compared++ % SHERD_CALL_LOG], &calls->incoming);
@@ -102,14 +102,14 @@ void sherd_calls_poll(struct sherd_group *group)
 
 static void pass_on(struct sherd_group *group, const struct sherd_descriptor *call)
 {
-    sherd_window_send(group->calls.sends, call,
-                      *call->error ? sizeof *call : offsetof(struct sherd_descriptor, error),
-                      (group->rank + 1) % group->ranks, SHERD_TAG_CALL);
+    sherd_request_queue_send(group->calls.sends, call,
+                             *call->error ? sizeof *call : offsetof(struct sherd_descriptor, error),
+                             (group->rank + 1) % group->ranks, SHERD_TAG_CALL);
 }
 
 static int ask_if_all_idle(struct sherd_group *group)
 {
-    SHERD_WAIT_UNTIL(group, sherd_window_has_room(group->calls.sends));
+    SHERD_WAIT_UNTIL(group, sherd_request_queue_has_room(group->calls.sends));
     pass_on(group, &all_idle);
     return 0;
 }
@@ -139,8 +139,8 @@ int sherd_calls_follow(struct sherd_group *group, const struct sherd_descriptor 
 static bool log_has_room(const struct sherd_group *group)
 {
     const struct sherd_calls *calls = &group->calls;
-    return group->ranks == 1 ||
-           (calls->published - calls->compared < SHERD_CALL_LOG && sherd_window_has_room(calls->sends));
+    return group->ranks == 1 || (calls->published - calls->compared < SHERD_CALL_LOG &&
+                                 sherd_request_queue_has_room(calls->sends));
 }
 
 int sherd_calls_publish(struct sherd_group *group, int operation, int subject, uint64_t arguments,

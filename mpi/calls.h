@@ -5,7 +5,7 @@
 
 #include <stddef.h>
 
-#include "mpi/window.h"
+#include "mpi/request_queue.h"
 
 /* How many calls a rank may run ahead of its neighbours. */
 enum { SHERD_CALL_LOG = 64 };
@@ -24,7 +24,7 @@ struct sherd_calls {
     int64_t taken;         /* from the rank before: descriptors, and questions whether all ranks are idle */
     uint64_t history;      /* a hash of every call so far */
     unsigned known_errors; /* sherd_error_count when the latest call returned */
-    struct sherd_window *sends, *receives;
+    struct sherd_request_queue *sends, *receives;
 };
 
 int sherd_calls_init(struct sherd_group *group);

@@ -11,16 +11,16 @@
 static int send_tagged(struct sherd_group *group, const void *data, int64_t bytes, int peer, int tag)
 {
     SHERD_TRY(sherd_group_status(group));
-    sherd_window_send(group->sends, data, bytes, peer, tag);
-    SHERD_WAIT_UNTIL(group, sherd_window_poll(group->sends));
+    sherd_request_queue_send(group->sends, data, bytes, peer, tag);
+    SHERD_WAIT_UNTIL(group, sherd_request_queue_poll(group->sends));
     return 0;
 }
 
 static int receive_tagged(struct sherd_group *group, void *data, int64_t bytes, int peer, int tag)
 {
     SHERD_TRY(sherd_group_status(group));
-    sherd_window_receive(group->receives, data, bytes, peer, tag);
-    SHERD_WAIT_UNTIL(group, sherd_window_poll(group->receives));
+    sherd_request_queue_receive(group->receives, data, bytes, peer, tag);
+    SHERD_WAIT_UNTIL(group, sherd_request_queue_poll(group->receives));
     return 0;
 }
 

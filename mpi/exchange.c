@@ -1,5 +1,5 @@
-/* Senders and receivers both follow one order of all messages (piece, sender, owner), so bounded windows
-   cannot deadlock. */
+/* Senders and receivers both follow one order of all messages (piece, sender, owner), so bounded request
+   queues cannot deadlock. */
 #include "mpi/exchange.h"
 
 #include "base/alloc.h"
@@ -18,11 +18,11 @@ int sherd_exchange_init(struct sherd_exchange *exchange, struct sherd_group *gro
                                         .context = context};
     SHERD_TRY(SHERD_ALLOCATE(exchange->pieces, group->ranks));
     SHERD_TRY(SHERD_ALLOCATE(exchange->labels, group->ranks));
-    SHERD_TRY(sherd_window_create(group, SHERD_SENDS, group->ranks, &exchange->label_sends));
-    SHERD_TRY(sherd_window_create(group, SHERD_RECEIVES, group->ranks, &exchange->label_receives));
-    SHERD_TRY(sherd_window_create(group, SHERD_SENDS, (int)sherd_max(SENDS_IN_FLIGHT, group->ranks),
-                                  &exchange->sends));
-    return sherd_window_create(group, SHERD_RECEIVES, slots, &exchange->receives);
+    SHERD_TRY(sherd_request_queue_create(group, SHERD_SENDS, group->ranks, &exchange->label_sends));
+    SHERD_TRY(sherd_request_queue_create(group, SHERD_RECEIVES, group->ranks, &exchange->label_receives));
+    SHERD_TRY(sherd_request_queue_create(group, SHERD_SENDS, (int)sherd_max(SENDS_IN_FLIGHT, group->ranks),
+                                         &exchange->sends));
+    return sherd_request_queue_create(group, SHERD_RECEIVES, slots, &exchange->receives);
 }
 
 void sherd_exchange_destroy(struct sherd_exchange *exchange)
@@ -40,14 +40,14 @@ void sherd_exchange_start(struct sherd_exchange *exchange, const char *buffer, d
     for (const int *client = team->clients; client < team->clients + team->client_count; client++) {
         most_pieces = sherd_max(most_pieces, exchange->pieces[*client]);
         if (exchange->pieces[*client] > 0)
-            sherd_window_send(exchange->label_sends, &labels[team->own], sizeof label,
-                              sherd_team_rank(team, *client), tag);
+            sherd_request_queue_send(exchange->label_sends, &labels[team->own], sizeof label,
+                                     sherd_team_rank(team, *client), tag);
     }
     for (const struct sherd_source *source = team->sources;
          own_pieces > 0 && source < team->sources + team->source_count; source++)
         if (source->neighbour < 0)
-            sherd_window_receive(exchange->label_receives, &labels[source->member], sizeof label,
-                                 sherd_team_rank(team, source->member), tag);
+            sherd_request_queue_receive(exchange->label_receives, &labels[source->member], sizeof label,
+                                        sherd_team_rank(team, source->member), tag);
     exchange->buffer = buffer;
     exchange->tag = tag;
     exchange->send_turns = most_pieces * team->client_count;
@@ -63,29 +63,29 @@ static char *slot(const struct sherd_exchange *exchange, int64_t count)
 static void post_sends(struct sherd_exchange *exchange)
 {
     const struct sherd_team *team = exchange->team;
-    for (; exchange->next_send < exchange->send_turns && sherd_window_has_room(exchange->sends);
+    for (; exchange->next_send < exchange->send_turns && sherd_request_queue_has_room(exchange->sends);
          exchange->next_send++) {
         int owner = team->clients[exchange->next_send % team->client_count];
         int64_t piece = exchange->next_send / team->client_count;
         if (piece >= exchange->pieces[owner])
             continue;
         struct sherd_range bytes = exchange->locate(exchange->context, owner, piece);
-        sherd_window_send(exchange->sends, exchange->buffer + bytes.first, bytes.end - bytes.first,
-                          sherd_team_rank(team, owner), exchange->tag);
+        sherd_request_queue_send(exchange->sends, exchange->buffer + bytes.first, bytes.end - bytes.first,
+                                 sherd_team_rank(team, owner), exchange->tag);
     }
 }
 
 static void post_receives(struct sherd_exchange *exchange)
 {
     const struct sherd_team *team = exchange->team;
-    struct sherd_window *receives = exchange->receives;
+    struct sherd_request_queue *receives = exchange->receives;
     for (; exchange->next_receive < exchange->receive_turns &&
            receives->posted - exchange->consumed < exchange->slots;
          exchange->next_receive++) {
         const struct sherd_source *source = &team->sources[exchange->next_receive % team->source_count];
         if (source->neighbour < 0)
-            sherd_window_receive(receives, slot(exchange, receives->posted), exchange->slot_bytes,
-                                 sherd_team_rank(team, source->member), exchange->tag);
+            sherd_request_queue_receive(receives, slot(exchange, receives->posted), exchange->slot_bytes,
+                                        sherd_team_rank(team, source->member), exchange->tag);
     }
 }
 
@@ -93,16 +93,17 @@ bool sherd_exchange_advance(struct sherd_exchange *exchange)
 {
     post_sends(exchange);
     post_receives(exchange);
-    bool labelled = sherd_window_poll(exchange->label_sends), sent = sherd_window_poll(exchange->sends);
+    bool labelled = sherd_request_queue_poll(exchange->label_sends),
+         sent = sherd_request_queue_poll(exchange->sends);
     return labelled && sent && exchange->next_send == exchange->send_turns;
 }
 
 char *sherd_exchange_peek(struct sherd_exchange *exchange)
 {
-    if (!sherd_window_poll(exchange->label_receives))
+    if (!sherd_request_queue_poll(exchange->label_receives))
         return NULL;
     if (exchange->consumed == exchange->receives->done)
-        sherd_window_poll(exchange->receives);
+        sherd_request_queue_poll(exchange->receives);
     return exchange->consumed < exchange->receives->done ? slot(exchange, exchange->consumed) : NULL;
 }
 

@@ -12,7 +12,7 @@ typedef struct sherd_range (*sherd_piece_locator)(void *context, int owner, int6
 
 struct sherd_exchange {
     struct sherd_group *group;
-    struct sherd_window *sends, *receives, *label_sends, *label_receives;
+    struct sherd_request_queue *sends, *receives, *label_sends, *label_receives;
     char *staging;
     int slots;
     int64_t slot_bytes;
@@ -27,7 +27,7 @@ struct sherd_exchange {
     const char *buffer;
     int tag;
     int64_t send_turns, next_send, receive_turns, next_receive;
-    int64_t consumed; /* in the receive window's count */
+    int64_t consumed; /* in the receive queue's count */
 };
 
 /* `staging` has `slots` times `slot_bytes`, and no piece is larger than a slot. */

@@ -1,5 +1,5 @@
 /* Senders and receivers both follow one order of all messages (piece, distance between the nodes, owner), so
-   no node is a hot spot and bounded windows cannot deadlock. */
+   no node is a hot spot and bounded request queues cannot deadlock. */
 #include "mpi/gather.h"
 
 #include "base/alloc.h"
@@ -10,8 +10,8 @@ int sherd_gather_init(struct sherd_gather *gather, struct sherd_group *group, in
 {
     *gather = (struct sherd_gather){.group = group, .piece_bytes = piece_bytes};
     SHERD_TRY(SHERD_ALLOCATE(gather->ranges, group->ranks));
-    SHERD_TRY(sherd_window_create(group, SHERD_SENDS, MESSAGES_IN_FLIGHT, &gather->sends));
-    return sherd_window_create(group, SHERD_RECEIVES, MESSAGES_IN_FLIGHT, &gather->receives);
+    SHERD_TRY(sherd_request_queue_create(group, SHERD_SENDS, MESSAGES_IN_FLIGHT, &gather->sends));
+    return sherd_request_queue_create(group, SHERD_RECEIVES, MESSAGES_IN_FLIGHT, &gather->receives);
 }
 
 void sherd_gather_destroy(struct sherd_gather *gather)
@@ -38,28 +38,28 @@ void sherd_gather_start(struct sherd_gather *gather, const char *own, char *whol
 static void post_sends(struct sherd_gather *gather)
 {
     const struct sherd_team *team = gather->team;
-    for (; gather->next_send < gather->send_turns && sherd_window_has_room(gather->sends);
+    for (; gather->next_send < gather->send_turns && sherd_request_queue_has_room(gather->sends);
          gather->next_send++) {
         int64_t first = gather->next_send / team->deputy_count * gather->piece_bytes;
-        sherd_window_send(gather->sends, gather->own + first,
-                          sherd_min(gather->piece_bytes, sherd_range_size(gather->ranges[team->own]) - first),
-                          sherd_team_rank(team, team->deputies[gather->next_send % team->deputy_count]),
-                          gather->tag);
+        sherd_request_queue_send(
+            gather->sends, gather->own + first,
+            sherd_min(gather->piece_bytes, sherd_range_size(gather->ranges[team->own]) - first),
+            sherd_team_rank(team, team->deputies[gather->next_send % team->deputy_count]), gather->tag);
     }
 }
 
 static void post_receives(struct sherd_gather *gather)
 {
     const struct sherd_team *team = gather->team;
-    for (; gather->next_receive < gather->receive_turns && sherd_window_has_room(gather->receives);
+    for (; gather->next_receive < gather->receive_turns && sherd_request_queue_has_room(gather->receives);
          gather->next_receive++) {
         int client = team->clients[gather->next_receive % team->client_count];
         struct sherd_range range = gather->ranges[client];
         int64_t first = range.first + gather->next_receive / team->client_count * gather->piece_bytes;
         if (first < range.end)
-            sherd_window_receive(gather->receives, gather->whole + first,
-                                 sherd_min(gather->piece_bytes, range.end - first),
-                                 sherd_team_rank(team, client), gather->tag);
+            sherd_request_queue_receive(gather->receives, gather->whole + first,
+                                        sherd_min(gather->piece_bytes, range.end - first),
+                                        sherd_team_rank(team, client), gather->tag);
     }
 }
 
@@ -67,7 +67,8 @@ bool sherd_gather_advance(struct sherd_gather *gather)
 {
     post_sends(gather);
     post_receives(gather);
-    bool received = sherd_window_poll(gather->receives), sent = sherd_window_poll(gather->sends);
+    bool received = sherd_request_queue_poll(gather->receives),
+         sent = sherd_request_queue_poll(gather->sends);
     return received && sent && gather->next_send == gather->send_turns &&
            gather->next_receive == gather->receive_turns;
 }

@@ -8,7 +8,7 @@
 
 struct sherd_gather {
     struct sherd_group *group;
-    struct sherd_window *sends, *receives;
+    struct sherd_request_queue *sends, *receives;
     int64_t piece_bytes;
     /* Set before each start. */
     const struct sherd_team *team;

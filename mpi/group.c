@@ -59,8 +59,8 @@ bool sherd_group_check_mpi(struct sherd_group *group, int code, const char *func
 int64_t sherd_group_bytes_sent(const struct sherd_group *group)
 {
     int64_t bytes = 0;
-    for (const struct sherd_window *window = group->windows; window; window = window->next)
-        bytes += window->direction == SHERD_SENDS ? window->bytes : 0;
+    for (const struct sherd_request_queue *queue = group->queues; queue; queue = queue->next)
+        bytes += queue->direction == SHERD_SENDS ? queue->bytes : 0;
     return bytes;
 }
 
@@ -68,11 +68,11 @@ static void destroy(struct sherd_group *group)
 {
     if (!group)
         return;
-    while (group->windows) {
-        struct sherd_window *window = group->windows;
-        group->windows = window->next;
-        free(window->requests);
-        free(window);
+    while (group->queues) {
+        struct sherd_request_queue *queue = group->queues;
+        group->queues = queue->next;
+        free(queue->requests);
+        free(queue);
     }
     free(group->notices.answered);
     free(group);
@@ -131,8 +131,8 @@ static int build(MPI_Comm comm, struct membership membership, const struct sherd
     group->largest_tag = membership.largest_tag;
     group->timeout = DEFAULT_TIMEOUT;
     group->owner = *owner;
-    SHERD_TRY(sherd_window_create(group, SHERD_SENDS, 1, &group->sends));
-    SHERD_TRY(sherd_window_create(group, SHERD_RECEIVES, 1, &group->receives));
+    SHERD_TRY(sherd_request_queue_create(group, SHERD_SENDS, 1, &group->sends));
+    SHERD_TRY(sherd_request_queue_create(group, SHERD_RECEIVES, 1, &group->receives));
     SHERD_TRY(sherd_calls_init(group));
     return sherd_notices_init(group);
 }
@@ -186,11 +186,11 @@ int sherd_group_create(MPI_Comm comm, int prepared, const struct sherd_group_own
     return status;
 }
 
-static bool all_windows_quiet(struct sherd_group *group)
+static bool all_queues_quiet(struct sherd_group *group)
 {
     bool quiet = true;
-    for (struct sherd_window *window = group->windows; window; window = window->next)
-        quiet &= sherd_window_poll(window);
+    for (struct sherd_request_queue *queue = group->queues; queue; queue = queue->next)
+        quiet &= sherd_request_queue_poll(queue);
     return quiet;
 }
 
@@ -232,7 +232,7 @@ static bool drain(struct sherd_group *group, struct discard *discard)
     double patience = group->status == SHERD_ERR_TIMEOUT ? sherd_group_grace(group) : group->timeout;
     MPI_Request count = MPI_REQUEST_NULL;
     for (bool settled = false;;) {
-        bool quiet = all_windows_quiet(group);
+        bool quiet = all_queues_quiet(group);
         discard_messages(group, discard);
         if (settled && quiet)
             return true;
@@ -261,12 +261,12 @@ bool sherd_group_close(struct sherd_group *group)
     }
     if (!group->status)
         group->status = SHERD_ERR_STATE; /* so that nothing more is announced */
-    for (struct sherd_window *window = group->windows; window; window = window->next)
-        sherd_window_cancel(window);
+    for (struct sherd_request_queue *queue = group->queues; queue; queue = queue->next)
+        sherd_request_queue_cancel(queue);
 
     struct discard discard = {MPI_REQUEST_NULL, NULL};
     if (!drain(group, &discard))
-        return all_windows_quiet(group); // NOLINT(clang-analyzer-unix.Malloc): abandoned to MPI
+        return all_queues_quiet(group); // NOLINT(clang-analyzer-unix.Malloc): abandoned to MPI
     MPI_Comm_free(&group->comm);
     free(discard.buffer);
     destroy(group);

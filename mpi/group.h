@@ -11,7 +11,7 @@
 #include "base/log.h"
 #include "mpi/calls.h"
 #include "mpi/notices.h"
-#include "mpi/window.h"
+#include "mpi/request_queue.h"
 
 enum { SHERD_TAG_NOTICE, SHERD_TAG_CALL, SHERD_TAG_COMBINE, SHERD_TAG_DIRECT, SHERD_FIRST_FREE_TAG };
 
@@ -48,10 +48,10 @@ struct sherd_group {
     int64_t unreceived; /* messages sent less messages received; 0 over all ranks when nothing is in flight */
     double wait_seconds;
 
-    struct sherd_window *windows; /* all of them */
+    struct sherd_request_queue *queues; /* all of them */
     struct sherd_calls calls;
     struct sherd_notices notices;
-    struct sherd_window *sends, *receives; /* for the operations of collective.h, one at a time */
+    struct sherd_request_queue *sends, *receives; /* for the operations of collective.h, one at a time */
     struct sherd_combine_message outgoing, incoming;
     int64_t drain_local, drain_total;
 };
@@ -65,7 +65,7 @@ int sherd_group_create(MPI_Comm comm, int prepared, const struct sherd_group_own
 int sherd_group_create_alone(const struct sherd_group_owner *owner, struct sherd_group **group);
 
 /* Collective. Withdraws receives, discards messages in flight and frees the group. If another rank does not
-   join in, the group is abandoned instead. Returns false if MPI may still touch a buffer given to a window.
+   join in, the group is abandoned instead. Returns false if MPI may still touch a buffer given to a queue.
  */
 bool sherd_group_close(struct sherd_group *group);
 

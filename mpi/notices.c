@@ -14,9 +14,9 @@ int sherd_notices_init(struct sherd_group *group)
 {
     struct sherd_notices *notices = &group->notices;
     SHERD_TRY(SHERD_ALLOCATE(notices->answered, group->ranks));
-    SHERD_TRY(sherd_window_create(group, SHERD_RECEIVES, 1, &notices->receives));
-    SHERD_TRY(sherd_window_create(group, SHERD_SENDS, group->ranks, &notices->failures));
-    return sherd_window_create(group, SHERD_SENDS, 2 * group->ranks, &notices->roll_calls);
+    SHERD_TRY(sherd_request_queue_create(group, SHERD_RECEIVES, 1, &notices->receives));
+    SHERD_TRY(sherd_request_queue_create(group, SHERD_SENDS, group->ranks, &notices->failures));
+    return sherd_request_queue_create(group, SHERD_SENDS, 2 * group->ranks, &notices->roll_calls);
 }
 
 void sherd_notices_send_failure(struct sherd_group *group, int64_t call)
@@ -28,7 +28,8 @@ void sherd_notices_send_failure(struct sherd_group *group, int64_t call)
     memcpy(failure->message, group->message, sizeof failure->message);
     for (int peer = 0; peer < group->ranks; peer++)
         if (peer != group->rank)
-            sherd_window_send(group->notices.failures, failure, sizeof *failure, peer, SHERD_TAG_NOTICE);
+            sherd_request_queue_send(group->notices.failures, failure, sizeof *failure, peer,
+                                     SHERD_TAG_NOTICE);
 }
 
 void sherd_notices_heed_failure(struct sherd_group *group, bool stuck)
@@ -41,10 +42,10 @@ void sherd_notices_heed_failure(struct sherd_group *group, bool stuck)
 static void send_bare(struct sherd_group *group, enum kind kind, int peer)
 {
     static const int32_t kinds[] = {FAILURE, ROLL_CALL, HERE_AND_BUSY, HERE_AND_IDLE};
-    struct sherd_window *window = group->notices.roll_calls;
-    sherd_window_poll(window);
-    if (sherd_window_has_room(window))
-        sherd_window_send(window, &kinds[kind], sizeof *kinds, peer, SHERD_TAG_NOTICE);
+    struct sherd_request_queue *queue = group->notices.roll_calls;
+    sherd_request_queue_poll(queue);
+    if (sherd_request_queue_has_room(queue))
+        sherd_request_queue_send(queue, &kinds[kind], sizeof *kinds, peer, SHERD_TAG_NOTICE);
 }
 
 void sherd_notices_call_roll(struct sherd_group *group)
@@ -90,9 +91,9 @@ void sherd_notices_poll(struct sherd_group *group, enum sherd_presence presence)
     int64_t activity = group->activity;
     while (group->ranks > 1 && !group->status) {
         if (notices->receives->posted == notices->handled)
-            sherd_window_receive(notices->receives, &notices->incoming, sizeof notices->incoming,
-                                 MPI_ANY_SOURCE, SHERD_TAG_NOTICE);
-        if (!sherd_window_poll(notices->receives) || group->status)
+            sherd_request_queue_receive(notices->receives, &notices->incoming, sizeof notices->incoming,
+                                        MPI_ANY_SOURCE, SHERD_TAG_NOTICE);
+        if (!sherd_request_queue_poll(notices->receives) || group->status)
             break;
         notices->handled++;
         handle(group, notices->receives->last_peer, presence);

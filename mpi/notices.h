@@ -6,7 +6,7 @@
 #include <stddef.h>
 
 #include "base/status.h"
-#include "mpi/window.h"
+#include "mpi/request_queue.h"
 
 struct sherd_notice {
     int32_t kind;
@@ -19,7 +19,7 @@ struct sherd_notices {
     struct sherd_notice incoming, failure;
     struct sherd_notice impending; /* another rank's failure, in a call that this rank has yet to make */
     int64_t handled;
-    struct sherd_window *receives, *failures, *roll_calls;
+    struct sherd_request_queue *receives, *failures, *roll_calls;
     bool *answered; /* by rank, in this rank's latest roll call */
     bool any_busy;
 };
