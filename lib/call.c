@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/fp_env.h"
+#include "mpi/calls.h"
 
 enum subject { NOTHING, UNIT, TENSOR };
 

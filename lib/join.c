@@ -1,6 +1,7 @@
 /* A rank that has run out of data makes the others' calls after them, with a sample weight of 0. */
 #include "lib/access.h"
 #include "lib/call.h"
+#include "mpi/calls.h"
 
 static int refuse_to_follow(sherd_engine *engine, const struct sherd_descriptor *call)
 {

@@ -1,7 +1,9 @@
 libengine_la_SOURCES += \
 	mpi/board.h \
+	mpi/call_log.c mpi/call_log.h \
 	mpi/calls.c mpi/calls.h \
 	mpi/collective.c mpi/collective.h \
+	mpi/drain.c mpi/drain.h \
 	mpi/exchange.c mpi/exchange.h \
 	mpi/gather.c mpi/gather.h \
 	mpi/group.c mpi/group.h \
@@ -9,4 +11,4 @@ libengine_la_SOURCES += \
 	mpi/request_queue.c mpi/request_queue.h \
 	mpi/segment.c mpi/segment.h \
 	mpi/team.c mpi/team.h \
-	mpi/wait.c
+	mpi/wait.c mpi/wait.h

@@ -7,6 +7,7 @@
 #include <stddef.h>
 
 #include "base/exact_sum.h"
+#include "mpi/calls.h"
 #include "mpi/group.h"
 
 /* Folds one item into another. It must be exactly associative. */

@@ -18,11 +18,12 @@ int sherd_exchange_init(struct sherd_exchange *exchange, struct sherd_group *gro
                                         .context = context};
     SHERD_TRY(SHERD_ALLOCATE(exchange->pieces, group->ranks));
     SHERD_TRY(SHERD_ALLOCATE(exchange->labels, group->ranks));
-    SHERD_TRY(sherd_request_queue_create(group, SHERD_SENDS, group->ranks, &exchange->label_sends));
-    SHERD_TRY(sherd_request_queue_create(group, SHERD_RECEIVES, group->ranks, &exchange->label_receives));
-    SHERD_TRY(sherd_request_queue_create(group, SHERD_SENDS, (int)sherd_max(SENDS_IN_FLIGHT, group->ranks),
-                                         &exchange->sends));
-    return sherd_request_queue_create(group, SHERD_RECEIVES, slots, &exchange->receives);
+    SHERD_TRY(sherd_request_queue_create(&group->channel, SHERD_SENDS, group->ranks, &exchange->label_sends));
+    SHERD_TRY(
+        sherd_request_queue_create(&group->channel, SHERD_RECEIVES, group->ranks, &exchange->label_receives));
+    SHERD_TRY(sherd_request_queue_create(&group->channel, SHERD_SENDS,
+                                         (int)sherd_max(SENDS_IN_FLIGHT, group->ranks), &exchange->sends));
+    return sherd_request_queue_create(&group->channel, SHERD_RECEIVES, slots, &exchange->receives);
 }
 
 void sherd_exchange_destroy(struct sherd_exchange *exchange)

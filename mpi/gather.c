@@ -10,8 +10,8 @@ int sherd_gather_init(struct sherd_gather *gather, struct sherd_group *group, in
 {
     *gather = (struct sherd_gather){.group = group, .piece_bytes = piece_bytes};
     SHERD_TRY(SHERD_ALLOCATE(gather->ranges, group->ranks));
-    SHERD_TRY(sherd_request_queue_create(group, SHERD_SENDS, MESSAGES_IN_FLIGHT, &gather->sends));
-    return sherd_request_queue_create(group, SHERD_RECEIVES, MESSAGES_IN_FLIGHT, &gather->receives);
+    SHERD_TRY(sherd_request_queue_create(&group->channel, SHERD_SENDS, MESSAGES_IN_FLIGHT, &gather->sends));
+    return sherd_request_queue_create(&group->channel, SHERD_RECEIVES, MESSAGES_IN_FLIGHT, &gather->receives);
 }
 
 void sherd_gather_destroy(struct sherd_gather *gather)

@@ -1,4 +1,3 @@
-/* A group's life: creation, failure and closing. */
 #include "mpi/group.h"
 
 #include <limits.h>
@@ -8,6 +7,9 @@
 #include "base/clock.h"
 
 enum { DEFAULT_TIMEOUT = 1800, GUARANTEED_TAGS = 32767 };
+
+/* A wait this idle, after a rank has failed, is taken to be for that rank. */
+#define STUCK_SECONDS 0.25
 
 int sherd_group_status(const struct sherd_group *group)
 {
@@ -23,11 +25,12 @@ int sherd_group_stop(struct sherd_group *group, int status)
     return sherd_group_status(group);
 }
 
-int sherd_group_announce(struct sherd_group *group, int status, int64_t call)
+/* For a failure that is not this rank's own. `call` is the number, from 1, of the call that failed. */
+static int announce(struct sherd_group *group, int status, int64_t call)
 {
     if (!group->status) {
         sherd_group_stop(group, status);
-        sherd_notices_send_failure(group, call);
+        sherd_notices_send_failure(&group->notices, status, group->message, call);
     }
     return sherd_group_status(group);
 }
@@ -36,45 +39,75 @@ int sherd_group_fail(struct sherd_group *group, int status)
 {
     if (group->ranks > 1)
         sherd_format_error("rank %d: %s", group->rank, sherd_last_error());
-    return sherd_group_announce(group, status, group->calls.published);
+    return announce(group, status, group->calls.published);
 }
 
-static int mpi_status(int code, const char *function)
+static void handle_mpi_error(void *group, int status)
 {
-    if (code == MPI_SUCCESS)
+    sherd_group_fail(group, status);
+}
+
+static void heed_failure(struct sherd_group *group, bool stuck)
+{
+    int status = sherd_notices_due_failure(&group->notices, group->calls.published, stuck);
+    if (status)
+        sherd_group_stop(group, status);
+}
+
+static int poll_as(struct sherd_group *group, enum sherd_presence presence)
+{
+    SHERD_TRY(sherd_group_status(group));
+    int64_t activity = group->activity;
+    sherd_notices_poll(&group->notices, presence);
+    group->activity = activity; /* talk about a stall must not postpone its deadline */
+    heed_failure(group, false);
+    SHERD_TRY(sherd_group_status(group));
+
+    int status = sherd_call_log_compare(&group->calls);
+    if (status)
+        return announce(group, status, group->calls.compared);
+    SHERD_TRY(sherd_group_status(group));
+
+    status = group->owner.progress(group->owner.context);
+    return status ? sherd_group_fail(group, status) : sherd_group_status(group);
+}
+
+int sherd_group_poll(struct sherd_group *group)
+{
+    return poll_as(group, SHERD_NOT_WAITING);
+}
+
+int sherd_group_wait(struct sherd_group *group, struct sherd_wait *wait)
+{
+    double now = sherd_now();
+    bool stalled = wait->idle_since > 0 && now - wait->idle_since > group->timeout / 2;
+    SHERD_TRY(poll_as(group, stalled ? SHERD_WAITING_IDLE : SHERD_WAITING_BUSY));
+    if (wait->idle_since == 0 || wait->activity != group->activity) {
+        *wait = (struct sherd_wait){.idle_since = sherd_now(), .activity = group->activity};
         return 0;
-    char text[MPI_MAX_ERROR_STRING] = "";
-    int length;
-    MPI_Error_string(code, text, &length);
-    return SHERD_FAIL(SHERD_ERR_MPI, "%s failed: %s", function, text);
-}
-
-bool sherd_group_check_mpi(struct sherd_group *group, int code, const char *function)
-{
-    if (code != MPI_SUCCESS)
-        sherd_group_fail(group, mpi_status(code, function));
-    return code == MPI_SUCCESS;
+    }
+    int64_t activity = group->activity;
+    sherd_back_off(now - wait->idle_since);
+    group->wait_seconds += sherd_now() - now;
+    heed_failure(group, now - wait->idle_since > STUCK_SECONDS);
+    SHERD_TRY(sherd_group_status(group));
+    int status =
+        sherd_wait_watch(wait, now, group->timeout, &group->calls, &group->notices, &group->owner.logger);
+    group->activity = activity; /* a roll call is none */
+    return status ? announce(group, status, group->calls.published) : sherd_group_status(group);
 }
 
 int64_t sherd_group_bytes_sent(const struct sherd_group *group)
 {
-    int64_t bytes = 0;
-    for (const struct sherd_request_queue *queue = group->queues; queue; queue = queue->next)
-        bytes += queue->direction == SHERD_SENDS ? queue->bytes : 0;
-    return bytes;
+    return sherd_channel_bytes_sent(&group->channel);
 }
 
 static void destroy(struct sherd_group *group)
 {
     if (!group)
         return;
-    while (group->queues) {
-        struct sherd_request_queue *queue = group->queues;
-        group->queues = queue->next;
-        free(queue->requests);
-        free(queue);
-    }
-    free(group->notices.answered);
+    sherd_channel_free_queues(&group->channel);
+    sherd_notices_destroy(&group->notices);
     free(group);
 }
 
@@ -87,7 +120,7 @@ static int check_communicator(MPI_Comm comm)
         return SHERD_FAIL(SHERD_ERR_STATE, "MPI is not running: call MPI_Init_thread first");
     if (comm == MPI_COMM_NULL)
         return SHERD_FAIL(SHERD_ERR_ARGUMENT, "the communicator is MPI_COMM_NULL");
-    SHERD_TRY(mpi_status(MPI_Comm_test_inter(comm, &inter), "MPI_Comm_test_inter"));
+    SHERD_TRY(sherd_mpi_status(MPI_Comm_test_inter(comm, &inter), "MPI_Comm_test_inter"));
     return inter ? SHERD_FAIL(SHERD_ERR_ARGUMENT, "the communicator is an intercommunicator") : 0;
 }
 
@@ -107,14 +140,14 @@ static int find_membership(MPI_Comm comm, struct membership *found)
     MPI_Comm node;
     MPI_Comm_rank(comm, &found->rank);
     MPI_Comm_size(comm, &found->ranks);
-    SHERD_TRY(mpi_status(MPI_Comm_split_type(comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node),
-                         "MPI_Comm_split_type"));
+    SHERD_TRY(sherd_mpi_status(MPI_Comm_split_type(comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node),
+                               "MPI_Comm_split_type"));
     MPI_Comm_rank(node, &found->node_rank);
     MPI_Comm_size(node, &found->node_ranks);
     int code = MPI_Allreduce(&found->rank, &found->node, 1, MPI_INT, MPI_MIN, node);
     MPI_Comm_free(&node);
     found->largest_tag = largest_tag();
-    return mpi_status(code, "MPI_Allreduce");
+    return sherd_mpi_status(code, "MPI_Allreduce");
 }
 
 static int build(MPI_Comm comm, struct membership membership, const struct sherd_group_owner *owner,
@@ -122,7 +155,6 @@ static int build(MPI_Comm comm, struct membership membership, const struct sherd
 {
     SHERD_TRY(SHERD_ALLOCATE(*built, 1));
     struct sherd_group *group = *built;
-    group->comm = comm;
     group->rank = membership.rank;
     group->ranks = membership.ranks;
     group->node = membership.node;
@@ -131,10 +163,17 @@ static int build(MPI_Comm comm, struct membership membership, const struct sherd
     group->largest_tag = membership.largest_tag;
     group->timeout = DEFAULT_TIMEOUT;
     group->owner = *owner;
-    SHERD_TRY(sherd_request_queue_create(group, SHERD_SENDS, 1, &group->sends));
-    SHERD_TRY(sherd_request_queue_create(group, SHERD_RECEIVES, 1, &group->receives));
-    SHERD_TRY(sherd_calls_init(group));
-    return sherd_notices_init(group);
+    struct sherd_channel *channel = &group->channel;
+    *channel = (struct sherd_channel){.comm = comm,
+                                      .rank = group->rank,
+                                      .ranks = group->ranks,
+                                      .activity = &group->activity,
+                                      .error_handler = handle_mpi_error,
+                                      .context = group};
+    SHERD_TRY(sherd_request_queue_create(channel, SHERD_SENDS, 1, &group->sends));
+    SHERD_TRY(sherd_request_queue_create(channel, SHERD_RECEIVES, 1, &group->receives));
+    SHERD_TRY(sherd_call_log_init(&group->calls, channel, owner->describe, owner->context));
+    return sherd_notices_init(&group->notices, channel);
 }
 
 int sherd_group_create_alone(const struct sherd_group_owner *owner, struct sherd_group **group)
@@ -153,12 +192,12 @@ int sherd_group_create_alone(const struct sherd_group_owner *owner, struct sherd
 static int agree_on_set_up(MPI_Comm comm, struct membership membership, int status)
 {
     int mine = status ? membership.rank : INT_MAX, first;
-    SHERD_TRY(mpi_status(MPI_Allreduce(&mine, &first, 1, MPI_INT, MPI_MIN, comm), "MPI_Allreduce"));
+    SHERD_TRY(sherd_mpi_status(MPI_Allreduce(&mine, &first, 1, MPI_INT, MPI_MIN, comm), "MPI_Allreduce"));
     if (first == INT_MAX || membership.ranks == 1)
         return status;
     struct sherd_notice failure = {.status = status};
     snprintf(failure.message, sizeof failure.message, "%s", sherd_last_error());
-    SHERD_TRY(mpi_status(MPI_Bcast(&failure, sizeof failure, MPI_BYTE, first, comm), "MPI_Bcast"));
+    SHERD_TRY(sherd_mpi_status(MPI_Bcast(&failure, sizeof failure, MPI_BYTE, first, comm), "MPI_Bcast"));
     return SHERD_FAIL(failure.status, "rank %d: %s", first, failure.message);
 }
 
@@ -168,7 +207,7 @@ int sherd_group_create(MPI_Comm comm, int prepared, const struct sherd_group_own
     *group = NULL;
     SHERD_TRY(check_communicator(comm));
     MPI_Comm own;
-    SHERD_TRY(mpi_status(MPI_Comm_dup(comm, &own), "MPI_Comm_dup"));
+    SHERD_TRY(sherd_mpi_status(MPI_Comm_dup(comm, &own), "MPI_Comm_dup"));
     MPI_Comm_set_errhandler(own, MPI_ERRORS_RETURN);
 
     struct sherd_group *built = NULL;
@@ -186,89 +225,18 @@ int sherd_group_create(MPI_Comm comm, int prepared, const struct sherd_group_own
     return status;
 }
 
-static bool all_queues_quiet(struct sherd_group *group)
-{
-    bool quiet = true;
-    for (struct sherd_request_queue *queue = group->queues; queue; queue = queue->next)
-        quiet &= sherd_request_queue_poll(queue);
-    return quiet;
-}
-
-/* A message that nobody wants any more, on its way into a scratch buffer. */
-struct discard {
-    MPI_Request request;
-    void *buffer;
-};
-
-static void discard_messages(struct sherd_group *group, struct discard *discard)
-{
-    for (;;) {
-        int flag = 0, bytes;
-        MPI_Status status;
-        if (discard->buffer) {
-            if (MPI_Test(&discard->request, &flag, MPI_STATUS_IGNORE) == MPI_SUCCESS && !flag)
-                return;
-            free(discard->buffer);
-            discard->buffer = NULL;
-            group->unreceived--;
-        }
-        if (MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, group->comm, &flag, &status) != MPI_SUCCESS || !flag)
-            return;
-        MPI_Get_count(&status, MPI_BYTE, &bytes);
-        discard->buffer = malloc((size_t)bytes + 1);
-        if (!discard->buffer)
-            return;
-        discard->request = MPI_REQUEST_NULL;
-        MPI_Irecv(discard->buffer, bytes, MPI_BYTE, status.MPI_SOURCE, status.MPI_TAG, group->comm,
-                  &discard->request);
-    }
-}
-
-/* No rank sends once it is here. So when the ranks' counts of unreceived messages add up to 0, none is left
-   to turn up on a communicator that the host program creates later. */
-static bool drain(struct sherd_group *group, struct discard *discard)
-{
-    double started = sherd_now();
-    double patience = group->status == SHERD_ERR_TIMEOUT ? sherd_group_grace(group) : group->timeout;
-    MPI_Request count = MPI_REQUEST_NULL;
-    for (bool settled = false;;) {
-        bool quiet = all_queues_quiet(group);
-        discard_messages(group, discard);
-        if (settled && quiet)
-            return true;
-        if (!settled && count == MPI_REQUEST_NULL) {
-            group->drain_local = group->unreceived;
-            if (MPI_Iallreduce(&group->drain_local, &group->drain_total, 1, MPI_INT64_T, MPI_SUM, group->comm,
-                               &count) != MPI_SUCCESS)
-                return false;
-        }
-        int counted = 0;
-        if (!settled && MPI_Test(&count, &counted, MPI_STATUS_IGNORE) != MPI_SUCCESS)
-            return false;
-        settled |= counted && group->drain_total == 0;
-        double waited = sherd_now() - started;
-        if (waited > patience + sherd_group_grace(group) && !(settled && quiet))
-            return false;
-        sherd_back_off(waited);
-    }
-}
-
 bool sherd_group_close(struct sherd_group *group)
 {
-    if (group->comm == MPI_COMM_NULL) {
-        destroy(group);
-        return true;
+    struct sherd_channel *channel = &group->channel;
+    if (channel->comm != MPI_COMM_NULL) {
+        double grace = sherd_grace_seconds(group->timeout);
+        double patience = group->status == SHERD_ERR_TIMEOUT ? grace : group->timeout;
+        if (!group->status)
+            group->status = SHERD_ERR_STATE; /* so that nothing more is announced */
+        if (!sherd_drain(&group->drain, channel, patience + grace))
+            return sherd_channel_poll(channel);
+        MPI_Comm_free(&channel->comm);
     }
-    if (!group->status)
-        group->status = SHERD_ERR_STATE; /* so that nothing more is announced */
-    for (struct sherd_request_queue *queue = group->queues; queue; queue = queue->next)
-        sherd_request_queue_cancel(queue);
-
-    struct discard discard = {MPI_REQUEST_NULL, NULL};
-    if (!drain(group, &discard))
-        return all_queues_quiet(group); // NOLINT(clang-analyzer-unix.Malloc): abandoned to MPI
-    MPI_Comm_free(&group->comm);
-    free(discard.buffer);
     destroy(group);
     return true;
 }

@@ -1,19 +1,19 @@
 /* The ranks of a communicator, and the promise that every wait among them ends.
 
    Three things keep it. Each collective call sends a descriptor to the next rank in a ring, which compares it
-   with its own (calls.c). The first rank to see a mismatch or a failure tells all the others (notices.c). And
-   nothing blocks in MPI: waits poll, with a deadline (wait.c). */
+   with its own (call_log.c). The first rank to see a mismatch or a failure tells all the others (notices.c).
+   And nothing blocks in MPI: waits poll, with a deadline (wait.c). */
 #ifndef SHERD_MPI_GROUP_H
 #define SHERD_MPI_GROUP_H
 
 #include <stddef.h>
 
 #include "base/log.h"
-#include "mpi/calls.h"
+#include "mpi/call_log.h"
+#include "mpi/drain.h"
 #include "mpi/notices.h"
 #include "mpi/request_queue.h"
-
-enum { SHERD_TAG_NOTICE, SHERD_TAG_CALL, SHERD_TAG_COMBINE, SHERD_TAG_DIRECT, SHERD_FIRST_FREE_TAG };
+#include "mpi/wait.h"
 
 enum { SHERD_COMBINE_BYTES = 32768 };
 
@@ -22,8 +22,7 @@ struct sherd_group_owner {
     void *context;
     /* Advances the owner's pending work during a wait, raising `activity` if anything moved. */
     int (*progress)(void *context);
-    /* Names a call for a message. `subject` may come from a rank that has gone astray. */
-    void (*describe)(void *context, int operation, int subject, char *text, size_t size);
+    sherd_call_describer describe;
     struct sherd_logger logger;
 };
 
@@ -33,7 +32,6 @@ struct sherd_combine_message {
 };
 
 struct sherd_group {
-    MPI_Comm comm;
     int rank, ranks;
     int node, node_rank,
         node_ranks; /* of the ranks that share this one's memory: the lowest, its place, and how many */
@@ -44,16 +42,15 @@ struct sherd_group {
     _Atomic int status; /* once set, the group has stopped for good */
     char message[SHERD_MESSAGE_SIZE];
 
-    int64_t activity;   /* rises whenever something completes; a deadline runs only while it stands still */
-    int64_t unreceived; /* messages sent less messages received; 0 over all ranks when nothing is in flight */
+    int64_t activity; /* rises whenever something completes; a deadline runs only while it stands still */
     double wait_seconds;
 
-    struct sherd_request_queue *queues; /* all of them */
-    struct sherd_calls calls;
+    struct sherd_channel channel; /* an MPI error on it stops the group */
+    struct sherd_call_log calls;
     struct sherd_notices notices;
     struct sherd_request_queue *sends, *receives; /* for the operations of collective.h, one at a time */
     struct sherd_combine_message outgoing, incoming;
-    int64_t drain_local, drain_total;
+    struct sherd_drain drain;
 };
 
 /* Collective, and the only call here that blocks in MPI. `prepared` is the status of the owner's own set-up,
@@ -73,28 +70,14 @@ bool sherd_group_close(struct sherd_group *group);
    the status that stopped it, and makes its message the last error. */
 int sherd_group_fail(struct sherd_group *group, int status);
 
-/* The same for a failure that is not this rank's own, so that its number is not put before the message.
- * `call` is the number, from 1, of the collective call that failed. */
-int sherd_group_announce(struct sherd_group *group, int status, int64_t call);
-
 /* The same for a failure that every rank knows about already. */
 int sherd_group_stop(struct sherd_group *group, int status);
 
 /* 0, or the status that stopped the group, whose message then becomes the last error. */
 int sherd_group_status(const struct sherd_group *group);
 
-/* Whether `code` is MPI_SUCCESS; if not, the group stops. */
-bool sherd_group_check_mpi(struct sherd_group *group, int code, const char *function);
-
 /* Handles descriptors and notices, and advances the owner's work, without waiting. */
 int sherd_group_poll(struct sherd_group *group);
-
-/* One wait's memory; start from all zeros. */
-struct sherd_wait {
-    double idle_since, roll_call_ends;
-    int64_t activity;
-    bool warned;
-};
 
 /* One turn of a wait: polls, gives up the core if nothing moved, and enforces the deadline. */
 int sherd_group_wait(struct sherd_group *group, struct sherd_wait *wait);
@@ -107,12 +90,6 @@ int sherd_group_wait(struct sherd_group *group, struct sherd_wait *wait);
             SHERD_TRY(sherd_group_wait(group, &this_wait));                                                  \
         SHERD_TRY(sherd_group_status(group));                                                                \
     } while (0)
-
-/* Yields or sleeps, the longer the longer one has been idle. */
-void sherd_back_off(double idle_seconds);
-
-/* How long a rank that is already polling may take to answer. */
-double sherd_group_grace(const struct sherd_group *group);
 
 int64_t sherd_group_bytes_sent(const struct sherd_group *group);
 

@@ -16,6 +16,7 @@ struct sherd_notice {
 };
 
 struct sherd_notices {
+    const struct sherd_channel *channel;
     struct sherd_notice incoming, failure;
     struct sherd_notice impending; /* another rank's failure, in a call that this rank has yet to make */
     int64_t handled;
@@ -27,19 +28,21 @@ struct sherd_notices {
 /* Only a rank that is waiting answers a roll call. */
 enum sherd_presence { SHERD_NOT_WAITING, SHERD_WAITING_BUSY, SHERD_WAITING_IDLE };
 
-int sherd_notices_init(struct sherd_group *group);
-void sherd_notices_poll(struct sherd_group *group, enum sherd_presence presence);
+int sherd_notices_init(struct sherd_notices *notices, struct sherd_channel *channel);
+void sherd_notices_destroy(struct sherd_notices *notices);
 
-/* Tells every other rank the group's status and message. Once only. */
-void sherd_notices_send_failure(struct sherd_group *group, int64_t call);
+void sherd_notices_poll(struct sherd_notices *notices, enum sherd_presence presence);
 
-/* Calls before the one that failed may still succeed everywhere, so they get the chance. This stops the group
-   once this rank has reached that call, or if it is `stuck` on the way. */
-void sherd_notices_heed_failure(struct sherd_group *group, bool stuck);
+/* Tells every other rank of a failure in collective call number `call`. Once only. */
+void sherd_notices_send_failure(struct sherd_notices *notices, int status, const char *message, int64_t call);
 
-void sherd_notices_call_roll(struct sherd_group *group);
+/* Another rank's failure, if this rank's `calls` so far include the one that failed, or if it is `stuck` on
+   the way there; or else 0. Earlier calls may still succeed everywhere, so they get the chance. */
+int sherd_notices_due_failure(const struct sherd_notices *notices, int64_t calls, bool stuck);
+
+void sherd_notices_call_roll(struct sherd_notices *notices);
 
 /* Lists the ranks that have not answered, as "3" or "1, 4 and 6 more", and returns their number. */
-int sherd_notices_absentees(const struct sherd_group *group, char *text, size_t size);
+int sherd_notices_absentees(const struct sherd_notices *notices, char *text, size_t size);
 
 #endif

@@ -1,16 +1,34 @@
 #include "mpi/request_queue.h"
 
 #include "base/alloc.h"
-#include "mpi/group.h"
 
-int sherd_request_queue_create(struct sherd_group *group, enum sherd_direction direction, int capacity,
+int sherd_mpi_status(int code, const char *function)
+{
+    if (code == MPI_SUCCESS)
+        return 0;
+    char text[MPI_MAX_ERROR_STRING] = "";
+    int length;
+    MPI_Error_string(code, text, &length);
+    return SHERD_FAIL(SHERD_ERR_MPI, "%s failed: %s", function, text);
+}
+
+static bool succeeded(struct sherd_channel *channel, int code, const char *function)
+{
+    if (code == MPI_SUCCESS)
+        return true;
+    channel->has_failed = true;
+    channel->error_handler(channel->context, sherd_mpi_status(code, function));
+    return false;
+}
+
+int sherd_request_queue_create(struct sherd_channel *channel, enum sherd_direction direction, int capacity,
                                struct sherd_request_queue **queue)
 {
     struct sherd_request_queue *created;
     SHERD_TRY(SHERD_ALLOCATE(created, 1));
     *created = (struct sherd_request_queue){
-        .group = group, .direction = direction, .capacity = capacity, .next = group->queues};
-    group->queues = *queue = created;
+        .channel = channel, .direction = direction, .capacity = capacity, .next = channel->queues};
+    channel->queues = *queue = created;
     created->requests = calloc((size_t)capacity, sizeof(MPI_Request));
     return created->requests ? 0 : SHERD_OUT_OF_MEMORY();
 }
@@ -26,18 +44,18 @@ static MPI_Request *take_request(struct sherd_request_queue *queue, int64_t byte
 void sherd_request_queue_send(struct sherd_request_queue *queue, const void *data, int64_t bytes, int peer,
                               int tag)
 {
-    struct sherd_group *group = queue->group;
-    int code = MPI_Isend(data, (int)bytes, MPI_BYTE, peer, tag, group->comm, take_request(queue, bytes));
-    if (sherd_group_check_mpi(group, code, "MPI_Isend"))
-        group->unreceived++;
+    struct sherd_channel *channel = queue->channel;
+    int code = MPI_Isend(data, (int)bytes, MPI_BYTE, peer, tag, channel->comm, take_request(queue, bytes));
+    if (succeeded(channel, code, "MPI_Isend"))
+        channel->unreceived++;
 }
 
 void sherd_request_queue_receive(struct sherd_request_queue *queue, void *data, int64_t bytes, int peer,
                                  int tag)
 {
-    struct sherd_group *group = queue->group;
-    int code = MPI_Irecv(data, (int)bytes, MPI_BYTE, peer, tag, group->comm, take_request(queue, bytes));
-    sherd_group_check_mpi(group, code, "MPI_Irecv");
+    struct sherd_channel *channel = queue->channel;
+    int code = MPI_Irecv(data, (int)bytes, MPI_BYTE, peer, tag, channel->comm, take_request(queue, bytes));
+    succeeded(channel, code, "MPI_Irecv");
 }
 
 /* Whether the oldest pending request has ended, well or not. */
@@ -48,14 +66,14 @@ static bool test_oldest(struct sherd_request_queue *queue)
         return true;
     int ended = 0, cancelled = 0;
     MPI_Status status;
-    if (!sherd_group_check_mpi(queue->group, MPI_Test(request, &ended, &status), "MPI_Test")) {
+    if (!succeeded(queue->channel, MPI_Test(request, &ended, &status), "MPI_Test")) {
         *request = MPI_REQUEST_NULL;
-        queue->group->unreceived -= queue->direction == SHERD_RECEIVES;
+        queue->channel->unreceived -= queue->direction == SHERD_RECEIVES;
         return true;
     }
     if (ended && queue->direction == SHERD_RECEIVES) {
         MPI_Test_cancelled(&status, &cancelled);
-        queue->group->unreceived -= !cancelled;
+        queue->channel->unreceived -= !cancelled;
         queue->last_peer = status.MPI_SOURCE;
     }
     return ended;
@@ -65,14 +83,41 @@ bool sherd_request_queue_poll(struct sherd_request_queue *queue)
 {
     while (queue->done < queue->posted && test_oldest(queue)) {
         queue->done++;
-        queue->group->activity++;
+        ++*queue->channel->activity;
     }
     return queue->done == queue->posted;
 }
 
-void sherd_request_queue_cancel(struct sherd_request_queue *queue)
+bool sherd_channel_poll(struct sherd_channel *channel)
 {
-    for (int64_t i = queue->done; queue->direction == SHERD_RECEIVES && i < queue->posted; i++)
-        if (queue->requests[i % queue->capacity] != MPI_REQUEST_NULL)
-            MPI_Cancel(&queue->requests[i % queue->capacity]);
+    bool quiet = true;
+    for (struct sherd_request_queue *queue = channel->queues; queue; queue = queue->next)
+        quiet &= sherd_request_queue_poll(queue);
+    return quiet;
+}
+
+void sherd_channel_cancel_receives(struct sherd_channel *channel)
+{
+    for (struct sherd_request_queue *queue = channel->queues; queue; queue = queue->next)
+        for (int64_t i = queue->done; queue->direction == SHERD_RECEIVES && i < queue->posted; i++)
+            if (queue->requests[i % queue->capacity] != MPI_REQUEST_NULL)
+                MPI_Cancel(&queue->requests[i % queue->capacity]);
+}
+
+int64_t sherd_channel_bytes_sent(const struct sherd_channel *channel)
+{
+    int64_t bytes = 0;
+    for (const struct sherd_request_queue *queue = channel->queues; queue; queue = queue->next)
+        bytes += queue->direction == SHERD_SENDS ? queue->bytes : 0;
+    return bytes;
+}
+
+void sherd_channel_free_queues(struct sherd_channel *channel)
+{
+    while (channel->queues) {
+        struct sherd_request_queue *queue = channel->queues;
+        channel->queues = queue->next;
+        free(queue->requests);
+        free(queue);
+    }
 }

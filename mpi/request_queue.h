@@ -1,5 +1,5 @@
-/* Nonblocking messages in bounded number. All point-to-point traffic goes through request queues, so that the
-   group can account for every message when it closes. */
+/* Nonblocking messages in bounded number. All point-to-point traffic goes through request queues, so that
+   every message can be accounted for when the communicator is freed. */
 #ifndef SHERD_MPI_REQUEST_QUEUE_H
 #define SHERD_MPI_REQUEST_QUEUE_H
 
@@ -7,14 +7,27 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-struct sherd_group;
+enum { SHERD_TAG_NOTICE, SHERD_TAG_CALL, SHERD_TAG_COMBINE, SHERD_TAG_DIRECT, SHERD_FIRST_FREE_TAG };
+
+/* A communicator, and all the request queues on it. */
+struct sherd_channel {
+    MPI_Comm comm;
+    int rank, ranks;
+    int64_t *activity; /* raised for each request that ends */
+    /* Hears of each MPI error, whose text is then this thread's last error. The request counts as done. */
+    void (*error_handler)(void *context, int status);
+    void *context;
+
+    bool has_failed;
+    int64_t unreceived; /* messages sent less messages received; 0 over all ranks when nothing is in flight */
+    struct sherd_request_queue *queues;
+};
 
 enum sherd_direction { SHERD_SENDS, SHERD_RECEIVES };
 
-/* A queue of requests in one direction, which count as done in the order they were posted. An MPI error stops
-   the group, where the next wait finds it. */
+/* A queue of requests in one direction, which count as done in the order they were posted. */
 struct sherd_request_queue {
-    struct sherd_group *group;
+    struct sherd_channel *channel;
     enum sherd_direction direction;
     MPI_Request *requests;
     int capacity;
@@ -24,8 +37,8 @@ struct sherd_request_queue {
     struct sherd_request_queue *next;
 };
 
-/* The group frees it. */
-int sherd_request_queue_create(struct sherd_group *group, enum sherd_direction direction, int capacity,
+/* The channel owns it. */
+int sherd_request_queue_create(struct sherd_channel *channel, enum sherd_direction direction, int capacity,
                                struct sherd_request_queue **queue);
 
 /* These need room in the queue, and `bytes` below 2^31. */
@@ -37,12 +50,21 @@ void sherd_request_queue_receive(struct sherd_request_queue *queue, void *data, 
 /* Advances `done`, and returns whether it has caught up with `posted`. */
 bool sherd_request_queue_poll(struct sherd_request_queue *queue);
 
-/* Asks MPI to withdraw the pending receives. They are done once polling says so. */
-void sherd_request_queue_cancel(struct sherd_request_queue *queue);
-
 static inline bool sherd_request_queue_has_room(const struct sherd_request_queue *queue)
 {
     return queue->posted - queue->done < queue->capacity;
 }
+
+/* Polls every queue, and returns whether all have caught up. */
+bool sherd_channel_poll(struct sherd_channel *channel);
+
+/* Asks MPI to withdraw the pending receives. They are done once polling says so. */
+void sherd_channel_cancel_receives(struct sherd_channel *channel);
+
+int64_t sherd_channel_bytes_sent(const struct sherd_channel *channel);
+void sherd_channel_free_queues(struct sherd_channel *channel);
+
+/* Turns the result of an MPI function into a status. */
+int sherd_mpi_status(int code, const char *function);
 
 #endif
