@@ -300,6 +300,9 @@ int sherd_lm_read_config(const char *path, const json_t *root, struct sherd_lm_s
     struct model_config config = {path, root};
     if (!json_is_object(root))
         return FAIL(SHERD_ERR_FORMAT, "%s does not hold a JSON object", path);
+    /* Early configs of GPT-2 have no type, but the other families' keys must not be passed over. */
+    if (!lookup(config, "model_type") && lookup(config, "intermediate_size"))
+        return FAIL(SHERD_ERR_FORMAT, "%s has no model_type, and is not a config of GPT-2", path);
     int family = SHERD_GPT2;
     TRY(read_choice(config, "model_type", families, &family));
     TRY(require_switch(config, "add_cross_attention", false));

@@ -89,6 +89,7 @@ static void what_we_do_not_compute_is_refused_by_name(void)
 static void nonsense_is_refused_by_name(void)
 {
     static const struct refusal refusals[] = {
+        {"llama3", "{'model_type': null}", "no model_type"},
         {"llama3", "{'num_key_value_heads': 3}", "num_key_value_heads"},
         {"llama3", "{'num_attention_heads': 0}", "num_attention_heads"},
         {"llama3", "{'hidden_size': 1e30}", "hidden_size"},
