@@ -248,16 +248,19 @@ static int64_t share_start(int64_t total, int part, int parts)
 }
 
 static int check_shard(const struct dataset *data, const struct shard *shard, int part, int parts,
-                       int64_t *counted)
+                       int64_t *useful)
 {
     int64_t first = share_start(shard->samples, part, parts),
             end = share_start(shard->samples, part + 1, parts);
     if (data->has_labels) {
-        for (int64_t sample = first; sample < end; sample++)
-            TRY(dataset_read(data, shard->first_sample + sample, NULL, NULL, counted));
+        for (int64_t sample = first; sample < end; sample++) {
+            int64_t counted = 0;
+            TRY(dataset_read(data, shard->first_sample + sample, NULL, NULL, &counted));
+            *useful += counted > 0;
+        }
         return 0;
     }
-    *counted += (end - first) * data->length;
+    *useful += end - first;
     const struct token_file *file = &shard->tokens;
     if (!file->type.is_signed && file->type.size <= 2 && data->vocabulary >= 1 << 8 * file->type.size)
         return 0;
@@ -265,11 +268,11 @@ static int check_shard(const struct dataset *data, const struct shard *shard, in
     return read_unlabelled(data, file, first, share_start(file->tokens, part + 1, parts) - first, NULL);
 }
 
-int dataset_check(const struct dataset *data, int part, int parts, int64_t *counted)
+int dataset_check(const struct dataset *data, int part, int parts, int64_t *useful)
 {
     for (int i = 0; i < data->count; i++) {
-        counted[i] = 0;
-        TRY(check_shard(data, &data->shards[i], part, parts, &counted[i]));
+        useful[i] = 0;
+        TRY(check_shard(data, &data->shards[i], part, parts, &useful[i]));
     }
     return 0;
 }

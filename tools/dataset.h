@@ -40,8 +40,9 @@ int dataset_cut(struct dataset *data, int64_t length);
 int dataset_read(const struct dataset *data, int64_t sample, int32_t *tokens, int32_t *labels,
                  int64_t *counted);
 
-/* Checks one of `parts` equal shares of each file. counted[i] receives the share's count for file i. */
-int dataset_check(const struct dataset *data, int part, int parts, int64_t *counted);
+/* Checks one of `parts` equal shares of each file. useful[i] receives how many samples in the share of file i
+ * have a loss. */
+int dataset_check(const struct dataset *data, int part, int parts, int64_t *useful);
 
 /* Hashes of the tokens and the labels: of all, up to 16 MiB, and beyond that of evenly spaced pieces. */
 int dataset_fingerprint(const struct dataset *data, uint64_t *of_tokens, uint64_t *of_labels);

@@ -105,19 +105,25 @@ int run_compare_inputs(const struct run *run)
     return compare_sizes("--eval-data", &run->eval_data);
 }
 
-static int check_counts(struct run *run, const struct dataset *data, int64_t *counted)
+static int check_counts(struct run *run, const struct dataset *data, int64_t *useful)
 {
-    MPI_Allreduce(MPI_IN_PLACE, counted, data->count, MPI_INT64_T, MPI_SUM, MPI_COMM_WORLD);
+    MPI_Allreduce(MPI_IN_PLACE, useful, data->count, MPI_INT64_T, MPI_SUM, MPI_COMM_WORLD);
     int empty = 0;
     for (int i = 0; i < data->count; i++)
-        empty += counted[i] == 0;
+        empty += useful[i] == 0;
     if (empty == data->count)
         return FAIL(SHERD_ERR_FORMAT,
                     "no token has a loss: in %s%s, every label after a sample's first is -100",
                     data->shards[0].labels.path, empty > 1 ? " and the other files" : "");
     for (int i = 0; i < data->count; i++)
-        if (counted[i] == 0)
+        if (useful[i] == 0)
             run_say(run, SHERD_LOG_WARNING, "%s adds nothing: every label after a sample's first is -100",
+                    data->shards[i].labels.path);
+        else if (useful[i] < data->shards[i].samples)
+            run_say(run, SHERD_LOG_WARNING,
+                    "%" PRId64 " of the %" PRId64 " samples in %s add nothing: every label after their first "
+                                                  "is -100, as when an answer is cut off",
+                    data->shards[i].samples - useful[i], data->shards[i].samples,
                     data->shards[i].labels.path);
     return 0;
 }
@@ -126,12 +132,12 @@ int run_check_data(struct run *run, const struct dataset *data)
 {
     if (!data->count)
         return 0;
-    int64_t *counted = calloc((size_t)data->count, sizeof *counted);
-    int status = job_agree(counted ? dataset_check(data, run->job.rank, run->job.ranks, counted)
-                                   : FAIL(SHERD_ERR_MEMORY, "out of memory for the list of data files"));
-    if (!status && counted)
-        status = check_counts(run, data, counted);
-    free(counted);
+    int64_t *useful = calloc((size_t)data->count, sizeof *useful);
+    int status = job_agree(useful ? dataset_check(data, run->job.rank, run->job.ranks, useful)
+                                  : FAIL(SHERD_ERR_MEMORY, "out of memory for the list of data files"));
+    if (!status && useful)
+        status = check_counts(run, data, useful);
+    free(useful);
     return status;
 }
 

@@ -146,6 +146,7 @@ static void samples_without_a_counted_token_teach_nothing(void)
     run(0, 0, SPARSE "one.npy none.npy --data three.npy --metrics sparse");
     CHECK(strstr(errors, "warning: none.npy adds nothing") &&
           strstr(output, "step 6/6  every label is -100"));
+    CHECK(strstr(errors, "warning: 2 of the 3 samples in one.npy add nothing"));
     json_t *lines = read_metrics("sparse");
     for (int i = 0; i < 6; i++)
         CHECK(metric(lines, i, "tokens") == (i == 1) && isnan(metric(lines, i, "loss")) == (i != 1));
