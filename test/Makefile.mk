@@ -25,6 +25,7 @@ include test/emulator/Makefile.mk
 include test/device/Makefile.mk
 include test/vendor/Makefile.mk
 include test/engine/Makefile.mk
+include test/sequences/Makefile.mk
 include test/failure/Makefile.mk
 include test/nodes/Makefile.mk
 include test/config/Makefile.mk
