@@ -122,7 +122,8 @@ static int follow_all(sherd_engine *engine)
 
 int sherd_join(sherd_engine *engine)
 {
-    int checked = engine && engine->suspended ? 0 : sherd_check_nothing_held(engine, "sherd_join");
+    SHERD_TRY(sherd_check_pointer(engine, "engine"));
+    int checked = engine->suspended ? 0 : sherd_check_nothing_held(engine, "sherd_join");
     if (checked)
         return sherd_call_begin(engine, SHERD_OP_JOIN, 0, 0, checked);
     double own_weight = engine->accumulation.weight;

@@ -89,12 +89,16 @@ static char *address(const struct sherd_pool *pool, const struct sherd_loan *loa
     return pool->slots[loan->slot].data + loan->offset;
 }
 
-/* The link that points to the buffer's loan, or the end of the list in which that belongs. */
+static struct sherd_loan **list_for(const struct sherd_pool *pool, const char *buffer)
+{
+    return &pool->by_address[sherd_hash_int(0, (intptr_t)buffer) % (uint64_t)pool->most_loans];
+}
+
+/* The link that points to the loan of a buffer that is lent out. */
 static struct sherd_loan **look_up(const struct sherd_pool *pool, const char *buffer)
 {
-    uint64_t hash = sherd_hash_int(0, (intptr_t)buffer);
-    struct sherd_loan **link = &pool->by_address[hash % (uint64_t)pool->most_loans];
-    while (*link && address(pool, *link) != buffer)
+    struct sherd_loan **link = list_for(pool, buffer);
+    while (address(pool, *link) != buffer)
         link = &(*link)->next;
     return link;
 }
@@ -105,7 +109,9 @@ static char *lend(struct sherd_pool *pool, int slot, int64_t offset, int64_t byt
     pool->spare = loan->next;
     *loan = (struct sherd_loan){.slot = slot, .offset = offset, .bytes = bytes};
     sherd_loans_insert(&pool->loans, loan);
-    *look_up(pool, address(pool, loan)) = loan;
+    struct sherd_loan **list = list_for(pool, address(pool, loan));
+    loan->next = *list;
+    *list = loan;
     pool->lent_bytes += bytes;
     return address(pool, loan);
 }

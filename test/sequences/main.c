@@ -14,7 +14,8 @@ enum { DEFAULT_CASES = 100, MOVES = 200, SHORTENING_SECONDS = 60 };
 /* A hang shows as the engine's timeout. While shortening, most attempts may end in one. */
 enum { PATIENT_SECONDS = 30, HASTY_SECONDS = 3 };
 
-static const struct move *const move_lists[] = {training_moves, steering_moves, field_moves, file_moves};
+static const struct move *const move_lists[] = {training_moves, steering_moves, field_moves, file_moves,
+                                                NULL};
 
 struct sequence {
     long seed;
@@ -38,7 +39,7 @@ static const struct move *draw_move(void)
 {
     const struct move *drawn = NULL;
     int total = 0;
-    for (int list = 0; list < COUNT_OF(move_lists); list++)
+    for (int list = 0; move_lists[list]; list++)
         for (const struct move *move = move_lists[list]; move->play; move++) {
             total += move->frequency;
             drawn = below(total) < move->frequency ? move : drawn;
