@@ -1,35 +1,92 @@
-/* Whether ten times the parameters, tensors or units cost about ten times the time, in set-up and in a step.
-   Usage: mpirun -np N scaling [FOLDER], where a folder puts all state on NVMe. */
+/* Whether ten times the parameters, tensors or units cost about ten times the time.
+   Usage: mpirun -np N scaling [FOLDER] [KEY=VALUE]..., where a folder puts all state on NVMe. */
+#include <stdbool.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "bench/common.h"
 
-enum { STEPS = 7, FACTOR = 10 };
+enum { REPEATS = 5, FACTOR = 10 };
 
 struct shape {
     int units, tensors_per_unit;
     int64_t count;
 };
 
+static void deferred_step(sherd_engine *engine, int units)
+{
+    bench_check(sherd_defer_reduction(engine, 1));
+    bench_empty_step(engine, units);
+    bench_check(sherd_defer_reduction(engine, 0));
+}
+
+static void gather_scope(sherd_engine *engine, int units)
+{
+    (void)units;
+    bench_check(sherd_begin_gather(engine, SHERD_NO_EDITOR));
+    bench_check(sherd_end_gather(engine));
+}
+
+static void editing_scope(sherd_engine *engine, int units)
+{
+    (void)units;
+    bench_check(sherd_begin_gather(engine, 0));
+    bench_check(sherd_end_gather(engine));
+}
+
+static void read_gradients(sherd_engine *engine, int units)
+{
+    (void)units;
+    int tensors;
+    double value;
+    bench_check(sherd_tensor_count(engine, &tensors));
+    for (int tensor = 0; tensor < tensors; tensor++)
+        bench_check(sherd_read(engine, tensor, "gradient", 0, 1, SHERD_F64, &value));
+    bench_check(sherd_clear_gradients(engine));
+}
+
+static const struct {
+    const char *name;
+    void (*run)(sherd_engine *engine, int units);
+} tasks[] = {{"step", bench_empty_step},
+             {"deferred step", deferred_step},
+             {"gather scope", gather_scope},
+             {"editing scope", editing_scope},
+             {"gradient reads", read_gradients}};
+
+enum { TASKS = sizeof tasks / sizeof *tasks };
+
 struct cost {
-    double set_up, step;
+    double set_up, tasks[TASKS];
 };
 
 static struct cost measure(const sherd_config *config, struct shape shape)
 {
-    sherd_engine *engine;
-    double seconds[STEPS];
-    bench_check(sherd_create(MPI_COMM_WORLD, config, &engine));
-    double started = MPI_Wtime();
-    bench_add_units(engine, shape.units, shape.tensors_per_unit, shape.count);
-    double set_up = MPI_Wtime() - started;
-    for (int i = 0; i < STEPS; i++) {
+    sherd_engine *engine = NULL;
+    double started, seconds[REPEATS];
+    for (int i = 0; i < REPEATS; i++) {
+        bench_check(sherd_free(engine));
+        bench_check(sherd_create(MPI_COMM_WORLD, config, &engine));
         started = MPI_Wtime();
-        bench_empty_step(engine, shape.units);
+        bench_add_units(engine, shape.units, shape.tensors_per_unit, shape.count);
         seconds[i] = MPI_Wtime() - started;
     }
+    struct cost cost = {.set_up = bench_median(seconds, REPEATS)};
+    for (int task = 0; task < TASKS; task++) {
+        for (int i = 0; i < REPEATS; i++) {
+            started = MPI_Wtime();
+            tasks[task].run(engine, shape.units);
+            seconds[i] = MPI_Wtime() - started;
+        }
+        cost.tasks[task] = bench_median(seconds, REPEATS);
+    }
     bench_check(sherd_free(engine));
-    return (struct cost){set_up, bench_median(seconds, STEPS)};
+    return cost;
+}
+
+static void print_growth(const char *name, double small, double large)
+{
+    printf("  %-15s %9.3f -> %9.3f ms (%.1fx)\n", name, 1e3 * small, 1e3 * large, large / small);
 }
 
 static void quiet(void *context, int level, const char *message)
@@ -43,9 +100,9 @@ int main(int argc, char **argv)
         const char *name;
         struct shape small, large;
     } trials[] = {
-        {"parameters", {10, 1, 4000000}, {10, 1, 4000000L * FACTOR}},
+        {"parameters", {10, 1, 1000000}, {10, 1, 1000000L * FACTOR}},
         {"tensors", {10, 500, 1000}, {10, 500 * FACTOR, 1000}},
-        {"units", {500, 1, 10000}, {500 * FACTOR, 1, 10000}},
+        {"units", {2000, 1, 2048}, {2000 * FACTOR, 1, 2048}},
     };
     int provided, rank;
     sherd_config *config;
@@ -54,16 +111,20 @@ int main(int argc, char **argv)
     bench_check(sherd_config_create(&config));
     bench_check(sherd_config_set_log(config, quiet, NULL));
     bench_check(
-        sherd_config_read_string(config, "{zero_optimization: {stage: 3, param_persistence_threshold: 0}}"));
-    if (argc > 1)
+        sherd_config_read_string(config, "zero_optimization: {stage: 3, param_persistence_threshold: 0}"));
+    bool has_folder = argc > 1 && !strchr(argv[1], '=');
+    if (has_folder)
         bench_offload_everything(config, argv[1]);
+    bench_apply_settings(config, argv + 1 + has_folder);
 
     for (size_t i = 0; i < sizeof trials / sizeof *trials; i++) {
         struct cost small = measure(config, trials[i].small), large = measure(config, trials[i].large);
-        if (rank == 0)
-            printf("%dx the %-10s set-up %.3f -> %.3f s (%.1fx), step %.3f -> %.3f s (%.1fx)\n", FACTOR,
-                   trials[i].name, small.set_up, large.set_up, large.set_up / small.set_up, small.step,
-                   large.step, large.step / small.step);
+        if (rank > 0)
+            continue;
+        printf("%dx the %s\n", FACTOR, trials[i].name);
+        print_growth("set-up", small.set_up, large.set_up);
+        for (int task = 0; task < TASKS; task++)
+            print_growth(tasks[task].name, small.tasks[task], large.tasks[task]);
     }
     sherd_config_free(config);
     MPI_Finalize();
