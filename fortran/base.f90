@@ -16,6 +16,9 @@ module sherd_fortran_base
     type :: sherd_checkpoint
         type(c_ptr) :: handle = c_null_ptr
     end type
+    type :: sherd_claim
+        type(c_ptr) :: handle = c_null_ptr
+    end type
     type :: sherd_gpt2
         type(c_ptr) :: handle = c_null_ptr
     end type

@@ -64,7 +64,7 @@ end module
 module sherd
     use sherd_fortran_constants
     use sherd_fortran_base, only: sherd_config, sherd_engine, sherd_checkpoint, sherd_mlp, sherd_gpt2, &
-                                  sherd_last_error, sherd_status_name
+                                  sherd_claim, sherd_last_error, sherd_status_name
     use sherd_fortran_engine_calls
     use sherd_fortran_engine
     use sherd_fortran_texts

@@ -1,8 +1,7 @@
 /* Checkpoints, and whole weights as safetensors. Programs include <sherd.h>, which includes this file.
 
-   A checkpoint is a subfolder of `dir`, named by its tag. All ranks must see the same `dir`, and one job at a
-   time may save there. A tag has 1 to 200 bytes, no slash or control character and no leading dot, and is not
-   "latest" or "manifest.json".
+   A checkpoint is a subfolder of `dir`, named by its tag. All ranks must see the same `dir`. A tag has 1 to
+   200 bytes, no slash or control character and no leading dot, and is not "latest" or "manifest.json".
 
    Where a file is at fault, a collective call here gives every rank the same status and message, and the
    engine stays usable. */
@@ -28,7 +27,11 @@ enum {
 /* (C) Saves weights at full precision, optimizer state, counters, the loss scale and the user data. Call it
    between a boundary and the next hand-in, with no unit held. A NULL or empty tag means "global_step" and the
    step. The commit is atomic and durable, also where it replaces a checkpoint of the same tag, and makes this
-   one the latest. A save that fails or is killed leaves the earlier checkpoints as they were. */
+   one the latest. A save that fails or is killed leaves the earlier checkpoints as they were.
+
+   A relative `dir` is taken from the working directory at the call. The engine claims it, as
+   sherd_claim_create does, until it is freed or has saved in eight other folders. So a save fails with
+   SHERD_ERR_IO if another job has the folder, while the engines of one job may save there at once. */
 SHERD_API int sherd_save(sherd_engine *engine, const char *dir, const char *tag, int flags);
 
 /* (C) Waits for any background save, and commits it. If one has failed, which is logged when it is found, the
@@ -38,6 +41,17 @@ SHERD_API int sherd_finish_save(sherd_engine *engine);
 /* (C) After each later commit, deletes all but the `count` most recently saved checkpoints of that folder,
    whatever their tags. With 0, the default, all are kept. */
 SHERD_API int sherd_keep_checkpoints(sherd_engine *engine, int count);
+
+typedef struct sherd_claim sherd_claim;
+
+/* Creates `dir` if it is missing, and keeps other jobs from saving there. Call it on one rank, after MPI has
+   started, to learn before the first save that the folder is taken. It then fails with SHERD_ERR_IO, and
+   *claim is NULL. The claim of a job that has ended is taken over: at once on the same machine, and after 10
+   seconds on another. A thread that makes no MPI call renews the claim, whatever MPI's thread level. */
+SHERD_API int sherd_claim_create(const char *dir, sherd_claim **claim);
+
+/* NULL is allowed. */
+SHERD_API void sherd_claim_free(sherd_claim *claim);
 
 /* Stores a copy of `size` bytes under `name`, such as a position in the data; a negative size removes the
    name. Rank 0's user data go into checkpoints. All of them together may have 16 MiB. */

@@ -15,8 +15,7 @@ static bool is_same_file(const char *one, const char *other)
            a.st_ino == b.st_ino;
 }
 
-/* So that a bad path does not show only after hours of training. The folder itself is made when it is needed.
- */
+/* So that a bad path does not show only after hours of training. */
 static int check_output_folder(const char *flag, const char *folder)
 {
     char buffer[PATH_MAX], *nearest = buffer;

@@ -156,9 +156,21 @@ static void write_number(FILE *file, const char *key, double value)
         fprintf(file, ", \"%s\": null", key);
 }
 
+/* As after a kill, or in a file from an editor. */
+static bool ends_inside_line(const struct progress *progress)
+{
+    FILE *file = has_regular_file(progress) ? fopen(progress->metrics_path, "r") : NULL;
+    bool inside = file && fseeko(file, -1, SEEK_END) == 0 && fgetc(file) != '\n';
+    if (file)
+        fclose(file);
+    return inside;
+}
+
 static int write_metrics(const struct progress *progress, const struct step_report *report, double seconds)
 {
     FILE *file = progress->metrics;
+    if (progress->reports == 1 && ends_inside_line(progress))
+        fputc('\n', file);
     fprintf(file, LINE_START "%" PRId64, report->step);
     write_number(file, "loss", report->loss);
     write_number(file, "tokens", (double)report->counted);

@@ -190,25 +190,37 @@ static int read_place(struct run *run, const sherd_checkpoint *checkpoint, struc
     return 0;
 }
 
+/* A latest checkpoint that cannot be read may stand beside others that can. */
+static int refuse_fresh_start(const char *folder, int status)
+{
+    char cause[TEXT_SIZE] = "";
+    if (status)
+        snprintf(cause, sizeof cause, ". Its latest cannot be read: %s", sherd_last_error());
+    return FAIL(SHERD_ERR_ARGUMENT,
+                "%s holds checkpoints, which a new run would replace; add --resume to continue from them, or "
+                "give --checkpoint another folder%s",
+                folder, cause);
+}
+
 static int look_at_folder(struct run *run, struct saves *saves, struct place *place)
 {
     const struct run_options *options = &run->options;
+    TRY(sherd_claim_create(options->checkpoint, &saves->claim));
+    int status = sherd_checkpoint_open(options->checkpoint, NULL, &saves->latest);
+    if (!options->resume && status != SHERD_ERR_NO_CHECKPOINT)
+        return refuse_fresh_start(options->checkpoint, status);
+    if (status && status != SHERD_ERR_NO_CHECKPOINT)
+        return status;
+
     TRY(dataset_fingerprint(&run->data, &saves->tokens, &saves->labels));
     if (model_stat(run, "has_weights"))
         TRY(hash_weights(options->model, &saves->weights));
 
-    int status = sherd_checkpoint_open(options->checkpoint, NULL, &saves->latest);
-    if (options->resume && status != SHERD_ERR_NO_CHECKPOINT)
-        return status ? status : read_place(run, saves->latest, place);
+    if (saves->latest)
+        return read_place(run, saves->latest, place);
     if (options->resume)
         run_say(run, SHERD_LOG_NOTICE, "there is no checkpoint in %s yet, so the run starts afresh",
                 options->checkpoint);
-    else if (!status)
-        run_say(
-            run, SHERD_LOG_WARNING,
-            "%s holds a checkpoint, but without --resume the run starts afresh, and its saves may replace it",
-            options->checkpoint);
-    resume_close(saves);
     return 0;
 }
 
@@ -252,11 +264,13 @@ static int load(struct run *run, const struct place *place)
 
 int resume_load(struct run *run, struct saves *saves, const struct place *place)
 {
-    if (place->resumed) {
-        TRY(load(run, place));
-        TRY(sherd_agree(run->engine, run->job.rank == 0 ? report_changes(run, saves, place) : 0));
-        resume_close(saves);
-    }
+    if (!place->resumed)
+        return 0;
+    TRY(load(run, place));
+    TRY(sherd_agree(run->engine, run->job.rank == 0 ? report_changes(run, saves, place) : 0));
+    sherd_checkpoint_close(saves->latest);
+    saves->latest = NULL;
+
     int64_t dropped = 0;
     TRY(sherd_agree(run->engine, progress_rewind(&run->progress, place->step, &dropped)));
     if (dropped)
@@ -269,5 +283,6 @@ int resume_load(struct run *run, struct saves *saves, const struct place *place)
 void resume_close(struct saves *saves)
 {
     sherd_checkpoint_close(saves->latest);
-    saves->latest = NULL;
+    sherd_claim_free(saves->claim);
+    *saves = (struct saves){0};
 }

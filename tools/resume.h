@@ -17,13 +17,16 @@ struct place {
 struct saves {
     uint64_t tokens, labels, weights; /* fingerprints of the inputs */
     sherd_checkpoint *latest;         /* from resume_find_place to resume_load */
+    sherd_claim *claim;
 };
 
-/* (C) For a run with --checkpoint. With --resume, reads the place of the latest checkpoint, if there is one.
-   It needs no engine, because the place decides the steps, and those the schedule. */
+/* (C) Claims the folder of --checkpoint. With --resume, reads the place of the latest checkpoint, if there is
+   one; without, refuses a folder that has any. It needs no engine, because the place decides the steps, and
+   those the schedule. */
 int resume_find_place(struct run *run, struct saves *saves, struct place *place);
 
-/* (C) Loads that checkpoint, says what has changed since, and takes the metrics file back to it. */
+/* (C) If there is such a checkpoint, loads it, says what has changed since, and takes the metrics file back
+ * to it. */
 int resume_load(struct run *run, struct saves *saves, const struct place *place);
 
 /* (C) Saves a checkpoint, with the place. */

@@ -517,6 +517,15 @@ module sherd_fortran_c
             type(c_ptr), value :: engine
             integer(c_int), value :: count
         end function
+        integer(c_int) function c_sherd_claim_create(dir, claim) bind(c,name="sherd_claim_create")
+            import
+            character(kind=c_char), intent(in) :: dir(*)
+            type(c_ptr), intent(inout) :: claim
+        end function
+        subroutine c_sherd_claim_free(claim) bind(c,name="sherd_claim_free")
+            import
+            type(c_ptr), value :: claim
+        end subroutine
         integer(c_int) function c_sherd_set_user_data(engine, name, bytes, size) &
                 bind(c,name="sherd_set_user_data")
             import

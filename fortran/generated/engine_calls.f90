@@ -14,9 +14,9 @@ module sherd_fortran_engine_calls
             sherd_set_learning_rate, sherd_learning_rate, sherd_set_trainable, sherd_add_state, &
             sherd_owned_range, sherd_piece_owned_range, sherd_init_random, sherd_begin_gather, &
             sherd_end_gather, sherd_agree, sherd_map_shared, sherd_unmap_shared, sherd_log, sherd_stat, &
-            sherd_save, sherd_finish_save, sherd_keep_checkpoints, sherd_load, sherd_import_weights, &
-            sherd_export_weights, sherd_checkpoint_open, sherd_checkpoint_close, sherd_checkpoint_verify, &
-            sherd_checkpoint_stat, sherd_checkpoint_export
+            sherd_save, sherd_finish_save, sherd_keep_checkpoints, sherd_claim_create, sherd_claim_free, &
+            sherd_load, sherd_import_weights, sherd_export_weights, sherd_checkpoint_open, &
+            sherd_checkpoint_close, sherd_checkpoint_verify, sherd_checkpoint_stat, sherd_checkpoint_export
 contains
     subroutine sherd_set_error(status, message, ierr)
         integer(c_int), intent(in) :: status
@@ -375,6 +375,19 @@ contains
         integer(c_int), intent(in) :: count
         integer, intent(out), optional :: ierr
         call report(c_sherd_keep_checkpoints(engine%handle, count), ierr)
+    end subroutine
+    subroutine sherd_claim_create(dir, claim, ierr)
+        character(*), intent(in) :: dir
+        type(sherd_claim), intent(out) :: claim
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_claim_create(to_c(dir), claim%handle), ierr)
+    end subroutine
+    subroutine sherd_claim_free(claim, ierr)
+        type(sherd_claim), intent(inout) :: claim
+        integer, intent(out), optional :: ierr
+        call c_sherd_claim_free(claim%handle)
+        call report(0, ierr)
+        claim%handle = c_null_ptr
     end subroutine
     subroutine sherd_load(engine, dir, tag, flags, ierr)
         type(sherd_engine), intent(in) :: engine

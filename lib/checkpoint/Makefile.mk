@@ -1,7 +1,10 @@
 libengine_la_SOURCES += \
 	lib/checkpoint/buffers.c lib/checkpoint/buffers.h \
+	lib/checkpoint/catalog.c lib/checkpoint/catalog.h \
 	lib/checkpoint/checkpoint.c lib/checkpoint/checkpoint.h \
 	lib/checkpoint/checksum.h \
+	lib/checkpoint/claim.c lib/checkpoint/claim.h \
+	lib/checkpoint/claimant.c lib/checkpoint/claimant.h \
 	lib/checkpoint/durable.c lib/checkpoint/durable.h \
 	lib/checkpoint/export.c \
 	lib/checkpoint/export_files.c lib/checkpoint/export_files.h \
@@ -12,6 +15,7 @@ libengine_la_SOURCES += \
 	lib/checkpoint/header.c lib/checkpoint/header.h \
 	lib/checkpoint/import.c \
 	lib/checkpoint/input_file.c lib/checkpoint/input_file.h \
+	lib/checkpoint/lease.c lib/checkpoint/lease.h \
 	lib/checkpoint/load.c \
 	lib/checkpoint/manifest.h \
 	lib/checkpoint/manifest_read.c \

@@ -6,7 +6,7 @@
 
 #include "base/alloc.h"
 #include "lib/call.h"
-#include "lib/checkpoint/folder.h"
+#include "lib/checkpoint/catalog.h"
 #include "lib/checkpoint/user_data.h"
 #include "lib/config/text.h"
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "lib/checkpoint/claim.h"
 #include "lib/checkpoint/durable.h"
 #include "lib/checkpoint/input_file.h"
 #include "lib/checkpoint/manifest.h"
@@ -15,202 +16,180 @@
 
 #define LATEST_DRAFT_NAME ".sherd-latest.draft"
 
-/* False only if there is certainly no such entry. */
-static bool may_exist(const char *folder, const char *name)
-{
-    char path[PATH_MAX];
-    struct stat facts;
-    return sherd_join_path(path, folder, name) || lstat(path, &facts) == 0 || errno != ENOENT;
-}
-
-/* ---- What the folder holds ---- */
-
-/* An unreadable manifest may be damaged, newer or someone else's, so its folder is never touched. */
-enum condition { NO_MANIFEST, UNREADABLE, COMMITTED };
-
-struct subfolder {
-    struct sherd_name tag;
-    enum condition condition;
-    uint64_t id;
-    int64_t serial;
+enum {
+    MOST_FOLDERS = 8,
+    FEW_SUBFOLDERS = 16, /* which cost little to look at again */
+    CHECKED_KEEPERS = 3, /* so that damaged manifests cannot displace all sound ones */
 };
 
-struct catalog {
-    struct subfolder *subfolders; /* committed ones first, the newest first */
-    int count;
+struct sherd_folder {
+    struct sherd_folder *next; /* the one that the engine used before */
+    struct sherd_group *group;
+    char dir[PATH_MAX];
+    struct sherd_claim *claim;
+
+    /* It is read again only after others have changed the folder, and only to choose what to keep. */
+    struct sherd_catalog catalog;
+    bool is_current, is_large;
+    struct stat left_as;
+    int64_t greatest_serial;
+
+    struct sherd_subfolder saving;
+    char path[PATH_MAX]; /* of its subfolder; "" until it is prepared */
 };
 
-static int add_subfolder(struct catalog *catalog, const char *dir, const char *tag)
+/* ---- Turns ---- */
+
+static int take_turn(struct sherd_folder *folder, bool may_claim)
 {
-    char path[PATH_MAX];
-    struct stat facts;
-    if (!sherd_is_tag(tag) || sherd_join_path(path, dir, tag) || lstat(path, &facts) != 0 ||
-        !S_ISDIR(facts.st_mode))
-        return 0;
-    struct subfolder *grown = sherd_grow(catalog->subfolders, catalog->count, sizeof *grown);
-    if (!grown)
-        return SHERD_OUT_OF_MEMORY();
-    catalog->subfolders = grown;
-    struct subfolder *added = &grown[catalog->count++];
-    *added = (struct subfolder){.condition = NO_MANIFEST};
-    memcpy(added->tag.text, tag, strlen(tag) + 1);
-    if (!may_exist(path, SHERD_MANIFEST_NAME))
-        return 0;
-    struct sherd_manifest manifest;
-    added->condition = sherd_manifest_read(&manifest, path) ? UNREADABLE : COMMITTED;
-    added->id = manifest.id;
-    added->serial = manifest.serial;
-    sherd_manifest_free(&manifest);
+    if (folder->claim->has_turn)
+        return sherd_claim_check(folder->claim);
+    SHERD_TRY(sherd_claim_take_turn(folder->claim, may_claim, folder->group));
+    struct stat now;
+    const struct stat *then = &folder->left_as;
+    folder->is_current &= folder->claim->last_serial == folder->greatest_serial &&
+                          stat(folder->dir, &now) == 0 && now.st_nlink == then->st_nlink &&
+                          now.st_mtim.tv_sec == then->st_mtim.tv_sec &&
+                          now.st_mtim.tv_nsec == then->st_mtim.tv_nsec;
     return 0;
 }
 
-static int compare_ages(const void *left, const void *right)
+static void end_turn(struct sherd_folder *folder)
 {
-    const struct subfolder *a = left, *b = right;
-    if (a->condition != b->condition)
-        return a->condition > b->condition ? -1 : 1;
-    if (a->serial != b->serial)
-        return a->serial > b->serial ? -1 : 1;
-    return strcmp(a->tag.text, b->tag.text);
+    if (folder->claim->has_turn && stat(folder->dir, &folder->left_as) != 0)
+        folder->is_current = false;
+    sherd_claim_end_turn(folder->claim);
 }
 
-/* The caller frees the subfolders in any case. */
-static int read_catalog(struct catalog *catalog, const char *dir, struct sherd_group *group)
+static int read_catalog(struct sherd_folder *folder)
 {
-    *catalog = (struct catalog){0};
-    DIR *listing = opendir(dir);
-    if (!listing)
-        return SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno, "cannot open the folder %s", dir);
-    int status = 0;
-    for (const struct dirent *entry; !status && (errno = 0, entry = readdir(listing));) {
-        status = add_subfolder(catalog, dir, entry->d_name);
-        status = status ? status : sherd_stay_present(group);
-    }
-    if (!status && errno)
-        status = SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno, "cannot list the folder %s", dir);
-    closedir(listing);
-    if (catalog->count > 0)
-        qsort(catalog->subfolders, (size_t)catalog->count, sizeof *catalog->subfolders, compare_ages);
-    return status;
-}
-
-/* ---- Finding ---- */
-
-static bool has_manifest(const char *dir, const char *tag)
-{
-    char path[PATH_MAX];
-    return sherd_join_path(path, dir, tag) || may_exist(path, SHERD_MANIFEST_NAME);
-}
-
-static int read_latest(const char *dir, struct sherd_name *tag)
-{
-    char path[PATH_MAX], *text;
-    int64_t size;
-    SHERD_TRY(sherd_join_path(path, dir, SHERD_LATEST_NAME));
-    int status = sherd_read_text_file(path, &text, &size);
-    if (!status && size > 0 && text[size - 1] == '\n')
-        text[--size] = '\0';
-    if (!status && (strlen(text) != (size_t)size || !sherd_is_tag(text)))
-        status = SHERD_FAIL(SHERD_ERR_FORMAT, "%s is damaged: it does not hold a tag", path);
-    if (!status)
-        memcpy(tag->text, text, (size_t)size + 1);
-    free(text);
-    if (!status && !has_manifest(dir, tag->text))
-        return SHERD_FAIL(SHERD_ERR_FORMAT,
-                          "%s names the checkpoint \"%s\", which has no " SHERD_MANIFEST_NAME, path,
-                          tag->text);
-    return status;
-}
-
-/* For a folder into which checkpoints were copied, or whose first save was killed at its very end. An
-   unreadable one is chosen if there is no other, so that its fault is reported. */
-static int find_newest(const char *dir, struct sherd_group *group, struct sherd_name *tag)
-{
-    struct catalog catalog;
-    int status = read_catalog(&catalog, dir, group);
-    if (!status && (catalog.count == 0 || catalog.subfolders[0].condition == NO_MANIFEST))
-        status = SHERD_FAIL(SHERD_ERR_NO_CHECKPOINT, "there is no checkpoint in %s", dir);
-    if (!status)
-        *tag = catalog.subfolders[0].tag;
-    free(catalog.subfolders);
-    return status;
-}
-
-int sherd_folder_find(const char *dir, const char *tag, struct sherd_group *group, struct sherd_name *found)
-{
-    *found = (struct sherd_name){"."};
-    if (tag && *tag) {
-        SHERD_TRY(sherd_check_tag(tag));
-        if (!has_manifest(dir, tag))
-            return SHERD_FAIL(SHERD_ERR_ARGUMENT, "%s has no checkpoint with the tag \"%s\"", dir, tag);
-        memcpy(found->text, tag, strlen(tag) + 1);
-        return 0;
-    }
-    if (!may_exist(dir, "."))
-        return SHERD_FAIL(SHERD_ERR_NO_CHECKPOINT, "there is no checkpoint in %s, which does not exist", dir);
-    if (may_exist(dir, SHERD_LATEST_NAME))
-        return read_latest(dir, found);
-    return may_exist(dir, SHERD_MANIFEST_NAME) ? 0 : find_newest(dir, group, found);
+    folder->is_current = false;
+    SHERD_TRY(sherd_catalog_read(&folder->catalog, folder->dir, folder->group));
+    folder->is_current = true;
+    folder->is_large = folder->catalog.count > FEW_SUBFOLDERS;
+    return 0;
 }
 
 /* ---- Deleting ---- */
 
-static int delete_leftovers(const char *path, const struct subfolder *subfolder, struct sherd_group *group)
+static bool is_leftover(const struct sherd_folder *folder, const struct sherd_subfolder *subfolder,
+                        const char *name)
 {
+    uint64_t id;
+    return sherd_is_file_of_save(name, &id) && subfolder->condition != SHERD_UNREADABLE &&
+           (subfolder->condition == SHERD_NO_MANIFEST || id != subfolder->id) &&
+           !sherd_claim_is_live(folder->claim, id);
+}
+
+/* A job that was taken for dead may yet wake up and commit. It cannot once its draft is gone, so drafts go
+   first, and the manifest is read after that. */
+static int delete_leftovers(struct sherd_folder *folder, struct sherd_subfolder *subfolder)
+{
+    char path[PATH_MAX];
+    SHERD_TRY(sherd_join_path(path, folder->dir, subfolder->tag.text));
     DIR *listing = opendir(path);
     if (!listing) /* not ours to look into, such as lost+found */
         return 0;
     int status = 0, deleted = 0;
     for (const struct dirent *entry; !status && (entry = readdir(listing));) {
         uint64_t id;
-        if (!sherd_is_file_of_save(entry->d_name, &id) ||
-            (subfolder->condition == COMMITTED && id == subfolder->id))
+        if (!is_leftover(folder, subfolder, entry->d_name) || !sherd_is_file_of_save(entry->d_name, &id))
+            continue;
+        struct sherd_name draft = sherd_draft_name(id);
+        status = sherd_claim_check(folder->claim);
+        if (!status && sherd_may_exist(path, draft.text))
+            status = sherd_delete_in(path, draft.text);
+        uint64_t known = subfolder->id;
+        bool was_checked = subfolder->is_checked;
+        sherd_subfolder_glance(subfolder, folder->dir);
+        subfolder->is_checked |= was_checked && subfolder->id == known;
+        if (!subfolder->is_checked)
+            sherd_subfolder_check(subfolder, folder->dir);
+        if (status || !is_leftover(folder, subfolder, entry->d_name))
             continue;
         /* The manifest that claimed these files must be gone for good before they are. */
         status = deleted++ ? 0 : sherd_sync_folder(path);
         status = status ? status : sherd_delete_in(path, entry->d_name);
-        status = status ? status : sherd_stay_present(group);
+        status = status ? status : sherd_stay_present(folder->group);
     }
     closedir(listing);
-    if (deleted && subfolder->condition == NO_MANIFEST)
+    if (deleted && subfolder->condition == SHERD_NO_MANIFEST)
         rmdir(path); /* it stays if it holds anything else */
+    folder->claim->needs_sweep |= status != 0;
     return status;
 }
 
-static int tidy_subfolder(const char *dir, struct subfolder subfolder, bool expired,
-                          struct sherd_group *group)
+/* Looks into every subfolder, and goes on after a failure. */
+static int sweep(struct sherd_folder *folder)
+{
+    int status = 0;
+    folder->claim->needs_sweep = false;
+    for (int i = 0; i < folder->catalog.count; i++) {
+        int failure = delete_leftovers(folder, &folder->catalog.subfolders[i]);
+        status = failure ? failure : status;
+        SHERD_TRY(sherd_stay_present(folder->group));
+    }
+    return status;
+}
+
+static int delete_checkpoint(struct sherd_folder *folder, struct sherd_subfolder *subfolder)
 {
     char path[PATH_MAX];
-    SHERD_TRY(sherd_join_path(path, dir, subfolder.tag.text));
-    if (subfolder.condition == COMMITTED && expired) {
-        SHERD_TRY(sherd_delete_in(path, SHERD_MANIFEST_NAME));
-        subfolder.condition = NO_MANIFEST;
-    }
-    return subfolder.condition == UNREADABLE ? 0 : delete_leftovers(path, &subfolder, group);
+    SHERD_TRY(sherd_join_path(path, folder->dir, subfolder->tag.text));
+    SHERD_TRY(sherd_claim_check(folder->claim));
+    SHERD_TRY(sherd_delete_in(path, SHERD_MANIFEST_NAME));
+    subfolder->condition = SHERD_NO_MANIFEST;
+    return delete_leftovers(folder, subfolder);
 }
 
-/* The checkpoint just saved need not have the greatest serial: another may have been unreadable for a moment.
- */
-static int tidy(const char *dir, const struct catalog *catalog, const char *tag, int keep,
-                struct sherd_group *group)
+/* The checkpoint just saved counts as the newest, whatever its serial. */
+static int delete_oldest(struct sherd_folder *folder, int keep)
 {
-    int status = 0, others = 0;
-    for (int i = 0; i < catalog->count; i++) {
-        bool expired = keep > 0 && strcmp(catalog->subfolders[i].tag.text, tag) != 0 && ++others >= keep;
-        int failure = tidy_subfolder(dir, catalog->subfolders[i], expired, group);
+    struct sherd_catalog *catalog = &folder->catalog;
+    if (!folder->is_current || !folder->is_large)
+        SHERD_TRY(read_catalog(folder));
+    SHERD_TRY(sherd_catalog_enter(catalog, &folder->saving));
+    int status = 0, kept = 1, listed = 0;
+    for (int i = catalog->count - 2; i >= 0 && catalog->count > keep; i--) {
+        struct sherd_subfolder *subfolder = &catalog->subfolders[i];
+        uint64_t id = subfolder->id;
+        if (subfolder->condition == SHERD_COMMITTED &&
+            (kept >= keep || (kept < CHECKED_KEEPERS && !subfolder->is_checked)))
+            sherd_subfolder_check(subfolder, folder->dir);
+        if (subfolder->condition != SHERD_COMMITTED)
+            continue;
+        folder->is_current &= subfolder->id == id;
+        if (subfolder->id != id || kept++ < keep)
+            continue;
+        int failure = delete_checkpoint(folder, subfolder);
         status = failure ? failure : status;
     }
+    for (int i = 0; i < catalog->count; i++)
+        if (catalog->subfolders[i].condition == SHERD_COMMITTED && listed++ < i)
+            catalog->subfolders[listed - 1] = catalog->subfolders[i];
+    catalog->count = listed;
     return status;
 }
 
-int sherd_folder_tidy(const char *dir, const char *tag, int keep, struct sherd_group *group)
+int sherd_folder_tidy(struct sherd_folder *folder, int keep)
 {
-    struct catalog catalog;
-    int status = read_catalog(&catalog, dir, group);
-    if (!status)
-        status = tidy(dir, &catalog, tag, keep, group);
-    free(catalog.subfolders);
-    int failure = may_exist(dir, LATEST_DRAFT_NAME) ? sherd_delete_in(dir, LATEST_DRAFT_NAME) : 0;
+    if (!*folder->path)
+        return 0;
+    int refusal = take_turn(folder, false);
+    folder->claim->needs_sweep |= refusal != 0;
+    SHERD_TRY(refusal);
+    bool is_committed = folder->saving.condition == SHERD_COMMITTED;
+    struct sherd_subfolder own = folder->saving;
+    int status = delete_leftovers(folder, &own), failure = 0;
+    if (is_committed && keep > 0)
+        failure = delete_oldest(folder, keep);
+    else
+        folder->is_current = false;
+    status = failure ? failure : status;
+    if (sherd_may_exist(folder->dir, LATEST_DRAFT_NAME) && !sherd_claim_check(folder->claim))
+        failure = sherd_delete_in(folder->dir, LATEST_DRAFT_NAME);
+    if (!status && folder->claim->needs_sweep && !(status = read_catalog(folder)))
+        status = sweep(folder);
     return failure ? failure : status;
 }
 
@@ -221,7 +200,7 @@ static int check_replaceable(const char *folder)
     struct stat facts;
     if (lstat(folder, &facts) == 0 && S_ISLNK(facts.st_mode))
         return SHERD_FAIL(SHERD_ERR_IO, "cannot save in %s: it is a link", folder);
-    if (!may_exist(folder, SHERD_MANIFEST_NAME))
+    if (!sherd_may_exist(folder, SHERD_MANIFEST_NAME))
         return 0;
     char path[PATH_MAX], *text;
     int64_t size;
@@ -234,47 +213,138 @@ static int check_replaceable(const char *folder)
     return status;
 }
 
-int sherd_folder_prepare(const char *dir, const char *tag, uint64_t id, struct sherd_group *group,
-                         int64_t *serial)
+/* Finds the greatest serial. A killed save may have left little room, so leftovers go first; what cannot be
+   deleted is reported after the commit. */
+static int survey(struct sherd_folder *folder)
 {
-    SHERD_TRY(sherd_create_folder(dir));
-    struct catalog catalog;
-    int status = read_catalog(&catalog, dir, group);
-    bool any = !status && catalog.count > 0 && catalog.subfolders[0].condition == COMMITTED;
-    *serial = any ? catalog.subfolders[0].serial + 1 : 1;
-    /* A killed save may have left little room. What cannot be deleted is reported after the commit. */
-    if (!status)
-        tidy(dir, &catalog, tag, 0, group);
-    free(catalog.subfolders);
-    SHERD_TRY(status);
+    SHERD_TRY(read_catalog(folder));
+    sweep(folder);
+    for (int i = 0; i < folder->catalog.count; i++)
+        if (folder->catalog.subfolders[i].condition == SHERD_COMMITTED)
+            folder->greatest_serial =
+                sherd_max(folder->greatest_serial, folder->catalog.subfolders[i].serial);
+    return 0;
+}
 
-    char folder[PATH_MAX], draft[PATH_MAX];
-    SHERD_TRY(sherd_join_path(folder, dir, tag));
-    SHERD_TRY(sherd_join_path(draft, folder, sherd_draft_name(id).text));
-    SHERD_TRY(check_replaceable(folder));
-    SHERD_TRY(sherd_create_folder(folder));
+static int prepare(struct sherd_folder *folder, const char *tag, uint64_t id, int64_t *serial)
+{
+    struct sherd_claim *claim = folder->claim;
+    SHERD_TRY(sherd_create_folder(folder->dir));
+    SHERD_TRY(take_turn(folder, true));
+    if (claim->needs_sweep || !folder->is_large)
+        SHERD_TRY(survey(folder));
+    *serial = folder->greatest_serial = sherd_max(folder->greatest_serial, claim->last_serial) + 1;
+    SHERD_TRY(sherd_claim_begin_save(claim, id, *serial));
+
+    char path[PATH_MAX], draft[PATH_MAX];
+    SHERD_TRY(sherd_join_path(path, folder->dir, tag));
+    SHERD_TRY(sherd_join_path(draft, path, sherd_draft_name(id).text));
+    SHERD_TRY(check_replaceable(path));
+    SHERD_TRY(sherd_create_folder(path));
+    memcpy(folder->path, path, sizeof path);
+    folder->saving = (struct sherd_subfolder){.id = id, .serial = *serial};
+    snprintf(folder->saving.tag.text, sizeof folder->saving.tag.text, "%s", tag);
     int descriptor;
     SHERD_TRY(sherd_create_file(draft, &descriptor));
     close(descriptor);
     return 0;
 }
 
-int sherd_folder_commit(const char *dir, const char *tag, uint64_t id, const char *manifest)
+int sherd_folder_prepare(struct sherd_folder *folder, const char *tag, uint64_t id, int64_t *serial)
 {
-    char folder[PATH_MAX], path[PATH_MAX];
-    struct sherd_name draft = sherd_draft_name(id);
-    SHERD_TRY(sherd_join_path(folder, dir, tag));
+    int status = prepare(folder, tag, id, serial);
+    end_turn(folder);
+    return status;
+}
+
+/* Opening a file makes NFS ask the server for its size. */
+static int check_shard(const struct sherd_folder *folder, int number, int64_t bytes)
+{
+    char path[PATH_MAX];
+    struct sherd_input_file file = {0};
+    SHERD_TRY(sherd_join_path(path, folder->path, sherd_shard_name(folder->saving.id, number).text));
+    int status = sherd_input_open(&file, path);
+    int64_t size = file.size;
+    sherd_input_close(&file);
+    if (status)
+        return SHERD_FAIL(SHERD_ERR_IO, "a shard was lost before the commit: %s", sherd_last_error());
+    if (size != bytes)
+        return SHERD_FAIL(SHERD_ERR_IO, "the shard %s has %lld bytes, but %lld were written", path,
+                          (long long)size, (long long)bytes);
+    return sherd_stay_present(folder->group);
+}
+
+int sherd_folder_commit(struct sherd_folder *folder, const struct sherd_shard_record *shards, int shard_count)
+{
+    char path[PATH_MAX];
+    const char *tag = folder->saving.tag.text;
+    SHERD_TRY(take_turn(folder, false));
 
     /* All that needs disk space comes before the first rename. */
-    SHERD_TRY(sherd_join_path(path, dir, LATEST_DRAFT_NAME));
+    SHERD_TRY(sherd_join_path(path, folder->dir, LATEST_DRAFT_NAME));
     SHERD_TRY(sherd_write_file(path, tag, (int64_t)strlen(tag)));
-    SHERD_TRY(sherd_join_path(path, folder, draft.text));
-    SHERD_TRY(sherd_write_file(path, manifest, (int64_t)strlen(manifest)));
-    SHERD_TRY(sherd_sync_folder(folder));
+    SHERD_TRY(sherd_sync_folder(folder->path));
+    for (int i = 0; i < shard_count; i++)
+        SHERD_TRY(check_shard(folder, i, shards[i].bytes));
 
-    SHERD_TRY(sherd_rename_in(folder, draft.text, SHERD_MANIFEST_NAME));
-    int status = sherd_rename_in(dir, LATEST_DRAFT_NAME, SHERD_LATEST_NAME);
+    SHERD_TRY(sherd_claim_check(folder->claim));
+    SHERD_TRY(sherd_rename_in(folder->path, sherd_draft_name(folder->saving.id).text, SHERD_MANIFEST_NAME));
+    folder->saving.condition = SHERD_COMMITTED;
+    folder->saving.is_checked = true;
+    int status = sherd_claim_check(folder->claim);
+    if (!status)
+        status = sherd_rename_in(folder->dir, LATEST_DRAFT_NAME, SHERD_LATEST_NAME);
     return status ? SHERD_FAIL(status, "it is whole and loads by its tag, but is not the latest: %s",
                                sherd_last_error())
                   : 0;
+}
+
+void sherd_folder_end_save(struct sherd_folder *folder)
+{
+    sherd_claim_end_save(folder->claim);
+    end_turn(folder);
+    *folder->path = '\0';
+}
+
+/* ---- An engine's folders ---- */
+
+void sherd_folders_close(struct sherd_folder *list)
+{
+    for (struct sherd_folder *next; list; list = next) {
+        next = list->next;
+        sherd_claim_free(list->claim);
+        sherd_catalog_free(&list->catalog);
+        free(list);
+    }
+}
+
+static int open_folder(const char *dir, struct sherd_group *group, struct sherd_folder **folder)
+{
+    SHERD_TRY(SHERD_ALLOCATE(*folder, 0));
+    (*folder)->group = group;
+    snprintf((*folder)->dir, sizeof(*folder)->dir, "%s", dir);
+    int status = sherd_claim_open(dir, &(*folder)->claim);
+    if (status)
+        sherd_folders_close(*folder);
+    return status;
+}
+
+int sherd_folders_choose(struct sherd_folder **list, const char *dir, struct sherd_group *group)
+{
+    struct sherd_folder **link = list, *chosen;
+    for (int count = 1; *link && strcmp((*link)->dir, dir) != 0; count++) {
+        if (count < MOST_FOLDERS) {
+            link = &(*link)->next;
+        } else {
+            sherd_folders_close(*link);
+            *link = NULL;
+        }
+    }
+    if ((chosen = *link))
+        *link = chosen->next;
+    else
+        SHERD_TRY(open_folder(dir, group, &chosen));
+    chosen->next = *list;
+    *list = chosen;
+    return 0;
 }

@@ -1,26 +1,32 @@
-/* A folder of checkpoints, as one rank handles it for all. A checkpoint exists from the moment its manifest
-   has its name until the manifest is deleted; files that no manifest claims are leftovers. `group`, which may
-   be NULL, is kept from timing out. */
+/* A folder of checkpoints, as one rank changes it for all. A checkpoint exists from the moment its manifest
+   has its name until the manifest is deleted. Files that belong to no manifest and no live save are
+   leftovers. */
 #ifndef SHERD_LIB_CHECKPOINT_FOLDER_H
 #define SHERD_LIB_CHECKPOINT_FOLDER_H
 
-#include "lib/checkpoint/names.h"
-#include "mpi/group.h"
+#include "lib/checkpoint/catalog.h"
 
-/* Finds the checkpoint with `tag`, or without one the latest; `dir` may then be a checkpoint itself, for
-   which *found is ".". */
-int sherd_folder_find(const char *dir, const char *tag, struct sherd_group *group, struct sherd_name *found);
+struct sherd_folder;
+struct sherd_shard_record;
 
-/* Removes leftovers, and creates the tag's folder with an empty draft in it. *serial is greater than any
-   other checkpoint's. */
-int sherd_folder_prepare(const char *dir, const char *tag, uint64_t id, struct sherd_group *group,
-                         int64_t *serial);
+/* Puts `dir`, an absolute path, at the head of an engine's list, which holds the claims of the few folders
+   that it used last. `group` is kept from timing out. */
+int sherd_folders_choose(struct sherd_folder **list, const char *dir, struct sherd_group *group);
+void sherd_folders_close(struct sherd_folder *list);
 
-/* Turns the draft into a manifest with this text, and makes the tag the latest. */
-int sherd_folder_commit(const char *dir, const char *tag, uint64_t id, const char *manifest);
+/* Claims the folder, and creates the tag's subfolder with an empty draft in it. *serial is greater than any
+   other checkpoint's. sherd_folder_end_save must follow in any case. */
+int sherd_folder_prepare(struct sherd_folder *folder, const char *tag, uint64_t id, int64_t *serial);
 
-/* Removes leftovers and, unless `keep` is 0, the oldest checkpoints beyond that many, though never
-   the one with `tag`. It goes on after a failure, and returns the last. */
-int sherd_folder_tidy(const char *dir, const char *tag, int keep, struct sherd_group *group);
+/* Checks the shards, turns the finished draft into the manifest, and makes the tag the latest. From here to
+   the end of the save, other engines wait. */
+int sherd_folder_commit(struct sherd_folder *folder, const struct sherd_shard_record *shards,
+                        int shard_count);
+
+/* Removes leftovers and, after a commit and unless `keep` is 0, the oldest checkpoints beyond that many. It
+   goes on after a failure, and returns the last. */
+int sherd_folder_tidy(struct sherd_folder *folder, int keep);
+
+void sherd_folder_end_save(struct sherd_folder *folder);
 
 #endif

@@ -4,18 +4,22 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/directory.h"
 #include "base/hash.h"
 #include "lib/call.h"
+#include "lib/checkpoint/claimant.h"
+#include "lib/checkpoint/durable.h"
 #include "lib/checkpoint/folder.h"
 #include "lib/checkpoint/shard_writer.h"
 #include "mpi/collective.h"
 
 struct sherd_save {
-    char dir[PATH_MAX], folder[PATH_MAX];
+    char dir[PATH_MAX];                        /* as the caller spelt it, for messages */
+    char absolute[PATH_MAX], folder[PATH_MAX]; /* the same, whatever the working directory; and the tag's */
+    struct sherd_folder *claimed;              /* on rank 0 */
     struct sherd_name tag;
     uint64_t id;
     bool in_background;
@@ -39,11 +43,19 @@ static void stop_writing(struct sherd_saver *saver)
     saver->writing = false;
 }
 
+static void release_folder(struct sherd_save *save)
+{
+    if (save->claimed)
+        sherd_folder_end_save(save->claimed);
+    save->claimed = NULL;
+}
+
 static void forget_save(struct sherd_saver *saver)
 {
     if (!saver->save)
         return;
     stop_writing(saver);
+    release_folder(saver->save);
     json_decref(saver->save->manifest);
     free(saver->save->shards);
     free(saver->save);
@@ -108,12 +120,13 @@ int sherd_save_take_verdict(struct sherd_saver *saver)
 
 static int commit(struct sherd_save *save, int shard_count)
 {
-    char *text;
+    char *text, draft[PATH_MAX];
+    SHERD_TRY(sherd_join_path(draft, save->folder, sherd_draft_name(save->id).text));
     int status = sherd_manifest_print(save->manifest, save->shards, shard_count, &text);
     if (!status)
-        status = sherd_folder_commit(save->dir, save->tag.text, save->id, text);
+        status = sherd_write_file(draft, text, (int64_t)strlen(text));
     free(text);
-    return status;
+    return status ? status : sherd_folder_commit(save->claimed, save->shards, shard_count);
 }
 
 /* Ends the save for good or ill. No rank goes on before the folder is in order. */
@@ -123,8 +136,7 @@ static int clean_up(sherd_engine *engine, int verdict)
     struct sherd_save *save = saver->save;
     if (verdict)
         hold_verdict(saver, save->dir, save->tag.text, verdict);
-    if (engine->group->rank == 0 &&
-        sherd_folder_tidy(save->dir, save->tag.text, verdict ? 0 : saver->keep, engine->group) && !verdict)
+    if (save->claimed && sherd_folder_tidy(save->claimed, verdict ? 0 : saver->keep) && !verdict)
         sherd_logf(&engine->logger, SHERD_LOG_WARNING, "the checkpoint is saved, but old files remain: %s",
                    sherd_last_error());
     forget_save(saver);
@@ -143,7 +155,11 @@ int sherd_save_conclude(sherd_engine *engine)
     if (!verdict) {
         int count = sherd_shard_count(engine);
         SHERD_TRY(sherd_group_share(group, save->shards, count * (int64_t)sizeof *save->shards));
-        SHERD_TRY(sherd_group_agree(group, group->rank == 0 ? commit(save, count) : 0, &verdict));
+        int stopped = sherd_group_agree(group, group->rank == 0 ? commit(save, count) : 0, &verdict);
+        if (stopped) {
+            release_folder(save); /* other engines must not wait until this one is freed */
+            return stopped;
+        }
     }
     bool caller_is_away = save->in_background;
     SHERD_TRY(clean_up(engine, verdict));
@@ -154,25 +170,20 @@ int sherd_save_conclude(sherd_engine *engine)
 
 /* ---- Starting ---- */
 
-static uint64_t new_id(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return sherd_hash_int(sherd_hash_int(sherd_hash_int(0, now.tv_sec), now.tv_nsec), getpid());
-}
-
 static int prepare_folder(sherd_engine *engine, struct sherd_save *save)
 {
     int64_t serial;
-    save->id = new_id();
-    SHERD_TRY(sherd_folder_prepare(save->dir, save->tag.text, save->id, engine->group, &serial));
+    save->id = sherd_unique_number();
+    SHERD_TRY(sherd_folders_choose(&engine->saver.folders, save->absolute, engine->group));
+    save->claimed = engine->saver.folders;
+    SHERD_TRY(sherd_folder_prepare(save->claimed, save->tag.text, save->id, &serial));
     return sherd_manifest_draft(engine, save->id, serial, &save->manifest);
 }
 
 static int open_shard(sherd_engine *engine, struct sherd_save *save)
 {
     char draft[PATH_MAX];
-    SHERD_TRY(sherd_join_path(save->folder, save->dir, save->tag.text));
+    SHERD_TRY(sherd_join_path(save->folder, save->absolute, save->tag.text));
     SHERD_TRY(sherd_join_path(draft, save->folder, sherd_draft_name(save->id).text));
     if (access(draft, F_OK) != 0)
         return SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno,
@@ -192,6 +203,7 @@ static int start(sherd_engine *engine, const char *dir, const char *tag, bool in
     struct sherd_save *save = engine->saver.save;
     save->in_background = in_background;
     snprintf(save->dir, sizeof save->dir, "%s", dir);
+    sherd_absolute_path(save->absolute, dir);
     if (tag && *tag)
         snprintf(save->tag.text, sizeof save->tag.text, "%s", tag);
     else
@@ -271,6 +283,7 @@ int sherd_keep_checkpoints(sherd_engine *engine, int count)
 void sherd_saver_destroy(struct sherd_saver *saver)
 {
     forget_save(saver);
+    sherd_folders_close(saver->folders);
     json_decref(saver->user_data);
     *saver = (struct sherd_saver){0};
 }

@@ -17,6 +17,8 @@ checkpoint_tests = \
 	test/checkpoint/background_unthreaded \
 	test/checkpoint/resources \
 	test/checkpoint/pages \
+	test/checkpoint/sharing \
+	test/checkpoint/rivals \
 	test/checkpoint/export \
 	test/checkpoint/format
 if HAVE_BLAS
@@ -50,6 +52,17 @@ test_checkpoint_crash_SOURCES = test/checkpoint/crash.c test/checkpoint/watch.c 
 test_checkpoint_crash_LDADD = $(checkpoint_test_libs)
 test_checkpoint_crash_LDFLAGS = -Wl,--wrap=pwrite,--wrap=fallocate,--wrap=ftruncate,--wrap=fsync,--wrap=rename \
 	-Wl,--wrap=unlink,--wrap=rmdir,--wrap=fcntl,--wrap=sherd_io_queue_add
+
+test_checkpoint_sharing_LDADD = $(checkpoint_test_libs)
+test_checkpoint_sharing_LDFLAGS = -Wl,--wrap=sherd_claimant_self,--wrap=open,--wrap=opendir,--wrap=lstat
+test_checkpoint_rivals_LDADD = $(checkpoint_test_libs)
+test_checkpoint_rivals_LDFLAGS = -Wl,--wrap=sherd_claimant_self
+
+# make check runs a few of these trials.
+RIVAL_TRIALS = 200
+.PHONY: check-rivals
+check-rivals: test/checkpoint/rivals
+	$(AM_TESTS_ENVIRONMENT) RIVAL_TRIALS=$(RIVAL_TRIALS) TEST_DEADLINE=3600 $(LOG_COMPILER) test/checkpoint/rivals
 
 test_checkpoint_pages_LDADD = $(checkpoint_test_libs)
 test_checkpoint_pages_LDFLAGS = -Wl,--wrap=sysconf,--wrap=sherd_ring_prepare

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "sherd.h"
 #include "test/checkpoint/folders.h"
 #include "test/models/shell.h"
 #include "tools/commands.h"
@@ -184,9 +185,7 @@ static void an_exported_folder_is_a_model_again(void)
     write_file("ids.bin", ids, sizeof ids);
     run(0, 0, "train --model tiny" EVALUATE "--export first --checkpoint tiny-saves");
     write_text("first/tokenizer.json", "{}");
-    run(0, 0,
-        "train --model first" EVALUATE "--set optimizer.params.lr=0 --export second --checkpoint tiny-saves");
-    CHECK(strstr(errors, "tiny-saves holds a checkpoint, but without --resume"));
+    run(0, 0, "train --model first" EVALUATE "--set optimizer.params.lr=0 --export second");
     json_t *lines = read_metrics("evaluated");
     CHECK_EQUAL(metric(lines, 1, "eval_loss"), metric(lines, 0, "eval_loss"));
     json_decref(lines);
@@ -199,17 +198,54 @@ static void an_exported_folder_is_a_model_again(void)
                   "would replace the weights");
 }
 
-/* No file can be renamed onto a folder, so each save fails at its very end. */
+/* No file can take the place of a folder, so each save fails in its commit. */
 static void a_failed_save_does_not_prevent_the_next(void)
 {
     make_folder("blocked");
-    make_folder("blocked/latest");
+    make_folder("blocked/.sherd-latest.draft");
     run(2, EXIT_FAILURE, RUN "--steps 4 --checkpoint blocked --save-every 2");
     CHECK(strstr(errors, "warning: saving the checkpoint \"global_step2\" in blocked failed"));
     CHECK(strstr(errors, "error: saving the checkpoint \"global_step4\" in blocked failed"));
-    CHECK_EQUAL(occurrences(errors, "it is whole and loads by its tag, but is not the latest"), 2);
-    run(0, 0, "verify blocked --tag global_step4");
-    CHECK(strstr(output, "is whole"));
+}
+
+static void a_new_run_leaves_checkpoints_and_metrics_alone(void)
+{
+    make_unbroken_run();
+    copy_tree(scratch_path("every").text, "precious");
+    copy_tree(scratch_path("unbroken").text, "history");
+    struct tally before = tally_tree("precious");
+    const char *forgetful = RUN "--steps 2 --save-every 1 --keep 1 --metrics history --checkpoint precious";
+    check_refused(EXIT_FAILURE, forgetful, "precious holds checkpoints, which a new run would replace");
+    write_text("precious/latest", "global_step7");
+    run(0, EXIT_FAILURE, forgetful);
+    CHECK(strstr(errors, "add --resume") && strstr(errors, "global_step7"));
+    remove_tree("precious/latest");
+    run(0, EXIT_FAILURE, forgetful);
+    CHECK(strstr(errors, "add --resume") && tally_tree("precious").files == before.files - 1);
+    check_same_file("history", "unbroken");
+
+    char *lines = read_file(scratch_path("unbroken").text, NULL);
+    write_file("history", lines, strlen(lines) - 1); /* without the last newline */
+    free(lines);
+    run(0, 0, RUN "--steps 20 --metrics history --checkpoint precius --resume");
+    check_metrics("history", 20, 20);
+}
+
+static void a_second_job_is_refused_before_it_changes_anything(void)
+{
+    make_unbroken_run();
+    copy_tree(scratch_path("every").text, "taken");
+    copy_tree(scratch_path("unbroken").text, "shared-metrics");
+    write_text("taken/latest", "global_step5");
+    const char *second = RUN "--steps 6 --checkpoint taken --resume --metrics shared-metrics";
+    sherd_claim *claim;
+    REQUIRE_OK(sherd_claim_create(scratch_path("taken").text, &claim));
+    check_refused(EXIT_FAILURE, second, "another job is saving in");
+    check_same_file("shared-metrics", "unbroken");
+    run(0, 0, "verify taken");
+    sherd_claim_free(claim);
+    run(0, 0, second);
+    CHECK(exists("taken/global_step6") && !exists("taken/.sherd-claims"));
 }
 
 static void bad_flags_and_folders_are_refused_before_training(void)
@@ -229,6 +265,8 @@ int main(int argc, char **argv)
         TEST_CASE(verify_and_export_need_no_launcher),
         TEST_CASE(an_exported_folder_is_a_model_again),
         TEST_CASE(a_failed_save_does_not_prevent_the_next),
+        TEST_CASE(a_new_run_leaves_checkpoints_and_metrics_alone),
+        TEST_CASE(a_second_job_is_refused_before_it_changes_anything),
         TEST_CASE(bad_flags_and_folders_are_refused_before_training),
         {0},
     };

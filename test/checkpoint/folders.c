@@ -9,6 +9,8 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+#include "lib/checkpoint/claim.h"
+
 enum { OPEN_FOLDERS = 8, CHECKSUM_AT = 14, FIRST_LINE_SIZE = 33, DIGITS = 16 };
 
 struct path named(const char *format, ...)
@@ -31,6 +33,8 @@ static struct {
 static int copy_entry(const char *path, const struct stat *facts, int kind, struct FTW *place)
 {
     (void)facts, (void)place;
+    if (strstr(path, SHERD_CLAIMS_NAME))
+        return 0;
     struct path name = named("%s%s", walk.target, path + walk.source_length);
     if (kind == FTW_D) {
         make_folder(name.text);
@@ -71,7 +75,9 @@ bool exists(const char *name)
 
 static int tally_entry(const char *path, const struct stat *facts, int kind, struct FTW *place)
 {
-    (void)path, (void)place;
+    (void)place;
+    if (strstr(path, SHERD_CLAIMS_NAME))
+        return 0;
     walk.tally.folders += kind == FTW_D;
     walk.tally.files += kind != FTW_D;
     walk.tally.bytes += kind != FTW_D ? facts->st_size : 0;

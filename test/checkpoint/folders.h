@@ -6,7 +6,7 @@
 
 struct path named(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* `from` is a full path. */
+/* `from` is a full path. Copies and tallies leave out the claims of running engines. */
 void copy_tree(const char *from, const char *name);
 void remove_tree(const char *name);
 bool exists(const char *name);
