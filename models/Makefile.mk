@@ -7,17 +7,17 @@ lib_LTLIBRARIES += libsherd-models.la
 # The library's objects, with their internal names still visible to the tests.
 noinst_LTLIBRARIES += libmodels.la
 libmodels_la_SOURCES = \
-	models/graph/arena.c models/graph/build.c models/graph/build.h models/graph/call.h models/graph/graph.h \
-	models/graph/head.c models/graph/head.h models/graph/holds.c models/graph/linear.c models/graph/linear.h \
+	models/graph/acquires.c models/graph/arena.c models/graph/build.c models/graph/build.h models/graph/call.h \
+	models/graph/graph.h models/graph/head.c models/graph/head.h models/graph/linear.c models/graph/linear.h \
 	models/graph/network.c models/graph/network.h models/graph/operations.c models/graph/operations.h \
 	models/graph/program.h models/graph/run.c models/graph/schedule.c models/graph/tiles.h models/graph/units.c \
 	models/graph/units.h \
 	models/lm/config.c models/lm/config.h models/lm/export.c models/lm/generate.c models/lm/layers.c \
 	models/lm/layers.h models/lm/lm.h models/lm/model.c models/lm/passes.c models/lm/source.c models/lm/source.h \
 	models/lm/spec.h \
-	models/mlp/files.c models/mlp/layers.c models/mlp/layers.h models/mlp/life.c models/mlp/meeting.c \
-	models/mlp/mlp.h models/mlp/passes.c models/mlp/pool.c models/mlp/scales.c models/mlp/snapshot.c \
-	models/mlp/spec.c models/mlp/spec.h \
+	models/mlp/collectives.c models/mlp/collectives.h models/mlp/create.c models/mlp/files.c models/mlp/layers.c \
+	models/mlp/layers.h models/mlp/mlp.h models/mlp/passes.c models/mlp/pool.c models/mlp/pool.h models/mlp/scales.c \
+	models/mlp/scales.h models/mlp/snapshot.c models/mlp/spec.c models/mlp/spec.h \
 	models/ops/arguments.h models/ops/ops.h \
 	models/ops/cpu/attention.c models/ops/cpu/cpu.h models/ops/cpu/elementwise.c models/ops/cpu/embedding.c \
 	models/ops/cpu/kernels.h models/ops/cpu/losses.c models/ops/cpu/norm.c models/ops/cpu/product.c \

@@ -93,7 +93,7 @@ int sherd_network_compile(struct sherd_network *network, const struct sherd_batc
         if (room[i].length == 0)
             continue;
         TRY(sherd_program_schedule(program, graph, (enum sherd_purpose)i));
-        TRY(engine ? sherd_program_add_holds(program, graph) : 0);
+        TRY(engine ? sherd_program_add_acquires(program, graph) : 0);
         TRY(sherd_program_place(program, graph, &network->machine, room[i]));
     }
     if (!engine)

@@ -1,6 +1,6 @@
 /* A graph, compiled for one purpose into a list of tasks over buffers in one arena. The three stages are
-   pure: schedule.c orders the work and derives the backward pass, holds.c adds the acquires and releases, and
-   arena.c places the buffers. */
+   pure: schedule.c orders the work and derives the backward pass, acquires.c adds the acquires and releases,
+   and arena.c places the buffers. */
 #ifndef SHERD_MODELS_GRAPH_PROGRAM_H
 #define SHERD_MODELS_GRAPH_PROGRAM_H
 
@@ -104,7 +104,7 @@ int sherd_program_schedule(struct sherd_program *program, const struct sherd_gra
 void sherd_program_destroy(struct sherd_program *program);
 
 /* For weights that are an engine's. */
-int sherd_program_add_holds(struct sherd_program *program, const struct sherd_graph *graph);
+int sherd_program_add_acquires(struct sherd_program *program, const struct sherd_graph *graph);
 
 /* Tells the engine the order of the acquires. */
 int sherd_program_announce(const struct sherd_program *program, sherd_engine *engine);

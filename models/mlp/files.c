@@ -3,12 +3,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "models/mlp/mlp.h"
+#include "models/mlp/collectives.h"
+#include "models/mlp/scales.h"
 
 static int save(sherd_mlp *model, const char *dir, const char *tag, int flags)
 {
-    TRY(sherd_mlp_meet(model, "sherd_mlp_save", NULL, 0, 0));
-    return sherd_mlp_conclude(model, model->engine ? sherd_save(model->engine, dir, tag, flags) : 0);
+    TRY(sherd_mlp_begin_collective(model, "sherd_mlp_save", NULL, 0, 0));
+    return sherd_mlp_end_collective(model, model->engine ? sherd_save(model->engine, dir, tag, flags) : 0);
 }
 
 int sherd_mlp_save(sherd_mlp *model, const char *dir, const char *tag, int flags)
@@ -18,8 +19,9 @@ int sherd_mlp_save(sherd_mlp *model, const char *dir, const char *tag, int flags
 
 static int export(sherd_mlp *model, const char *dir, int type)
 {
-    TRY(sherd_mlp_meet(model, "sherd_mlp_export", NULL, 0, 0));
-    return sherd_mlp_conclude(model, model->engine ? sherd_export_weights(model->engine, dir, type, 0) : 0);
+    TRY(sherd_mlp_begin_collective(model, "sherd_mlp_export", NULL, 0, 0));
+    return sherd_mlp_end_collective(model,
+                                    model->engine ? sherd_export_weights(model->engine, dir, type, 0) : 0);
 }
 
 int sherd_mlp_export(sherd_mlp *model, const char *dir, int type)
@@ -92,12 +94,12 @@ static int restore(sherd_mlp *model, const struct source *source, double *scales
     int checked = !source->dir ? FAIL(SHERD_ERR_ARGUMENT, "%s: the folder is NULL", source->call)
                   : scales     ? 0
                                : OUT_OF_MEMORY();
-    TRY(sherd_mlp_meet(model, source->call, NULL, 0, checked));
+    TRY(sherd_mlp_begin_collective(model, source->call, NULL, 0, checked));
     TRY(checked);
     /* A save in the background would change which checkpoint is the latest. */
-    TRY(sherd_mlp_conclude(model, model->engine ? sherd_finish_save(model->engine) : 0));
+    TRY(sherd_mlp_end_collective(model, model->engine ? sherd_finish_save(model->engine) : 0));
     TRY(sherd_agree(model->forum, model->rank == 0 ? read_scales(model, source, scales) : 0));
-    TRY(sherd_mlp_conclude(model, model->engine ? read_weights(model->engine, source) : 0));
+    TRY(sherd_mlp_end_collective(model, model->engine ? read_weights(model->engine, source) : 0));
     model->has_learnt = true;
     TRY(sherd_mlp_broadcast(model, scales, sherd_mlp_scale_count(&model->spec)));
     return sherd_mlp_adopt_scales(model, scales);

@@ -5,7 +5,7 @@
 
 #include "models/graph/build.h"
 
-/* Smaller layers share a unit, since each unit costs a meeting of the ranks. */
+/* Smaller layers share a unit, since each unit costs a collective. */
 enum { FEWEST_WEIGHTS_PER_UNIT = 1 << 18, NAME_SIZE = 32 };
 
 /* BLAS packs the whole batch again for each tile of a wide layer, which only many rows pay for. */

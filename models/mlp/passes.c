@@ -1,5 +1,7 @@
 /* Training, evaluating and predicting, from the caller's arrays to the trainers and back. */
-#include "models/mlp/mlp.h"
+#include "models/mlp/collectives.h"
+#include "models/mlp/pool.h"
+#include "models/mlp/scales.h"
 
 struct request {
     const char *call;
@@ -64,8 +66,8 @@ static int serve(sherd_mlp *model, const struct request *request)
                     model->engine ? prepare(&model->network, request->purpose, share.rows) : 0));
 
     double loss = 0;
-    TRY(sherd_mlp_conclude(model,
-                           model->engine ? compute(&model->network, request->purpose, share, &loss) : 0));
+    TRY(sherd_mlp_end_collective(
+        model, model->engine ? compute(&model->network, request->purpose, share, &loss) : 0));
     if (!predicts)
         return report_loss(model, request, loss);
     sherd_mlp_unscale(&model->spec, model->scales, own.targets, 0, own.rows, request->type, request->outputs);

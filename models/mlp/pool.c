@@ -1,7 +1,8 @@
-/* Where samples wait for a pass: in a rank's own buffer, or pooled in its node's shared memory. */
+#include "models/mlp/pool.h"
+
 #include <stdlib.h>
 
-#include "models/mlp/mlp.h"
+#include "models/mlp/collectives.h"
 
 /* Trainers are spread over the node's ranks, and so over its sockets. */
 void sherd_mlp_assign_trainers(struct sherd_mlp_pool *pool, int64_t trainers_per_node)
@@ -66,15 +67,15 @@ int sherd_mlp_place_samples(sherd_mlp *model, const char *call, int checked, int
                             struct sherd_mlp_batch *own, struct sherd_mlp_batch *share)
 {
     if (checked)
-        return sherd_mlp_meet(model, call, NULL, 0, checked);
+        return sherd_mlp_begin_collective(model, call, NULL, 0, checked);
     const struct sherd_mlp_pool *pool = &model->pool;
     if (!pool->counts) {
-        TRY(sherd_mlp_meet(model, call, NULL, 0, make_own_room(model, samples)));
+        TRY(sherd_mlp_begin_collective(model, call, NULL, 0, make_own_room(model, samples)));
         *own = *share = rows_from(model, 0, samples);
         return 0;
     }
     pool->counts[pool->place] = samples;
-    TRY(sherd_mlp_meet(model, call, NULL, 0, 0));
+    TRY(sherd_mlp_begin_collective(model, call, NULL, 0, 0));
     int64_t before = 0, total = 0;
     for (int place = 0; place < pool->sharers; place++) {
         before += place < pool->place ? pool->counts[place] : 0;

@@ -1,9 +1,10 @@
-/* Between the caller's units and those of the layers. */
+#include "models/mlp/scales.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "models/mlp/mlp.h"
+#include "models/mlp/collectives.h"
 
 /* BLAS counts rows in an int, and a node's ranks may pool theirs. */
 enum { MOST_SAMPLES = 1 << 28 };
@@ -27,7 +28,7 @@ static inline double value_at(int type, const void *values, int64_t index)
     return type == SHERD_F64 ? ((const double *)values)[index] : ((const float *)values)[index];
 }
 
-void sherd_mlp_scale(struct sherd_mlp_scales scales, int type, const void *values, int64_t first,
+void sherd_mlp_scale(struct sherd_mlp_side_scales scales, int type, const void *values, int64_t first,
                      int64_t rows, float *scaled)
 {
     for (int64_t row = 0; row < rows; row++) {
@@ -52,7 +53,7 @@ static void turn_into_probabilities(int64_t count, float *logits)
 void sherd_mlp_unscale(const struct sherd_mlp_spec *spec, double *scales, float *outputs, int64_t first,
                        int64_t rows, int type, void *values)
 {
-    struct sherd_mlp_scales side = sherd_mlp_side(spec, scales, SHERD_OUTPUTS);
+    struct sherd_mlp_side_scales side = sherd_mlp_side(spec, scales, SHERD_OUTPUTS);
     for (int64_t row = first; row < first + rows; row++, outputs += side.width) {
         if (spec->loss == SHERD_CROSS_ENTROPY)
             turn_into_probabilities(side.width, outputs);
@@ -113,7 +114,7 @@ static int fill_side(const sherd_mlp *model, double *scales, int side, const dou
     if (side == SHERD_OUTPUTS && model->spec.loss == SHERD_CROSS_ENTROPY)
         return FAIL(SHERD_ERR_ARGUMENT,
                     "with cross_entropy the outputs are probabilities, and cannot be scaled");
-    struct sherd_mlp_scales own = sherd_mlp_side(&model->spec, scales, side);
+    struct sherd_mlp_side_scales own = sherd_mlp_side(&model->spec, scales, side);
     for (int64_t i = 0; i < own.width; i++) {
         TRY(check_scale(side, i, mean[i], deviation[i]));
         own.mean[i] = mean[i];
@@ -125,7 +126,8 @@ static int fill_side(const sherd_mlp *model, double *scales, int side, const dou
 static int set_scales(sherd_mlp *model, double *scales, int side, const double *mean, const double *deviation)
 {
     int checked = fill_side(model, scales, side, mean, deviation);
-    TRY(sherd_mlp_meet(model, "sherd_mlp_set_scales", scales, checked ? 0 : size_of_scales(model), checked));
+    TRY(sherd_mlp_begin_collective(model, "sherd_mlp_set_scales", scales, checked ? 0 : size_of_scales(model),
+                                   checked));
     return checked ? checked : sherd_mlp_adopt_scales(model, scales);
 }
 
@@ -140,7 +142,7 @@ int sherd_mlp_set_scales(sherd_mlp *model, int side, const double *mean, const d
 int sherd_mlp_scales(const sherd_mlp *model, int side, double *mean, double *deviation)
 {
     TRY(check_side(model, side, mean, deviation));
-    struct sherd_mlp_scales own = sherd_mlp_side(&model->spec, model->scales, side);
+    struct sherd_mlp_side_scales own = sherd_mlp_side(&model->spec, model->scales, side);
     memcpy(mean, own.mean, (size_t)own.width * sizeof *mean);
     memcpy(deviation, own.deviation, (size_t)own.width * sizeof *deviation);
     return 0;
@@ -159,7 +161,7 @@ struct fit {
 static int fit_side(const struct fit *fit, int side, const void *values, bool *varies)
 {
     sherd_engine *forum = fit->model->forum;
-    struct sherd_mlp_scales own = sherd_mlp_side(&fit->model->spec, fit->scales, side);
+    struct sherd_mlp_side_scales own = sherd_mlp_side(&fit->model->spec, fit->scales, side);
     *varies = false;
     for (int64_t i = 0; i < own.width; i++) {
         double sum;
@@ -201,7 +203,7 @@ static int fit_scales(struct fit *fit, const void *inputs, const void *targets)
         fit->column = calloc((size_t)fit->samples + 1, sizeof *fit->column);
         checked = fit->scales && fit->column ? 0 : OUT_OF_MEMORY();
     }
-    TRY(sherd_mlp_meet(model, "sherd_mlp_fit_scales", NULL, 0, checked));
+    TRY(sherd_mlp_begin_collective(model, "sherd_mlp_fit_scales", NULL, 0, checked));
     TRY(checked);
     TRY(sherd_sum(model->forum, &(double){(double)fit->samples}, 1, &fit->all_samples));
     if (fit->all_samples == 0)

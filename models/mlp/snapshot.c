@@ -2,7 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "models/mlp/mlp.h"
+#include "models/mlp/collectives.h"
+#include "models/mlp/scales.h"
 
 /* Returns the size in bytes. Without `values` it only measures. */
 static int64_t lay_out(const struct sherd_graph *graph, const float *values)
@@ -64,11 +65,11 @@ static int copy_weights(sherd_mlp *model)
 static int take_snapshot(sherd_mlp *model)
 {
     int prepared = model ? prepare(model) : SHERD_ERR_ARGUMENT;
-    TRY(sherd_mlp_meet(model, "sherd_mlp_snapshot", NULL, 0, prepared));
+    TRY(sherd_mlp_begin_collective(model, "sherd_mlp_snapshot", NULL, 0, prepared));
     TRY(prepared);
     struct sherd_mlp_snapshot *snapshot = &model->snapshot;
     TRY(snapshot->weights ? 0 : map_weights(model));
-    int status = sherd_mlp_conclude(model, model->engine ? copy_weights(model) : 0);
+    int status = sherd_mlp_end_collective(model, model->engine ? copy_weights(model) : 0);
     /* A call that is refused, as on a suspended engine, has changed nothing. */
     snapshot->is_valid &= status == SHERD_ERR_STATE;
     TRY(status);

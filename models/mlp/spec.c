@@ -74,7 +74,7 @@ int sherd_mlp_read_spec(struct sherd_mlp_spec *spec, const sherd_config *config,
 void sherd_mlp_reset_scales(const struct sherd_mlp_spec *spec, double *scales)
 {
     for (int side = SHERD_INPUTS; side <= SHERD_OUTPUTS; side++) {
-        struct sherd_mlp_scales own = sherd_mlp_side(spec, scales, side);
+        struct sherd_mlp_side_scales own = sherd_mlp_side(spec, scales, side);
         for (int64_t i = 0; i < own.width; i++) {
             own.mean[i] = 0;
             own.deviation[i] = 1;
@@ -97,7 +97,7 @@ static struct scale_list scale_list(const struct sherd_mlp_spec *spec, double *s
 {
     static const char *const keys[SCALE_LISTS] = {"input_mean", "input_deviation", "output_mean",
                                                   "output_deviation"};
-    struct sherd_mlp_scales side = sherd_mlp_side(spec, scales, SHERD_INPUTS + number / 2);
+    struct sherd_mlp_side_scales side = sherd_mlp_side(spec, scales, SHERD_INPUTS + number / 2);
     return (struct scale_list){keys[number], number % 2 ? side.deviation : side.mean, number % 2, side.width};
 }
 

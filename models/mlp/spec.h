@@ -22,7 +22,7 @@ int sherd_mlp_read_spec(struct sherd_mlp_spec *spec, const sherd_config *config,
                         const int64_t *widths);
 
 /* Scales are one array: the inputs' means and deviations, and then the outputs'. This is one side of it. */
-struct sherd_mlp_scales {
+struct sherd_mlp_side_scales {
     int64_t width;
     double *mean, *deviation;
 };
@@ -32,12 +32,12 @@ static inline int64_t sherd_mlp_scale_count(const struct sherd_mlp_spec *spec)
     return 2 * (spec->widths[0] + spec->widths[spec->layers]);
 }
 
-static inline struct sherd_mlp_scales sherd_mlp_side(const struct sherd_mlp_spec *spec, double *scales,
-                                                     int side)
+static inline struct sherd_mlp_side_scales sherd_mlp_side(const struct sherd_mlp_spec *spec, double *scales,
+                                                          int side)
 {
     int64_t width = spec->widths[side == SHERD_INPUTS ? 0 : spec->layers];
     double *mean = side == SHERD_INPUTS ? scales : scales + 2 * spec->widths[0];
-    return (struct sherd_mlp_scales){width, mean, mean + width};
+    return (struct sherd_mlp_side_scales){width, mean, mean + width};
 }
 
 void sherd_mlp_reset_scales(const struct sherd_mlp_spec *spec, double *scales);

@@ -1,10 +1,11 @@
-/* An MLP's life: its ranks, its engines and its statistics. */
+/* Creates and frees an MLP and its engines, and reports its statistics. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "models/graph/units.h"
-#include "models/mlp/mlp.h"
+#include "models/mlp/collectives.h"
+#include "models/mlp/pool.h"
 
 enum { VALUE_SIZE = 256 };
 
@@ -146,7 +147,7 @@ static int create_unpooled(const struct creation *creation, MPI_Comm comm)
     return build_network(model);
 }
 
-/* Until the ranks know that their configs agree, they meet in a forum. */
+/* Until the ranks know that their configs agree, their collectives use the forum. */
 static int create(struct creation *creation, MPI_Comm comm, int described)
 {
     char cause[2048];
@@ -165,12 +166,13 @@ static int create(struct creation *creation, MPI_Comm comm, int described)
     sherd_mlp *model = creation->model;
     const struct sherd_mlp_spec *spec = &model->spec;
     model->forum = forum;
-    TRY(sherd_mlp_meet(model, "sherd_mlp_create", spec->widths,
-                       (size_t)(spec->layers + 1) * sizeof *spec->widths, 0));
+    TRY(sherd_mlp_begin_collective(model, "sherd_mlp_create", spec->widths,
+                                   (size_t)(spec->layers + 1) * sizeof *spec->widths, 0));
     /* Ranks that do not train have no engine to compare these for them. */
     const int64_t choices[] = {spec->activation, spec->loss, spec->layer_norm, spec->residual,
                                spec->trainers_per_node};
-    TRY(sherd_mlp_meet(model, "sherd_mlp_create, with its sherd.mlp keys,", choices, sizeof choices, 0));
+    TRY(sherd_mlp_begin_collective(model, "sherd_mlp_create, with its sherd.mlp keys,", choices,
+                                   sizeof choices, 0));
     return spec->trainers_per_node > 0 ? create_pooled(creation, comm) : create_unpooled(creation, comm);
 }
 
@@ -258,13 +260,14 @@ int sherd_mlp_free(sherd_mlp *model)
     if (!model)
         return 0;
     /* With pooling, a rank that is in another call waits in the forum, and must learn of this there. */
-    int met = model->pool.counts ? WITHOUT_TRAPS(1, sherd_mlp_meet(model, __func__, NULL, 0, 0)) : 0;
-    if (met) {
+    int begun =
+        model->pool.counts ? WITHOUT_TRAPS(1, sherd_mlp_begin_collective(model, __func__, NULL, 0, 0)) : 0;
+    if (begun) {
         sherd_free(model->forum);
         model->forum = NULL;
     }
     int status = destroy(model);
-    return met ? met : status;
+    return begun ? begun : status;
 }
 
 /* ---- Facts ---- */

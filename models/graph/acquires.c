@@ -6,7 +6,7 @@
 #include "models/graph/program.h"
 #include "models/support.h"
 
-/* Each gradient is set in full within one hold, so none needs zeroing. */
+/* Each gradient is set in full within one acquire, so none needs zeroing. */
 enum { BACKWARD = SHERD_BACKWARD | SHERD_OVERWRITE };
 
 /* What happens around a task. */
@@ -81,8 +81,8 @@ static void find_brackets(const struct sherd_program *program, const struct sher
     }
 }
 
-static int insert_holds(struct sherd_program *program, const struct sherd_graph *graph,
-                        const struct bracket *brackets)
+static int insert_acquires(struct sherd_program *program, const struct sherd_graph *graph,
+                           const struct bracket *brackets)
 {
     int count = program->task_count;
     for (int i = 0; i < program->task_count; i++)
@@ -107,7 +107,7 @@ static int insert_holds(struct sherd_program *program, const struct sherd_graph 
     return 0;
 }
 
-int sherd_program_add_holds(struct sherd_program *program, const struct sherd_graph *graph)
+int sherd_program_add_acquires(struct sherd_program *program, const struct sherd_graph *graph)
 {
     int *users = calloc((size_t)graph->weight_count, sizeof *users);
     struct unit_state *units = calloc((size_t)count_units(graph) + 1, sizeof *units);
@@ -116,7 +116,7 @@ int sherd_program_add_holds(struct sherd_program *program, const struct sherd_gr
     if (!status) {
         find_tied_units(program, graph, users, units);
         find_brackets(program, graph, units, brackets);
-        status = insert_holds(program, graph, brackets);
+        status = insert_acquires(program, graph, brackets);
     }
     free(users);
     free(units);

@@ -1,25 +1,19 @@
-/* How an MLP's ranks stay together. */
-#include <string.h>
+#include "models/mlp/collectives.h"
 
-#include "models/mlp/mlp.h"
+#include "base/hash.h"
 
-/* FNV-1a. */
-static uint64_t hash(uint64_t state, const void *bytes, size_t size)
-{
-    for (const unsigned char *byte = bytes; size > 0; size--)
-        state = (state ^ *byte++) * UINT64_C(0x100000001b3);
-    return state;
-}
-
-int sherd_mlp_meet(const sherd_mlp *model, const char *call, const void *arguments, size_t size, int status)
+int sherd_mlp_begin_collective(const sherd_mlp *model, const char *call, const void *arguments, size_t size,
+                               int status)
 {
     if (!model)
         return FAIL(SHERD_ERR_ARGUMENT, "%s: the model is NULL", call);
     if (model->is_dry)
         return FAIL(SHERD_ERR_STATE, "%s: this model only plans", call);
+    uint64_t hash = sherd_hash_text(0, call);
+    for (size_t i = 0; i < size; i++)
+        hash = sherd_hash_int(hash, ((const unsigned char *)arguments)[i]);
     /* Exact in a double, and never 0, which stands for a failure on rank 0. */
-    uint64_t bits = hash(hash(UINT64_C(0xcbf29ce484222325), call, strlen(call)), arguments, size) >> 12;
-    double own = status ? 0 : (double)(bits + 1), first = own;
+    double own = status ? 0 : (double)((hash >> 12) + 1), first = own;
     TRY(sherd_mlp_broadcast(model, &first, 1));
     if (!status && first != 0 && own != first)
         status = FAIL(SHERD_ERR_MISMATCH,
@@ -28,7 +22,7 @@ int sherd_mlp_meet(const sherd_mlp *model, const char *call, const void *argumen
     return status;
 }
 
-int sherd_mlp_conclude(const sherd_mlp *model, int status)
+int sherd_mlp_end_collective(const sherd_mlp *model, int status)
 {
     /* Trainers that are still at work take this for a mismatch, and stop with its message. */
     int verdict = status && model->engine ? sherd_agree(model->engine, status) : status;
@@ -46,5 +40,5 @@ int sherd_mlp_broadcast(const sherd_mlp *model, double *values, int64_t count)
 
 int sherd_mlp_agree(sherd_mlp *model, int status)
 {
-    return WITHOUT_TRAPS(1, sherd_mlp_meet(model, __func__, NULL, 0, status));
+    return WITHOUT_TRAPS(1, sherd_mlp_begin_collective(model, __func__, NULL, 0, status));
 }
