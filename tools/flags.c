@@ -1,6 +1,7 @@
 #include "tools/flags.h"
 
 #include <errno.h>
+#include <getopt.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,16 +12,6 @@ void flags_print(const struct flag *flags)
 {
     for (const struct flag *flag = flags; flag->name; flag++)
         printf("  %s %-*s%s\n", flag->name, 22 - (int)strlen(flag->name), flag->placeholder, flag->help);
-}
-
-/* `argument` is a flag's name, perhaps followed by "=VALUE". */
-static const struct flag *find_flag(const struct flag *flags, const char *argument)
-{
-    size_t size = strcspn(argument, "=");
-    for (const struct flag *flag = flags; flag->name; flag++)
-        if (flag->kind != OPERAND && strlen(flag->name) == size && strncmp(flag->name, argument, size) == 0)
-            return flag;
-    return NULL;
 }
 
 static int parse_integer(const char *name, const char *text, int64_t least, int64_t most, int64_t *value)
@@ -82,30 +73,79 @@ static const struct flag *next_operand(const struct flag *flag)
     return flag->name ? flag : NULL;
 }
 
-int flags_parse(const struct flag *flags, int argc, char **argv, void *options)
+struct parser {
+    const struct flag *flags;
+    const struct flag *operand; /* the next one, if any */
+    const struct flag *files;   /* the latest flag, if it takes several values */
+    const char *command;
+    void *options;
+};
+
+/* getopt_long's codes for an argument without a flag, and for the first flag of a table. */
+enum { BARE_ARGUMENT = 1, FIRST_FLAG = 256 };
+
+static int code_of(const struct parser *parser, const struct flag *flag)
 {
-    const struct flag *operand = next_operand(flags);
-    for (int i = 1; i < argc; i++) {
-        if (operand && argv[i][0] != '-') {
-            TRY(apply_flag(operand, argv[i], options));
-            operand = next_operand(operand + 1);
-            continue;
-        }
-        bool help = is_help_flag(argv[i]);
-        const struct flag *flag = find_flag(flags, help ? "--help" : argv[i]);
-        if (!flag)
-            return FAIL(SHERD_ERR_ARGUMENT, "unknown option \"%s\"; see sherd %s --help", argv[i], argv[0]);
-        const char *equals = strchr(argv[i], '='), *value = equals ? equals + 1 : NULL;
-        if (!value && flag->kind != SWITCH && i + 1 < argc && strncmp(argv[i + 1], "--", 2) != 0)
-            value = argv[++i];
-        TRY(apply_flag(flag, value, options));
-        while (flag->kind == FILES && i + 1 < argc && argv[i + 1][0] != '-')
-            TRY(apply_flag(flag, argv[++i], options));
-        if (help)
+    return is_help_flag(flag->name) ? 'h' : FIRST_FLAG + (int)(flag - parser->flags);
+}
+
+static int unknown_option(const struct parser *parser, const char *argument)
+{
+    return FAIL(SHERD_ERR_ARGUMENT, "unknown option \"%s\"; see sherd %s --help", argument, parser->command);
+}
+
+static int take_bare_argument(struct parser *parser, const char *argument)
+{
+    const struct flag *flag = parser->files ? parser->files : parser->operand;
+    if (!flag)
+        return unknown_option(parser, argument);
+    if (flag == parser->operand)
+        parser->operand = next_operand(flag + 1);
+    return apply_flag(flag, argument, parser->options);
+}
+
+/* `code` is what getopt_long has just made of `argument`. */
+static int take_flag(struct parser *parser, int code, const char *argument)
+{
+    bool has_failed = code == '?' || code == ':';
+    const struct flag *flag = parser->flags;
+    while (flag->name && code_of(parser, flag) != (has_failed ? optopt : code))
+        flag++;
+    /* getopt_long accepts abbreviations, by which a misspelt flag could pass for another. */
+    if (!flag->name || !(is_help_flag(argument) || strncmp(argument, flag->name, strlen(flag->name)) == 0))
+        return unknown_option(parser, argument);
+    parser->files = flag->kind == FILES ? flag : NULL;
+    /* It also takes the next flag for a value that was left out. */
+    const char *equals = strchr(argument, '=');
+    bool has_value = !has_failed && flag->kind != SWITCH && strncmp(optarg, "--", 2) != 0;
+    return apply_flag(flag, equals ? equals + 1 : has_value ? optarg : NULL, parser->options);
+}
+
+static int parse(struct parser *parser, const struct option *table, int argc, char **argv)
+{
+    optind = 0;
+    /* The leading "-" keeps the arguments in their order. */
+    for (int at = 1, code; (code = getopt_long(argc, argv, "-:h", table, NULL)) != -1; at = optind) {
+        TRY(code == BARE_ARGUMENT ? take_bare_argument(parser, optarg) : take_flag(parser, code, argv[at]));
+        if (code == 'h')
             return 0;
     }
-    return operand ? FAIL(SHERD_ERR_ARGUMENT, "%s is needed; see sherd %s --help", operand->name, argv[0])
-                   : 0;
+    for (int at = optind; at < argc; at++) /* those after "--" */
+        TRY(take_bare_argument(parser, argv[at]));
+    if (parser->operand)
+        return FAIL(SHERD_ERR_ARGUMENT, "%s is needed; see sherd %s --help", parser->operand->name, argv[0]);
+    return 0;
+}
+
+int flags_parse(const struct flag *flags, int argc, char **argv, void *options)
+{
+    struct parser parser = {flags, next_operand(flags), NULL, argv[0], options};
+    struct option table[MOST_FLAGS + 1] = {{0}}, *entry = table;
+    for (const struct flag *flag = flags; flag->name && entry < table + MOST_FLAGS; flag++)
+        if (flag->kind != OPERAND)
+            *entry++ = (struct option){flag->name + 2, flag->kind == SWITCH ? no_argument : required_argument,
+                                       NULL, code_of(&parser, flag)};
+    return parse(&parser, table, argc, argv);
 }
 
 void flags_free(const struct flag *flags, void *options)

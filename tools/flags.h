@@ -11,7 +11,9 @@
    repeated, and that of FILES also takes several values, as a shell's pattern gives them. */
 enum flag_kind { SWITCH, OPERAND, TEXT, COUNT, SEED, SETTING, TEXTS, FILES };
 
-/* A table ends with {0}. */
+enum { MOST_FLAGS = 64 };
+
+/* A table has at most MOST_FLAGS, and ends with {0}. */
 struct flag {
     const char *name, *placeholder;
     enum flag_kind kind;
@@ -19,7 +21,8 @@ struct flag {
     const char *help;
 };
 
-/* Stops at --help. argv[0] is the command's name. The caller frees the lists, even after a failure. */
+/* Flags must be spelt in full. Stops at --help or -h. argv[0] is the command's name. The caller frees the
+ * lists, even after a failure. */
 int flags_parse(const struct flag *flags, int argc, char **argv, void *options);
 void flags_free(const struct flag *flags, void *options);
 

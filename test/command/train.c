@@ -123,6 +123,7 @@ static void bad_flags_are_named(void)
 {
     check_refused(EXIT_USAGE, "trian", "trian");
     check_refused(EXIT_USAGE, "train " TINY "--stpes 3", "--stpes");
+    check_refused(EXIT_USAGE, "train " TINY "--step 3", "unknown option \"--step\"");
     check_refused(EXIT_USAGE, "train " TINY "--steps 3x", "--steps needs an integer");
     check_refused(EXIT_USAGE, "train " TINY "--metrics --recompute", "--metrics needs a value");
     check_refused(EXIT_USAGE, "train " TINY "--set stage", "KEY=VALUE");

@@ -82,13 +82,20 @@ static void failures_print_only_a_message(void)
     check_refusal(RUN(file, "--ranks", "3", "--json"), 1, "on 3 ranks");
     check_refusal(RUN(file, "--set", "zero_optimization.stage=7"), 1, "from 0 to 3");
     check_refusal(RUN("no-such-file"), 1, "no-such-file");
-    check_refusal(RUN(NULL), 2, "name a config file");
+    check_refusal(RUN(NULL), 2, "FILE is needed");
     check_refusal(RUN(file, "other"), 2, "other");
-    check_refusal(RUN(file, "--ranks", "0"), 2, "positive integer");
-    check_refusal(RUN(file, "--ranks"), 2, "must follow --ranks");
-    check_refusal(RUN(file, "--set", "x"), 2, "KEY=VALUE, not x");
-    check_refusal(RUN(file, "--colour"), 2, "unknown option --colour");
-    check_refusal(RUN(file, "-xy"), 2, "unknown option -x");
+    check_refusal(RUN(file, "--ranks", "0"), 2, "--ranks needs an integer from 1");
+    check_refusal(RUN(file, "--ranks"), 2, "--ranks needs a value");
+    check_refusal(RUN(file, "--set", "x"), 2, "KEY=VALUE, not \"x\"");
+    check_refusal(RUN(file, "--colour"), 2, "unknown option \"--colour\"");
+    check_refusal(RUN(file, "-xy"), 2, "unknown option \"-xy\"");
+    check_refusal(RUN(file, "-hx"), 2, "unknown option \"-hx\"");
+    check_refusal(RUN(file, "--rank", "2"), 2, "unknown option \"--rank\"");
+    check_refusal(RUN(file, "--json=1"), 2, "--json takes no value");
+    check_refusal(RUN(file, "--ranks="), 2, "--ranks needs a value");
+    check_refusal(RUN(file, "--ranks", "-1"), 2, "not \"-1\"");
+    check_refusal(RUN("--", "-absent"), 1, "-absent");
+    CHECK_EQUAL(RUN("-h", "--colour"), 0);
     CHECK_EQUAL(RUN("--help"), 0);
     CHECK_HOLDS(output, "--ranks N");
 }
