@@ -5,11 +5,9 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { MESSAGE_SIZE = 2048 };
-
 void sherd_model_error(const char *format, ...)
 {
-    char message[MESSAGE_SIZE];
+    char message[SHERD_MESSAGE_SIZE];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
@@ -19,7 +17,7 @@ void sherd_model_error(const char *format, ...)
 
 int sherd_model_notice(sherd_engine *engine, const char *format, ...)
 {
-    char notice[MESSAGE_SIZE];
+    char notice[SHERD_MESSAGE_SIZE];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(notice, sizeof notice, format, arguments);

@@ -7,15 +7,16 @@
 #include <stdint.h>
 
 #include "base/arith.h"
+#include "base/status.h"
 #include "sherd_models.h"
 
 enum { FLOATS_PER_LINE = 16 };
 
 /* Sets this thread's message. */
-void sherd_model_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void sherd_model_error(const char *format, ...) SHERD_PRINTF(1, 2);
 
 /* Passes a notice to the engine's log. */
-int sherd_model_notice(sherd_engine *engine, const char *format, ...) __attribute__((format(printf, 2, 3)));
+int sherd_model_notice(sherd_engine *engine, const char *format, ...) SHERD_PRINTF(2, 3);
 
 /* Evaluates to the status of `call`, made in the default floating-point environment on that many threads,
    whatever traps and rounding the caller has chosen. It does not nest. */
@@ -35,13 +36,7 @@ int sherd_model_find_statistic(const struct sherd_model_statistic *statistics, c
 
 #define OUT_OF_MEMORY() FAIL(SHERD_ERR_MEMORY, "out of memory in %s", __func__)
 
-/* Returns from the calling function if `call` fails. */
-#define TRY(call)                                                                                            \
-    do {                                                                                                     \
-        int failure = (call);                                                                                \
-        if (failure)                                                                                         \
-            return failure;                                                                                  \
-    } while (0)
+#define TRY SHERD_TRY
 
 /* The first shares out the iterations of the loop that follows; the second runs a statement on each thread.
  */

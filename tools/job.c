@@ -29,7 +29,7 @@ int job_agree(int status)
     if (first_failed == INT_MAX)
         return status;
 
-    char message[2048];
+    char message[SHERD_MESSAGE_SIZE];
     snprintf(message, sizeof message, "%s", sherd_last_error());
     MPI_Bcast(&status, 1, MPI_INT, first_failed, MPI_COMM_WORLD);
     MPI_Bcast(message, sizeof message, MPI_CHAR, first_failed, MPI_COMM_WORLD);

@@ -5,20 +5,14 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-#include "sherd_base.h"
+#include "base/status.h"
 
 /* Sets the message of sherd_last_error, which may be among the arguments. */
-void set_message(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void set_message(const char *format, ...) SHERD_PRINTF(1, 2);
 
 #define FAIL(status, ...) (set_message(__VA_ARGS__), (status))
 
-/* Returns from the calling function if `call` fails. */
-#define TRY(call)                                                                                            \
-    do {                                                                                                     \
-        int call_status = (call);                                                                            \
-        if (call_status)                                                                                     \
-            return call_status;                                                                              \
-    } while (0)
+#define TRY SHERD_TRY
 
 /* Prints UTF-8 text, with newlines and tabs. Any other byte, which could steer a terminal, appears as \xNN.
  */

@@ -150,7 +150,7 @@ static int create_unpooled(const struct creation *creation, MPI_Comm comm)
 /* Until the ranks know that their configs agree, their collectives use the forum. */
 static int create(struct creation *creation, MPI_Comm comm, int described)
 {
-    char cause[2048];
+    char cause[SHERD_MESSAGE_SIZE];
     snprintf(cause, sizeof cause, "%s", sherd_last_error());
     sherd_engine *forum;
     int status = sherd_create(comm, creation->forum_config, &forum);
@@ -183,7 +183,7 @@ static int finish_creation(const struct creation *creation, int status, sherd_ml
     if (model)
         *model = status ? NULL : creation->model;
     if (creation->model && (status || !model)) {
-        char cause[2048];
+        char cause[SHERD_MESSAGE_SIZE];
         snprintf(cause, sizeof cause, "%s", sherd_last_error());
         destroy(creation->model);
         sherd_set_error(status, cause);
