@@ -148,7 +148,7 @@ int run_config_for_evaluation(struct run *run)
                                                {"scheduler", "null"},
                                                {"csv_monitor", "null"},
                                                {"zero_optimization.zenflow", "null"},
-                                               {"zero_optimization.offload_optimizer.device", "none"}};
+                                               {"zero_optimization.offload_optimizer.device", "null"}};
     TRY(read_config(run));
     for (size_t i = 0; i < sizeof overrides / sizeof *overrides; i++)
         TRY(sherd_config_set(run->config, overrides[i][0], overrides[i][1]));

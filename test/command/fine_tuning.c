@@ -239,6 +239,18 @@ static void evaluation_needs_no_room_for_training(void)
     CHECK(strstr(errors, "sherd.host_memory"));
 }
 
+/* The weights take 12 MiB. */
+static void evaluation_meets_a_budget_by_using_the_drive(void)
+{
+    static const char line[] = "evaluate --model deep --prompt a --sample 1 --set zero_optimization.stage=3 "
+                               "--set sherd.host_memory=10MiB%s";
+    make_folder("deep");
+    write_json("deep/config.json",
+               "{'n_layer': 16, 'n_embd': 128, 'n_head': 4, 'n_positions': 8, 'vocab_size': 256}");
+    check_refused(EXIT_FAILURE, named(line, "").text, "sherd.host_memory");
+    run(0, 0, named(line, " --set zero_optimization.offload_param.nvme_path=deep").text);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -251,6 +263,7 @@ int main(int argc, char **argv)
         TEST_CASE(a_released_checkpoint_resumes_unchanged),
         TEST_CASE(a_prompt_is_continued),
         TEST_CASE(evaluation_needs_no_room_for_training),
+        TEST_CASE(evaluation_meets_a_budget_by_using_the_drive),
         {0},
     };
     return test_main(argc, argv, &(struct test_program){.cases = cases});
