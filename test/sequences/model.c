@@ -10,6 +10,7 @@ void model_open(struct model *model, const struct problem *problem, const struct
 {
     *model = (struct model){.problem = problem, .layout = layout};
     model->state.loss_scale = problem->precision == SHERD_F16 ? ldexp(1, FIRST_LOSS_SCALE_POWER) : 1;
+    model->summation = problem->sums_over_ranks ? SHERD_SUM_RANKS : 0;
     for (int group = 0; group < GROUPS; group++)
         model->state.rates[group] = problem->recipes[group].lr;
     for (int id = 0; id < problem->tensor_count; id++) {
@@ -81,6 +82,10 @@ static double divisor_of(const struct model *model, struct range ranks, bool wit
         total += weight;
         weighted += weight > 0;
     }
+    /* Without counting, one micro-step stands for the config's number of passes. */
+    if (!model->problem->counts_micro_steps && model->micro_steps + with_current == 1 &&
+        !(model->summation & SHERD_SUM_MICRO_STEPS))
+        total *= model->problem->accumulation_steps;
     if (total == 0 || model->summation == 0)
         return total;
     if (model->summation == SHERD_SUM_RANKS)
@@ -234,7 +239,8 @@ static void cross_boundary(struct model *model)
 bool model_at_boundary(const struct model *model)
 {
     return model->boundary_mode == SHERD_BOUNDARY_COUNTED
-               ? model->micro_steps + 1 >= model->problem->accumulation_steps
+               ? !model->problem->counts_micro_steps ||
+                     model->micro_steps + 1 >= model->problem->accumulation_steps
                : model->boundary_mode == SHERD_BOUNDARY_FORCED;
 }
 

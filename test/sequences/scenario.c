@@ -48,6 +48,8 @@ static struct tensor draw_tensor(int precision, bool mixed)
     static const int counts[] = {0, 1, 2, 3, 7, 31, 257, 1023, 1024, 1025, 2048, 3301, 4096, 12288};
     struct tensor tensor = {.type = precision, .lower = -INFINITY, .upper = INFINITY};
     tensor.count = one_in(8) ? below(9000) : ONE_OF(counts);
+    if (one_in(60))
+        tensor.count += 70000; /* too large to share a message with another unit */
     tensor.type = mixed && one_in(2) ? draw_floating_type() : precision;
     tensor.flags = one_in(4) ? SHERD_NO_DECAY : 0;
     tensor.group = below(GROUPS);
@@ -68,6 +70,8 @@ struct problem draw_problem(void)
     struct problem problem = {.precision = draw_floating_type()};
     problem.tensor_count = 1 + below(TENSORS);
     problem.accumulation_steps = 1 + below(3);
+    problem.counts_micro_steps = !one_in(8);
+    problem.sums_over_ranks = one_in(8);
     bool mixed = one_in(2);
     for (int i = 0; i < problem.tensor_count; i++)
         problem.tensors[i] = draw_tensor(problem.precision, mixed);
@@ -215,10 +219,12 @@ static void describe_training(const struct problem *problem, char *text, size_t 
         snprintf(clipping, sizeof clipping, "%g", recipe->clipping);
     snprintf(text, size,
              "optimizer: {type: '%s', params: {lr: %g, weight_decay: %g, %s}}, gradient_clipping: %s,"
-             " gradient_accumulation_steps: %d,"
+             " gradient_accumulation_steps: %d, managed_gradient_accumulation: %s,"
+             " gradient_allreduce_op: '%s',"
              " fp16: {initial_scale_power: %d, loss_scale_window: %d, hysteresis: 1}",
              names[recipe->rule], recipe->lr, recipe->weight_decay, moments, clipping,
-             problem->accumulation_steps, FIRST_LOSS_SCALE_POWER, LOSS_SCALE_WINDOW);
+             problem->accumulation_steps, problem->counts_micro_steps ? "true" : "false",
+             problem->sums_over_ranks ? "sum" : "mean", FIRST_LOSS_SCALE_POWER, LOSS_SCALE_WINDOW);
 }
 
 static void add_tensor(sherd_engine *engine, int id, const struct tensor *tensor,

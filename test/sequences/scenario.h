@@ -32,6 +32,7 @@ struct tensor {
 
 struct problem {
     int precision, tensor_count, accumulation_steps;
+    bool counts_micro_steps, sums_over_ranks;
     struct tensor tensors[TENSORS];
     struct recipe recipes[GROUPS]; /* they differ in rate and decay only */
     bool has_own_rule;             /* SGD, through sherd_set_update_rule */

@@ -79,6 +79,28 @@ static void any_two_loans_fit_a_two_ended_slot(void)
     sherd_pool_destroy(&pool);
 }
 
+/* A gather scope has a loan for each unit. If each searched the others, this would outlast the deadline. */
+static void a_million_loans_take_the_first_gaps(void)
+{
+    enum { LOANS = 1000000 };
+    const int64_t size = SHERD_LOAN_ALIGNMENT;
+    struct sherd_ledger ledger = {0};
+    struct sherd_pool pool;
+    struct sherd_pool_shape shape = {.small_slots = 1, .small_bytes = LOANS * size};
+    REQUIRE_OK(sherd_pool_init(&pool, shape, LOANS, (struct sherd_slot_source){0}, &ledger));
+    char *start = sherd_pool_try(&pool, size);
+    int misplaced = 0;
+    for (int i = 1; i < LOANS; i++)
+        misplaced += sherd_pool_try(&pool, size) != start + i * size;
+    for (int i = 0; i < LOANS; i += 10)
+        sherd_pool_give(&pool, start + i * size);
+    CHECK(sherd_pool_try(&pool, 2 * size) == NULL);
+    for (int i = 0; i < LOANS; i += 10)
+        misplaced += sherd_pool_try(&pool, size) != start + i * size;
+    CHECK_EQUAL(misplaced, 0);
+    sherd_pool_destroy(&pool);
+}
+
 static void swap_files_have_no_name_and_bad_paths_are_named(void)
 {
     char path[4096];
@@ -156,6 +178,7 @@ int main(int argc, char **argv)
     static const struct test_case cases[] = {
         TEST_CASE(loans_never_overlap_and_a_repeated_pattern_stops_growing),
         TEST_CASE(any_two_loans_fit_a_two_ended_slot),
+        TEST_CASE(a_million_loans_take_the_first_gaps),
         TEST_CASE(swap_files_have_no_name_and_bad_paths_are_named),
         TEST_CASE(tiles_stream_through_io_uring),
         {0}};
