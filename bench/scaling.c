@@ -6,7 +6,7 @@
 
 #include "bench/common.h"
 
-enum { REPEATS = 5, FACTOR = 10 };
+enum { REPEATS = 5, FACTOR = 10, SIZES = 2 };
 
 struct shape {
     int units, tensors_per_unit;
@@ -54,39 +54,41 @@ static const struct {
              {"editing scope", editing_scope},
              {"gradient reads", read_gradients}};
 
-enum { TASKS = sizeof tasks / sizeof *tasks };
-
-struct cost {
-    double set_up, tasks[TASKS];
-};
-
-static struct cost measure(const sherd_config *config, struct shape shape)
+static void print_growth(const char *name, double seconds[SIZES][REPEATS])
 {
-    sherd_engine *engine = NULL;
-    double started, seconds[REPEATS];
-    for (int i = 0; i < REPEATS; i++) {
-        bench_check(sherd_free(engine));
-        bench_check(sherd_create(MPI_COMM_WORLD, config, &engine));
-        started = MPI_Wtime();
-        bench_add_units(engine, shape.units, shape.tensors_per_unit, shape.count);
-        seconds[i] = MPI_Wtime() - started;
-    }
-    struct cost cost = {.set_up = bench_median(seconds, REPEATS)};
-    for (int task = 0; task < TASKS; task++) {
-        for (int i = 0; i < REPEATS; i++) {
-            started = MPI_Wtime();
-            tasks[task].run(engine, shape.units);
-            seconds[i] = MPI_Wtime() - started;
-        }
-        cost.tasks[task] = bench_median(seconds, REPEATS);
-    }
-    bench_check(sherd_free(engine));
-    return cost;
+    int rank;
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    double small = bench_median(seconds[0], REPEATS), large = bench_median(seconds[1], REPEATS);
+    if (rank == 0)
+        printf("  %-15s %9.3f -> %9.3f ms (%.1fx)\n", name, 1e3 * small, 1e3 * large, large / small);
 }
 
-static void print_growth(const char *name, double small, double large)
+/* The two sizes take turns, so that both meet the same machine. */
+static void measure(const sherd_config *config, const struct shape shapes[SIZES])
 {
-    printf("  %-15s %9.3f -> %9.3f ms (%.1fx)\n", name, 1e3 * small, 1e3 * large, large / small);
+    sherd_engine *engines[SIZES] = {0};
+    double seconds[SIZES][REPEATS];
+    for (int i = 0; i < REPEATS; i++)
+        for (int size = 0; size < SIZES; size++) {
+            bench_check(sherd_free(engines[size]));
+            bench_check(sherd_create(MPI_COMM_WORLD, config, &engines[size]));
+            double started = MPI_Wtime();
+            bench_add_units(engines[size], shapes[size].units, shapes[size].tensors_per_unit,
+                            shapes[size].count);
+            seconds[size][i] = MPI_Wtime() - started;
+        }
+    print_growth("set-up", seconds);
+    for (size_t task = 0; task < sizeof tasks / sizeof *tasks; task++) {
+        for (int i = 0; i < REPEATS; i++)
+            for (int size = 0; size < SIZES; size++) {
+                double started = MPI_Wtime();
+                tasks[task].run(engines[size], shapes[size].units);
+                seconds[size][i] = MPI_Wtime() - started;
+            }
+        print_growth(tasks[task].name, seconds);
+    }
+    for (int size = 0; size < SIZES; size++)
+        bench_check(sherd_free(engines[size]));
 }
 
 static void quiet(void *context, int level, const char *message)
@@ -98,11 +100,11 @@ int main(int argc, char **argv)
 {
     static const struct {
         const char *name;
-        struct shape small, large;
+        struct shape shapes[SIZES];
     } trials[] = {
-        {"parameters", {10, 1, 1000000}, {10, 1, 1000000L * FACTOR}},
-        {"tensors", {10, 500, 1000}, {10, 500 * FACTOR, 1000}},
-        {"units", {2000, 1, 2048}, {2000 * FACTOR, 1, 2048}},
+        {"parameters", {{10, 1, 1000000}, {10, 1, 1000000L * FACTOR}}},
+        {"tensors", {{10, 500, 1000}, {10, 500 * FACTOR, 1000}}},
+        {"units", {{2000, 1, 2048}, {2000 * FACTOR, 1, 2048}}},
     };
     int provided, rank;
     sherd_config *config;
@@ -118,13 +120,9 @@ int main(int argc, char **argv)
     bench_apply_settings(config, argv + 1 + has_folder);
 
     for (size_t i = 0; i < sizeof trials / sizeof *trials; i++) {
-        struct cost small = measure(config, trials[i].small), large = measure(config, trials[i].large);
-        if (rank > 0)
-            continue;
-        printf("%dx the %s\n", FACTOR, trials[i].name);
-        print_growth("set-up", small.set_up, large.set_up);
-        for (int task = 0; task < TASKS; task++)
-            print_growth(tasks[task].name, small.tasks[task], large.tasks[task]);
+        if (rank == 0)
+            printf("%dx the %s\n", FACTOR, trials[i].name);
+        measure(config, trials[i].shapes);
     }
     sherd_config_free(config);
     MPI_Finalize();
