@@ -15,6 +15,9 @@ run engine/property engine/accumulation engine/training engine/precision engine/
     engine/local engine/reproducible engine/reports checkpoint/load checkpoint/background checkpoint/export
 run engine/split engine/tied offload/floor
 if [ "$TEST_DEVICE" = emulator ]; then
+    export TEST_CASES=15
+    run sequences/sequences
+    unset TEST_CASES
     export TEST_DIRECT=1
     run engine/property
 fi
