@@ -72,6 +72,20 @@ static bool has_other_ranks(void)
     return ranks > 1;
 }
 
+/* MPICH's launcher sets no variable that names the job, but gives each node's proxy its own address. */
+static uint64_t hydra_job(uint64_t ancestor)
+{
+    for (; ancestor > 1; ancestor = look_at_process(ancestor).parent) {
+        char arguments[LINE_SIZE + 2] = "", path[64];
+        snprintf(path, sizeof path, "/proc/%" PRIu64 "/cmdline", ancestor);
+        read_line(path, arguments);
+        const char *flag = arguments + strlen(arguments) + 1;
+        if (strstr(arguments, "hydra_pmi_proxy") && strcmp(flag, "--control-port") == 0)
+            return sherd_hash_text(0, flag + strlen(flag) + 1);
+    }
+    return 0;
+}
+
 /* MPI has no name for a job, and engines on different ranks share no communicator. So this is what the
    launcher tells each rank or, failing that, the process that started the node's ranks. */
 static uint64_t this_job(const struct sherd_claimant *self)
@@ -80,9 +94,11 @@ static uint64_t this_job(const struct sherd_claimant *self)
                                             "ALPS_APP_ID",    "FLUX_JOB_ID", "I_MPI_HYDRA_UUID"};
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, HOST_NAME_MAX);
-    uint64_t here = sherd_hash_text(self->machine, host), job = 0;
+    uint64_t here = sherd_hash_text(self->machine, host), job;
     if (!has_other_ranks())
         return sherd_hash_int(sherd_hash_int(here, (int64_t)self->process), (int64_t)self->birth);
+    if ((job = hydra_job(self->parent)))
+        return job;
     for (int i = 0; i < SHERD_COUNT_OF(variables); i++)
         if (getenv(variables[i]))
             job = sherd_hash_text(job, getenv(variables[i]));

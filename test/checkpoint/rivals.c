@@ -1,8 +1,8 @@
 /* Trials of two jobs that save in one folder as fast as they can, and are killed at random times. Each trial
    is the restart of the one before. RIVAL_TRIALS sets their number; make check-rivals runs 200.
 
-   In every other trial the jobs pose as running on machines of their own. Leases are short. In every
-   fourth, one of them has two ranks. */
+   In two trials of every four the jobs pose as running on machines of their own. Leases are short. In every
+   third trial, one job has two ranks. */
 #include <fcntl.h>
 #include <glob.h>
 #include <poll.h>
@@ -191,7 +191,8 @@ static void check_folder(void)
 
 static void run_trial(int trial, uint64_t *random)
 {
-    struct rival rivals[JOBS] = {launch(trial % 4 == 2 ? 2 : 1, trial % 2), launch(1, trial % 2)};
+    bool remote = trial / 2 % 2;
+    struct rival rivals[JOBS] = {launch(trial % 3 == 1 ? 2 : 1, remote), launch(1, remote)};
     double deadline = sherd_now() + PATIENCE_SECONDS;
     bool have_started = false;
     while (!(have_started && rivals[0].saves + rivals[1].saves > 0) && sherd_now() < deadline &&
@@ -213,7 +214,7 @@ static void run_trial(int trial, uint64_t *random)
 static void kills_leave_every_checkpoint_whole_and_never_block_a_restart(void)
 {
     const char *wanted = getenv("RIVAL_TRIALS");
-    int trials = wanted ? (int)strtol(wanted, NULL, 10) : 3;
+    int trials = wanted ? (int)strtol(wanted, NULL, 10) : 4;
     uint64_t random = 1;
     for (int trial = 0; trial < trials; trial++) {
         test_context("trial %d", trial);
