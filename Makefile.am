@@ -14,7 +14,7 @@ lib_LTLIBRARIES = libsherd.la
 noinst_LTLIBRARIES = libengine.la
 pkgconfig_DATA =
 CLEANFILES =
-EXTRA_DIST = CONTRIBUTING.md LICENSE README.md docs quickstart \
+EXTRA_DIST = CHANGELOG.md CONTRIBUTING.md LICENSE README.md docs quickstart \
 	maint/bindings.py maint/check_layers.py maint/headers.py maint/manual.py maint/plot_closure.py maint/update.py
 EXTRA_PROGRAMS =
 INSTALL_HOOKS =
