@@ -1,5 +1,6 @@
 # "make bench-programs" builds these; docs/performance.md says how to run them.
-engine_benchmarks = bench/adamw bench/checkpoint bench/drive bench/overlap bench/reduce_scatter bench/scaling
+engine_benchmarks = bench/adamw bench/checkpoint bench/checkpoint_growth bench/drive bench/overlap \
+	bench/reduce_scatter bench/scaling
 EXTRA_PROGRAMS += $(engine_benchmarks)
 CLEANFILES += $(engine_benchmarks)
 EXTRA_DIST += bench/checkpoint.py bench/drive.py bench/overlap.sh
@@ -10,6 +11,8 @@ bench_adamw_LDADD = libengine.la
 bench_checkpoint_SOURCES = bench/checkpoint.c $(bench_common)
 bench_checkpoint_LDADD = libengine.la
 bench_checkpoint_LDFLAGS = -Wl,--wrap=sherd_overwrite_slices
+bench_checkpoint_growth_SOURCES = bench/checkpoint_growth.c $(bench_common)
+bench_checkpoint_growth_LDADD = libengine.la
 bench_drive_SOURCES = bench/drive.c $(bench_common)
 bench_drive_LDADD = libengine.la
 bench_overlap_SOURCES = bench/overlap.c $(bench_common)

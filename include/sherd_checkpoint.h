@@ -54,7 +54,9 @@ SHERD_API int sherd_claim_create(const char *dir, sherd_claim **claim);
 SHERD_API void sherd_claim_free(sherd_claim *claim);
 
 /* Stores a copy of `size` bytes under `name`, such as a position in the data; a negative size removes the
-   name. Rank 0's user data go into checkpoints. All of them together may have 16 MiB. */
+   name. Rank 0's user data go into checkpoints. All of them together may have 16 MiB. Beyond the first
+   MiB they count against sherd.host_memory: before commit as part of the plan, and later as far as the plan
+   has left room. Without room, this call and sherd_load give SHERD_ERR_MEMORY. */
 SHERD_API int sherd_set_user_data(sherd_engine *engine, const char *name, const void *bytes, int64_t size);
 
 /* Sets *size to the size of the data under `name`, or to -1 if there are none, and copies as much of them as
@@ -86,12 +88,24 @@ SHERD_API int sherd_load(sherd_engine *engine, const char *dir, const char *tag,
 
 /* ---- Weights as safetensors ---- */
 
-/* (C) Sets every tensor's weights from safetensors. `path` is a file, or a folder that holds
-   model.safetensors or Hugging Face's index of several files. A tensor is looked up by its name, then by
-   `prefix` (which may be NULL) and its name; other entries get a notice. All ranks give the same path, and
-   each reads only the ranges it holds. No unit may be held. A missing tensor, a wrong shape, a damaged
-   header, or Inf or NaN in a tensor that is not frozen, is reported before any weight changes. */
+/* (C) Sets every tensor's weights from safetensors. `path` is a file, Hugging Face's index of several files,
+   or a folder that holds model.safetensors or such an index. A tensor is looked up by its name, then with
+   `prefix` (which may be NULL) put before the name or taken off it; other entries get a notice. All ranks
+   give the same path, and each reads only the ranges it holds. No unit may be held. A missing tensor, a wrong
+   shape, a damaged header, or Inf or NaN in a tensor that is not frozen, is reported before any weight
+   changes. A header may have 100 MB, and takes up to three times its size in memory, within
+   sherd.host_memory. */
 SHERD_API int sherd_import_weights(sherd_engine *engine, const char *path, const char *prefix);
+
+/* (C) The same for a model in which the tensor `name` also serves as `alias`, like an embedding that is tied
+   to the head. Files that lack it under its name may have it under the alias. */
+SHERD_API int sherd_import_tied_weights(sherd_engine *engine, const char *path, const char *prefix,
+                                        const char *name, const char *alias);
+
+/* Sets *differ to 1 if the files hold both tensors, with different shapes or values, so that they cannot be
+   tied; and otherwise to 0. It finds them as an import does, and uses no MPI. */
+SHERD_API int sherd_compare_tied_weights(const char *path, const char *prefix, const char *name,
+                                         const char *alias, int *differ);
 
 /* User data of this name are exported too, as that file. */
 #define SHERD_MODEL_CONFIG "config.json"
@@ -99,13 +113,23 @@ SHERD_API int sherd_import_weights(sherd_engine *engine, const char *path, const
 /* (C) Writes every tensor, whole and under its own name, to model.safetensors in `dir`, which is created if
    it is missing. Floating tensors are rounded to `type` from full precision; a weight too large for it is an
    error. Beyond `file_bytes` of weights (0 means 5 GB) they are split between tensors into several files,
-   with Hugging Face's index. Each rank writes only its own ranges, and no unit may be held. Weights that were
-   in `dir` are replaced once the new ones are on disk. */
+   with Hugging Face's index. Each rank writes about its own share, and no unit may be held. Weights that were
+   in `dir` are replaced once the new ones are on disk. The export is refused if another model's config,
+   tokenizer or adapter would stay beside them. */
 SHERD_API int sherd_export_weights(sherd_engine *engine, const char *dir, int type, int64_t file_bytes);
+
+/* Fails as sherd_export_weights would if `dir` holds files of another model, so that a program can find out
+   before it trains. It changes nothing, and uses no MPI. */
+SHERD_API int sherd_check_export_folder(sherd_engine *engine, const char *dir);
+
+/* Names the Hugging Face folder that the model comes from. Exports then copy its tokenizer, chat templates
+   and generation config, in place of any others. Checkpoints hold hashes of these files among their user
+   data, by which sherd_checkpoint_export knows them. Only rank 0's folder counts. */
+SHERD_API int sherd_set_source_folder(sherd_engine *engine, const char *dir);
 
 /* ---- Reading a checkpoint without an engine ---- */
 
-/* None of these calls uses MPI, or more than about 20 MiB of buffers. */
+/* None of these calls uses MPI, or more than about 20 MiB of buffers and 500 bytes for each tensor. */
 typedef struct sherd_checkpoint sherd_checkpoint;
 
 /* Finds a checkpoint as sherd_load does, and reads its manifest. On failure *checkpoint is NULL. */

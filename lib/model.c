@@ -1,7 +1,7 @@
 #include "lib/model.h"
 
-#include <jansson.h>
 #include <math.h>
+#include <search.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -58,36 +58,35 @@ int sherd_check_elements(const char *name, int64_t total, struct sherd_elements 
                       (long long)elements.count, (long long)elements.first, name, (long long)total);
 }
 
-struct key {
-    char text[LONGEST_NAME + 16];
-};
-
-static struct key key_of(const char *kind, const char *name)
+static int compare_names(const void *left, const void *right)
 {
-    struct key key;
-    snprintf(key.text, sizeof key.text, "%s %s", kind, name);
-    return key;
+    return strcmp(left, right);
 }
 
 bool sherd_model_has_tensor(const struct sherd_model *model, const char *name)
 {
-    return json_object_get(model->names, key_of("tensor", name).text) != NULL;
+    return tfind(name, &model->names[SHERD_TENSOR_NAMES], compare_names) != NULL;
 }
 
-/* The last step of an addition that can fail, so that a failed one leaves the name free. */
-static int claim_name(struct sherd_model *model, const char *kind, int count, const char *name, char **copy)
+static size_t padded_size(const char *name)
 {
+    return (size_t)sherd_round_up((int64_t)strlen(name) + 1, sizeof(int64_t));
+}
+
+/* The last step of an addition that can fail, so that a failed one leaves the name free. The copy has `extra`
+   bytes after its padded size. */
+static int claim_name(struct sherd_model *model, enum sherd_name_kind kind, int count, const char *name,
+                      size_t extra, char **copy)
+{
+    const char *noun = (const char *[]){"unit", "tensor", "state"}[kind];
     if (!name || !*name || strlen(name) > LONGEST_NAME)
-        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "a %s needs a name of 1 to %d bytes", kind, LONGEST_NAME);
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "a %s needs a name of 1 to %d bytes", noun, LONGEST_NAME);
     if (count >= MOST_IDS)
-        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "there is no room for a %s more", kind);
-    struct key key = key_of(kind, name);
-    if (json_object_get(model->names, key.text))
-        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "there is a %s named \"%s\" already", kind, name);
-    if (!model->names)
-        model->names = json_object();
-    *copy = strdup(name);
-    if (*copy && json_object_set_new_nocheck(model->names, key.text, json_null()) == 0)
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "there is no room for a %s more", noun);
+    if (tfind(name, &model->names[kind], compare_names))
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "there is a %s named \"%s\" already", noun, name);
+    *copy = malloc(padded_size(name) + extra);
+    if (*copy && tsearch(memcpy(*copy, name, strlen(name) + 1), &model->names[kind], compare_names))
         return 0;
     free(*copy);
     *copy = NULL;
@@ -109,7 +108,8 @@ int sherd_model_add_unit(struct sherd_model *model, const char *name, int *unit)
         return SHERD_OUT_OF_MEMORY();
     model->units = units;
     units[model->unit_count] = (struct sherd_unit){0};
-    SHERD_TRY(claim_name(model, "unit", model->unit_count, name, &units[model->unit_count].name));
+    SHERD_TRY(
+        claim_name(model, SHERD_UNIT_NAMES, model->unit_count, name, 0, &units[model->unit_count].name));
     return next_id(&model->unit_count, unit);
 }
 
@@ -124,7 +124,6 @@ static int set_shape(struct sherd_tensor *tensor, const char *name, int ndim, co
     tensor->ndim = ndim;
     tensor->count = 1;
     for (int i = 0; i < ndim; i++) {
-        tensor->shape[i] = shape[i];
         if (shape[i] < 0)
             return SHERD_FAIL(SHERD_ERR_ARGUMENT, "tensor \"%s\" has the negative extent %lld", name,
                               (long long)shape[i]);
@@ -175,7 +174,11 @@ int sherd_model_add_tensor(struct sherd_model *model, int unit, const char *name
     if (!tensors)
         return SHERD_OUT_OF_MEMORY();
     model->tensors = tensors;
-    SHERD_TRY(claim_name(model, "tensor", model->tensor_count, name, &added.name));
+    SHERD_TRY(claim_name(model, SHERD_TENSOR_NAMES, model->tensor_count, name, (size_t)ndim * sizeof *shape,
+                         &added.name));
+    added.shape = (void *)(added.name + padded_size(added.name));
+    for (int i = 0; i < ndim; i++)
+        added.shape[i] = shape[i];
 
     tensors[model->tensor_count] = added;
     model->piece_count++;
@@ -335,7 +338,8 @@ int sherd_model_add_state(struct sherd_model *model, const char *name, int *stat
         return SHERD_FAIL(SHERD_ERR_ARGUMENT, "an update rule has at most %d states", SHERD_MAX_STATES);
     if (name && (strcmp(name, "weights") == 0 || strcmp(name, "gradient") == 0))
         return SHERD_FAIL(SHERD_ERR_ARGUMENT, "there is a field named \"%s\" already", name);
-    SHERD_TRY(claim_name(model, "state", model->state_count, name, &model->state_names[model->state_count]));
+    SHERD_TRY(claim_name(model, SHERD_STATE_NAMES, model->state_count, name, 0,
+                         &model->state_names[model->state_count]));
     return next_id(&model->state_count, state);
 }
 
@@ -379,19 +383,15 @@ int sherd_model_describe(const struct sherd_model *model, char **text)
 
 void sherd_model_destroy(struct sherd_model *model)
 {
-    for (int i = 0; i < model->unit_count; i++)
-        free(model->units[i].name);
+    for (int kind = 0; kind < SHERD_NAME_KINDS; kind++)
+        tdestroy(model->names[kind], free);
     for (int i = 0; i < model->tensor_count; i++) {
-        free(model->tensors[i].name);
         free(model->tensors[i].ranges);
         free(model->tensors[i].pieces);
     }
-    for (int i = 0; i < model->state_count; i++)
-        free(model->state_names[i]);
     free(model->units);
     free(model->tensors);
     free(model->groups);
     free(model->order);
-    json_decref(model->names);
     *model = (struct sherd_model){0};
 }

@@ -9,7 +9,7 @@
 #include "base/arith.h"
 #include "sherd.h"
 
-struct json_t;
+enum sherd_name_kind { SHERD_UNIT_NAMES, SHERD_TENSOR_NAMES, SHERD_STATE_NAMES, SHERD_NAME_KINDS };
 
 /* The part of a tensor that is in one unit. */
 struct sherd_piece {
@@ -21,7 +21,8 @@ struct sherd_tensor {
     char *name;
     int unit; /* that it was added to; sherd_tensor_piece says where it is */
     int type, flags, group, ndim;
-    int64_t shape[SHERD_MAX_DIMS], count;
+    int64_t *shape; /* in one allocation with the name */
+    int64_t count;
     double lower, upper;
 
     bool is_local;
@@ -74,7 +75,7 @@ struct sherd_model {
     char *state_names[SHERD_MAX_STATES];
     int state_count;
 
-    struct json_t *names; /* those taken, as the keys of an object */
+    void *names[SHERD_NAME_KINDS]; /* search trees, which own the names that are taken */
 };
 
 /* A rank's part of a local tensor, as the caller gives it. */

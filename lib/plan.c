@@ -1,6 +1,7 @@
 #include "lib/plan.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "base/alloc.h"
 #include "base/exact_sum.h"
@@ -14,7 +15,7 @@ enum {
     STAGGER_BYTES = 17 * (4096 + 64),
     SMALLEST_STAGGERED = 1 << 23,
     /* Generous bounds on the engine's tables. */
-    BYTES_PER_TENSOR = 768,
+    BYTES_PER_TENSOR = 512,
     BYTES_PER_UNIT = 1024,
     BYTES_PER_RANK = 320
 };
@@ -213,10 +214,12 @@ static void place_units(struct sherd_plan *plan, const struct sherd_plan_request
 static int64_t table_bytes(const struct sherd_plan *plan, const struct sherd_model *model)
 {
     bool lamb = plan->update_passes > 1;
-    int64_t ranges = 0;
-    for (int i = 0; i < model->tensor_count; i++)
-        ranges += model->tensors[i].is_local ? plan->ranks : 0;
-    return ranges * (int64_t)sizeof(struct sherd_range) +
+    int64_t bytes = sherd_checkpoint_table_bytes(plan, model);
+    for (const struct sherd_tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count;
+         tensor++)
+        bytes += (int64_t)strlen(tensor->name) + tensor->ndim * (int64_t)sizeof *tensor->shape +
+                 (tensor->is_local ? plan->ranks : 0) * (int64_t)sizeof *tensor->ranges;
+    return bytes +
            (int64_t)model->piece_count *
                (BYTES_PER_TENSOR + (lamb ? 2 : 0) * (int64_t)sizeof(struct sherd_exact_sum)) +
            (int64_t)model->unit_count * BYTES_PER_UNIT + (int64_t)plan->ranks * BYTES_PER_RANK +

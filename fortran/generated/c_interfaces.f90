@@ -557,6 +557,24 @@ module sherd_fortran_c
             character(kind=c_char), intent(in) :: path(*)
             character(kind=c_char), intent(in) :: prefix(*)
         end function
+        integer(c_int) function c_sherd_import_tied_weights(engine, path, prefix, name, alias) &
+                bind(c,name="sherd_import_tied_weights")
+            import
+            type(c_ptr), value :: engine
+            character(kind=c_char), intent(in) :: path(*)
+            character(kind=c_char), intent(in) :: prefix(*)
+            character(kind=c_char), intent(in) :: name(*)
+            character(kind=c_char), intent(in) :: alias(*)
+        end function
+        integer(c_int) function c_sherd_compare_tied_weights(path, prefix, name, alias, differ) &
+                bind(c,name="sherd_compare_tied_weights")
+            import
+            character(kind=c_char), intent(in) :: path(*)
+            character(kind=c_char), intent(in) :: prefix(*)
+            character(kind=c_char), intent(in) :: name(*)
+            character(kind=c_char), intent(in) :: alias(*)
+            integer(c_int), intent(inout) :: differ
+        end function
         integer(c_int) function c_sherd_export_weights(engine, dir, type, file_bytes) &
                 bind(c,name="sherd_export_weights")
             import
@@ -564,6 +582,18 @@ module sherd_fortran_c
             character(kind=c_char), intent(in) :: dir(*)
             integer(c_int), value :: type
             integer(c_int64_t), value :: file_bytes
+        end function
+        integer(c_int) function c_sherd_check_export_folder(engine, dir) &
+                bind(c,name="sherd_check_export_folder")
+            import
+            type(c_ptr), value :: engine
+            character(kind=c_char), intent(in) :: dir(*)
+        end function
+        integer(c_int) function c_sherd_set_source_folder(engine, dir) &
+                bind(c,name="sherd_set_source_folder")
+            import
+            type(c_ptr), value :: engine
+            character(kind=c_char), intent(in) :: dir(*)
         end function
         integer(c_int) function c_sherd_checkpoint_open(dir, tag, checkpoint) &
                 bind(c,name="sherd_checkpoint_open")

@@ -15,7 +15,8 @@ module sherd_fortran_engine_calls
             sherd_owned_range, sherd_piece_owned_range, sherd_init_random, sherd_begin_gather, &
             sherd_end_gather, sherd_agree, sherd_map_shared, sherd_unmap_shared, sherd_log, sherd_stat, &
             sherd_save, sherd_finish_save, sherd_keep_checkpoints, sherd_claim_create, sherd_claim_free, &
-            sherd_load, sherd_import_weights, sherd_export_weights, sherd_checkpoint_open, &
+            sherd_load, sherd_import_weights, sherd_import_tied_weights, sherd_compare_tied_weights, &
+            sherd_export_weights, sherd_check_export_folder, sherd_set_source_folder, sherd_checkpoint_open, &
             sherd_checkpoint_close, sherd_checkpoint_verify, sherd_checkpoint_stat, sherd_checkpoint_export
 contains
     subroutine sherd_set_error(status, message, ierr)
@@ -404,6 +405,26 @@ contains
         integer, intent(out), optional :: ierr
         call report(c_sherd_import_weights(engine%handle, to_c(path), to_c(prefix)), ierr)
     end subroutine
+    subroutine sherd_import_tied_weights(engine, path, prefix, name, alias, ierr)
+        type(sherd_engine), intent(in) :: engine
+        character(*), intent(in) :: path
+        character(*), intent(in) :: prefix
+        character(*), intent(in) :: name
+        character(*), intent(in) :: alias
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_import_tied_weights(engine%handle, to_c(path), to_c(prefix), to_c(name), &
+                to_c(alias)), ierr)
+    end subroutine
+    subroutine sherd_compare_tied_weights(path, prefix, name, alias, differ, ierr)
+        character(*), intent(in) :: path
+        character(*), intent(in) :: prefix
+        character(*), intent(in) :: name
+        character(*), intent(in) :: alias
+        integer(c_int), intent(out) :: differ
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_compare_tied_weights(to_c(path), to_c(prefix), to_c(name), to_c(alias), differ), &
+                ierr)
+    end subroutine
     subroutine sherd_export_weights(engine, dir, type, file_bytes, ierr)
         type(sherd_engine), intent(in) :: engine
         character(*), intent(in) :: dir
@@ -411,6 +432,18 @@ contains
         integer(c_int64_t), intent(in) :: file_bytes
         integer, intent(out), optional :: ierr
         call report(c_sherd_export_weights(engine%handle, to_c(dir), type, file_bytes), ierr)
+    end subroutine
+    subroutine sherd_check_export_folder(engine, dir, ierr)
+        type(sherd_engine), intent(in) :: engine
+        character(*), intent(in) :: dir
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_check_export_folder(engine%handle, to_c(dir)), ierr)
+    end subroutine
+    subroutine sherd_set_source_folder(engine, dir, ierr)
+        type(sherd_engine), intent(in) :: engine
+        character(*), intent(in) :: dir
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_set_source_folder(engine%handle, to_c(dir)), ierr)
     end subroutine
     subroutine sherd_checkpoint_open(dir, tag, checkpoint, ierr)
         character(*), intent(in) :: dir

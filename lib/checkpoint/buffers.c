@@ -1,5 +1,7 @@
 #include "lib/checkpoint/buffers.h"
 
+#include <string.h>
+
 #include "lib/checkpoint/slice_reader.h"
 
 enum {
@@ -9,7 +11,9 @@ enum {
     MODEST_FILE_SLOT = 2 << 20,
     LARGEST_FILE_SLOT = 8 << 20,
     ELEMENTS_PER_STAGED_BYTE = 2, /* so that a small model's buffers are small beside it */
-    SLICE_SLOTS = 3
+    SLICE_SLOTS = 3,
+    TABLE_BYTES_PER_TENSOR = 160,
+    TABLE_BYTES_PER_FIELD = 64
 };
 
 struct sherd_stream_plan sherd_plan_file_stream(const struct sherd_plan *plan)
@@ -55,4 +59,20 @@ int64_t sherd_checkpoint_buffer_bytes(const struct sherd_plan *plan)
 {
     struct sherd_stream_plan file = sherd_plan_file_stream(plan), slice = sherd_plan_slice_stream(plan);
     return file.slots * file.slot_bytes + slice.slots * slice.slot_bytes;
+}
+
+int64_t sherd_checkpoint_table_bytes(const struct sherd_plan *plan, const struct sherd_model *model)
+{
+    /* A load keeps a range for each step of its search through the shards, and sorts the extents it finds. */
+    int64_t steps = 1, bytes = 0, fields = 1 + plan->array_count - SHERD_ARRAY_STATE;
+    for (int ranks = plan->ranks; ranks > 1; ranks /= 2)
+        steps++;
+    for (const struct sherd_tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count;
+         tensor++)
+        bytes += TABLE_BYTES_PER_TENSOR + (int64_t)strlen(tensor->name) +
+                 (steps + (tensor->is_local ? plan->ranks : 0)) * (int64_t)sizeof(struct sherd_range);
+    for (const struct sherd_member *member = plan->members; member < plan->members + plan->member_count;
+         member++)
+        bytes += sherd_range_size(sherd_plan_owned(plan, member)) > 0 ? fields * TABLE_BYTES_PER_FIELD : 0;
+    return bytes;
 }

@@ -14,4 +14,7 @@ struct sherd_stream_plan sherd_plan_slice_stream(const struct sherd_plan *plan);
 
 int64_t sherd_checkpoint_buffer_bytes(const struct sherd_plan *plan);
 
+/* For what a manifest or a header says of the model's tensors. A load takes the most. */
+int64_t sherd_checkpoint_table_bytes(const struct sherd_plan *plan, const struct sherd_model *model);
+
 #endif

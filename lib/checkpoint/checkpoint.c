@@ -101,5 +101,10 @@ int sherd_checkpoint_user_data(const sherd_checkpoint *checkpoint, const char *n
                                int64_t capacity, int64_t *size)
 {
     SHERD_TRY(sherd_check_pointer(checkpoint, "checkpoint"));
-    return sherd_copy_user_data(checkpoint->manifest.user_data, name, bytes, capacity, size);
+    char escaped[SHERD_LONGEST_ESCAPED_NAME + 1];
+    SHERD_TRY(sherd_check_user_data_query(name, bytes, capacity, size, escaped));
+    const struct sherd_saved_value *value = sherd_manifest_find_value(&checkpoint->manifest, escaped);
+    *size = value ? value->size : -1;
+    return value && capacity > 0 ? sherd_manifest_read_value(&checkpoint->manifest, value, bytes, capacity)
+                                 : 0;
 }

@@ -4,11 +4,19 @@
 #include "lib/checkpoint/presence.h"
 #include "lib/checkpoint/shard.h"
 
+/* A field's latest extent, and the turn that may lengthen it, or -1. */
+struct tail {
+    int extent;
+    int64_t turn;
+};
+
 struct search {
     const struct sherd_checkpoint *checkpoint;
     const struct sherd_demand *demands, *demands_end;
+    const int64_t *delays;
     struct sherd_group *group;
     struct sherd_extents *extents;
+    struct tail *tails; /* by field */
 };
 
 /* The shards between two open ones; NULL stands for the start or the end of all. */
@@ -56,12 +64,12 @@ static int check_order(const struct search *search, struct gap gap, const struct
         if (is_in_order(search, tensor) && (held.first < room.first || held.end > room.end))
             return SHERD_FAIL(SHERD_ERR_FORMAT,
                               "%s is damaged: its range of tensor \"%s\" overlaps another shard's",
-                              shard->contents.file.path, shard->manifest->tensors[tensor].name);
+                              shard->file.path, shard->manifest->tensors[tensor].name);
     }
     return 0;
 }
 
-static int meet_demand(const struct search *search, const struct sherd_shard *shard,
+static int meet_demand(const struct search *search, struct sherd_shard *shard,
                        const struct sherd_demand *demand)
 {
     const struct sherd_manifest *manifest = shard->manifest;
@@ -70,14 +78,25 @@ static int meet_demand(const struct search *search, const struct sherd_shard *sh
     struct sherd_range part = sherd_intersect(held, demand->elements);
     int64_t size = sherd_type_size(manifest->tensors[tensor].type);
     for (int field = 0; field < manifest->field_count && sherd_range_size(part) > 0; field++) {
-        const struct sherd_stored_tensor *entry;
-        if (!demand->turns[field])
+        if (field > 0 && !(demand->with_state && search->delays[field]))
             continue;
-        SHERD_TRY(sherd_shard_entry(shard, tensor, field, &entry));
-        struct sherd_range bytes = {entry->begin + (part.first - held.first) * size,
-                                    entry->begin + (part.end - held.first) * size};
-        SHERD_TRY(add_extent(search->extents,
-                             (struct sherd_extent){demand->turns[field], part.first, shard->number, bytes}));
+        int64_t begin, turn = demand->turn + search->delays[field];
+        SHERD_TRY(sherd_shard_locate(shard, tensor, field, &begin));
+        struct sherd_range bytes = {begin + (part.first - held.first) * size,
+                                    begin + (part.end - held.first) * size};
+        struct tail *tail = &search->tails[field];
+        struct sherd_extent *last = tail->turn == turn && part.first == demand->elements.first
+                                        ? &search->extents->items[tail->extent]
+                                        : NULL;
+        /* Otherwise many small tensors would take much memory until their extents are joined. */
+        if (last && last->shard == shard->number && last->bytes.end == bytes.first) {
+            last->bytes.end = bytes.end;
+        } else {
+            tail->extent = search->extents->count;
+            SHERD_TRY(
+                add_extent(search->extents, (struct sherd_extent){turn, part.first, shard->number, bytes}));
+        }
+        tail->turn = part.end == demand->elements.end ? turn + 1 : -1;
     }
     return 0;
 }
@@ -104,7 +123,7 @@ static int search_gap(const struct search *search, struct gap gap)
     for (const struct sherd_demand *demand = search->demands; !status && demand < search->demands_end;
          demand++)
         status = is_in_order(search, demand->tensor) ? meet_demand(search, &middle, demand) : 0;
-    sherd_safetensors_close(&middle.contents); /* only its ranges are needed from here on */
+    sherd_shard_close_file(&middle);
     if (!status)
         status = search_gap(search, (struct gap){gap.below, &middle});
     if (!status)
@@ -163,11 +182,20 @@ static void join_neighbours(struct sherd_extents *extents)
     extents->count = (int)(last - extents->items) + 1;
 }
 
-int sherd_find_extents(const struct sherd_checkpoint *checkpoint, const struct sherd_demand *demands,
-                       int demand_count, struct sherd_group *group, struct sherd_extents *extents)
+int sherd_find_extents(const struct sherd_checkpoint *checkpoint, const struct sherd_demands *demands,
+                       struct sherd_group *group, struct sherd_extents *extents)
 {
     *extents = (struct sherd_extents){0};
-    struct search search = {checkpoint, demands, demands + demand_count, group, extents};
+    struct tail tails[1 + SHERD_MAX_STATES];
+    for (int field = 0; field < SHERD_COUNT_OF(tails); field++)
+        tails[field] = (struct tail){.turn = -1};
+    struct search search = {.checkpoint = checkpoint,
+                            .demands = demands->items,
+                            .demands_end = demands->items + demands->count,
+                            .delays = demands->delays,
+                            .group = group,
+                            .extents = extents,
+                            .tails = tails};
     SHERD_TRY(search_gap(&search, (struct gap){0}));
     int shards = lists_ranges(&checkpoint->manifest) ? checkpoint->manifest.shard_count : 0;
     for (int number = 0; number < shards; number++)

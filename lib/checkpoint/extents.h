@@ -7,8 +7,16 @@
 /* What a reader wants of one of the manifest's tensors. There may be several for a tensor. */
 struct sherd_demand {
     int tensor;
+    bool with_state;
     struct sherd_range elements;
-    int64_t turns[1 + SHERD_MAX_STATES]; /* by field: its place, from 1, in the order of reading; or 0 */
+    int64_t turn; /* the place of its weights in the order of reading */
+};
+
+struct sherd_demands {
+    struct sherd_demand *items;
+    int count;
+    int64_t delays[1 + SHERD_MAX_STATES]; /* by field: how many turns after the weights; 0: a state that is
+                                             left out */
 };
 
 struct sherd_extent {
@@ -25,7 +33,7 @@ struct sherd_extents {
 /* Lists the extents in the order of reading, having checked that they hold each element exactly once. It
    opens only the shards that it needs, and those of a binary search for them. The caller frees the items in
    any case. */
-int sherd_find_extents(const struct sherd_checkpoint *checkpoint, const struct sherd_demand *demands,
-                       int demand_count, struct sherd_group *group, struct sherd_extents *extents);
+int sherd_find_extents(const struct sherd_checkpoint *checkpoint, const struct sherd_demands *demands,
+                       struct sherd_group *group, struct sherd_extents *extents);
 
 #endif

@@ -202,14 +202,17 @@ static int check_replaceable(const char *folder)
         return SHERD_FAIL(SHERD_ERR_IO, "cannot save in %s: it is a link", folder);
     if (!sherd_may_exist(folder, SHERD_MANIFEST_NAME))
         return 0;
-    char path[PATH_MAX], *text;
-    int64_t size;
+    char path[PATH_MAX], text[1024] = "";
+    struct sherd_input_file file;
     SHERD_TRY(sherd_join_path(path, folder, SHERD_MANIFEST_NAME));
-    int status = sherd_read_text_file(path, &text, &size);
+    int status = sherd_input_open(&file, path);
+    int64_t size = sherd_min(file.size, sizeof text - 1);
+    if (!status)
+        status = sherd_input_read(&file, 0, size, text);
     if (!status && size > 0 && !strstr(text, SHERD_FORMAT_NAME) && !strstr(text, SHERD_MANIFEST_OPENING))
         status =
             SHERD_FAIL(SHERD_ERR_IO, "cannot save in %s: its " SHERD_MANIFEST_NAME " is not Sherd's", folder);
-    free(text);
+    sherd_input_close(&file);
     return status;
 }
 

@@ -1,66 +1,48 @@
 #include "lib/checkpoint/header.h"
 
-#include <string.h>
+#include <inttypes.h>
+#include <stdio.h>
 
-#include "base/alloc.h"
 #include "base/arith.h"
+#include "base/pages.h"
+#include "base/status.h"
 #include "base/types.h"
 #include "lib/checkpoint/safetensors.h"
-#include "offload/io_queue.h"
 
-int sherd_header_begin(struct sherd_header *header, json_t *metadata)
+char *sherd_quote(char *to, const char *text)
 {
-    header->entries = json_pack("{s:o}", "__metadata__", metadata);
-    return header->entries ? 0 : SHERD_OUT_OF_MEMORY();
-}
-
-json_t *sherd_shape_json(int ndim, const int64_t *shape)
-{
-    json_t *extents = json_array();
-    for (int axis = 0; axis < ndim; axis++) {
-        if (json_array_append_new(extents, json_integer(shape[axis])) != 0) {
-            json_decref(extents);
-            return NULL;
-        }
+    for (; *text; text++) {
+        if (*text == '"' || *text == '\\')
+            *to++ = '\\';
+        if ((unsigned char)*text < ' ')
+            to += sprintf(to, "\\u%04X", (unsigned)*text);
+        else
+            *to++ = *text;
     }
-    return extents;
+    *to = '\0';
+    return to;
 }
 
-int sherd_header_add(struct sherd_header *header, const char *name, int type, int ndim, const int64_t *shape)
+int sherd_format_entry(char text[SHERD_ENTRY_SIZE], const char *name, int type, int ndim,
+                       const int64_t *shape, int64_t begin)
 {
-    json_int_t begin = header->data_bytes, bytes = sherd_type_size(type);
-    for (int axis = 0; axis < ndim; axis++)
+    int64_t bytes = sherd_type_size(type);
+    char *end = sherd_quote(text + sprintf(text, ",\""), name);
+    end += sprintf(end, "\":{\"dtype\":\"%s\",\"shape\":[", sherd_dtype_name(type));
+    for (int axis = 0; axis < ndim; axis++) {
+        end += sprintf(end, "%s%" PRId64, axis ? "," : "", shape[axis]);
         bytes *= shape[axis];
-    header->data_bytes += bytes;
-    json_t *entry = json_pack("{s:s, s:o, s:[I,I]}", "dtype", sherd_dtype_name(type), "shape",
-                              sherd_shape_json(ndim, shape), "data_offsets", begin, begin + bytes);
-    return json_object_set_new(header->entries, name, entry) == 0 ? 0 : SHERD_OUT_OF_MEMORY();
+    }
+    end += sprintf(end, "],\"data_offsets\":[%" PRId64 ",%" PRId64 "]}", begin, begin + bytes);
+    return (int)(end - text);
 }
 
-int sherd_header_seal(struct sherd_header *header)
+int sherd_pad_header(int64_t length, int64_t *size)
 {
-    uint64_t declared;
-    size_t length = json_dumpb(header->entries, NULL, 0, JSON_COMPACT);
-    header->size = sherd_round_up((int64_t)(sizeof declared + length), SHERD_SMALLEST_PAGE);
-    declared = (uint64_t)header->size - sizeof declared;
-    if (declared > SHERD_MOST_JSON_BYTES)
-        return SHERD_FAIL(SHERD_ERR_UNSUPPORTED,
-                          "the tensors need a header of %zu bytes, but safetensors allows only %d", length,
-                          SHERD_MOST_JSON_BYTES);
-    SHERD_TRY(SHERD_ALLOCATE(header->bytes, header->size));
-    memset(header->bytes, ' ', (size_t)header->size);
-    memcpy(header->bytes, &declared, sizeof declared);
-    if (length == 0 ||
-        json_dumpb(header->entries, header->bytes + sizeof declared, length, JSON_COMPACT) == 0)
-        return SHERD_OUT_OF_MEMORY();
-    json_decref(header->entries);
-    header->entries = NULL;
-    return 0;
-}
-
-void sherd_header_free(struct sherd_header *header)
-{
-    json_decref(header->entries);
-    free(header->bytes);
-    *header = (struct sherd_header){0};
+    *size = sherd_round_up(length, SHERD_SMALLEST_PAGE);
+    if (*size - SHERD_HEADER_LENGTH_SIZE <= SHERD_MOST_JSON_BYTES)
+        return 0;
+    return SHERD_FAIL(SHERD_ERR_UNSUPPORTED,
+                      "the tensors need a header of %" PRId64 " bytes, but safetensors allows only %d",
+                      length, SHERD_MOST_JSON_BYTES);
 }

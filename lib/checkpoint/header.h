@@ -1,30 +1,25 @@
-/* Builds the header of a safetensors file. */
+/* The text of a safetensors header, one entry at a time. */
 #ifndef SHERD_LIB_CHECKPOINT_HEADER_H
 #define SHERD_LIB_CHECKPOINT_HEADER_H
 
-#include <jansson.h>
 #include <stdint.h>
 
-/* Start from all zeros, and free it whatever happens. */
-struct sherd_header {
-    json_t *entries;
-    int64_t data_bytes;
-    char *bytes; /* once sealed: all that comes before the data */
-    int64_t size;
-};
+#include "lib/checkpoint/names.h"
 
-/* Takes over `metadata`, an object of strings. NULL, from a constructor that failed, is an error. */
-int sherd_header_begin(struct sherd_header *header, json_t *metadata);
+/* A header is its length in 8 bytes, this, any more metadata, "}", the entries, "}" and spaces. */
+#define SHERD_HEADER_OPENING "{\"__metadata__\":{\"format\":\"pt\""
 
-/* Adds a tensor after those so far. `name` must be UTF-8. */
-int sherd_header_add(struct sherd_header *header, const char *name, int type, int ndim, const int64_t *shape);
+/* Room for any entry, also with a name of nothing but control characters. */
+enum { SHERD_ENTRY_SIZE = 6 * SHERD_LONGEST_ESCAPED_NAME + 512 };
 
-/* Pads the header so that the data start on a page. */
-int sherd_header_seal(struct sherd_header *header);
+/* Writes `text` as the inside of a JSON string, which takes at most 6 times its length. Returns the end. */
+char *sherd_quote(char *to, const char *text);
 
-void sherd_header_free(struct sherd_header *header);
+/* Writes a comma and the entry of a tensor whose data start at `begin`. Returns the length. */
+int sherd_format_entry(char text[SHERD_ENTRY_SIZE], const char *name, int type, int ndim,
+                       const int64_t *shape, int64_t begin);
 
-/* NULL if memory runs out. */
-json_t *sherd_shape_json(int ndim, const int64_t *shape);
+/* The size of a header of `length` bytes, once it is padded so that the data start on a page. */
+int sherd_pad_header(int64_t length, int64_t *size);
 
 #endif

@@ -1,9 +1,9 @@
 /* sherd_import_weights: check everything, agree, and only then copy. */
-#include <stdio.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "base/hash.h"
+#include "lib/budget.h"
 #include "lib/call.h"
 #include "lib/checkpoint/buffers.h"
 #include "lib/checkpoint/match.h"
@@ -23,23 +23,28 @@ struct transfer {
 struct import {
     sherd_engine *engine;
     const char *path, *prefix;
+    const char *tied_name, *alias; /* or NULL */
     struct sherd_weight_files files;
     struct transfer *transfers; /* by the plan's members */
     char *buffer;
     int64_t buffer_capacity, buffer_count, buffer_used; /* elements */
 };
 
+static struct sherd_stored_tensor *use(const struct import *import, const char *name)
+{
+    struct sherd_stored_tensor *stored = sherd_weight_files_match(&import->files, import->prefix, name);
+    if (stored)
+        stored->is_used = true;
+    return stored;
+}
+
 static int find_source(const struct import *import, const char *name,
                        const struct sherd_stored_tensor **source)
 {
-    *source = sherd_weight_files_find(&import->files, name);
-    if (!*source) {
-        char *prefixed;
-        if (asprintf(&prefixed, "%s%s", import->prefix, name) < 0)
-            return SHERD_FAIL(SHERD_ERR_MEMORY, "out of memory while reading %s", import->path);
-        *source = sherd_weight_files_find(&import->files, prefixed);
-        free(prefixed);
-    }
+    bool is_tied = import->tied_name && strcmp(name, import->tied_name) == 0;
+    const struct sherd_stored_tensor *own = use(import, name),
+                                     *twin = is_tied ? use(import, import->alias) : NULL;
+    *source = own ? own : twin;
     return *source ? 0 : SHERD_FAIL(SHERD_ERR_FORMAT, "%s has no tensor \"%s\"", import->path, name);
 }
 
@@ -55,27 +60,18 @@ static int plan_transfer(const struct import *import, const struct sherd_member 
                            source->shape);
 }
 
-static bool is_imported(const struct import *import, const struct sherd_stored_tensor *stored)
-{
-    const struct sherd_model *model = &import->engine->model;
-    size_t length = strlen(import->prefix);
-    return sherd_model_has_tensor(model, stored->name) ||
-           (strncmp(stored->name, import->prefix, length) == 0 &&
-            sherd_model_has_tensor(model, stored->name + length));
-}
-
 /* A model that is described with too few layers would otherwise lose the rest in silence. */
 static void mention_unused(const struct import *import)
 {
     const char *example = NULL;
     size_t count = 0;
-    for (const struct sherd_safetensors *file = import->files.files;
-         file < import->files.files + import->files.file_count; file++)
-        for (size_t i = 0; i < file->tensor_count; i++)
-            if (!is_imported(import, &file->tensors[i])) {
-                example = file->tensors[i].name;
-                count++;
-            }
+    for (int number = 0; number < import->files.file_count; number++) {
+        const struct sherd_safetensors *file = import->files.files[number];
+        for (size_t i = 0; i < file->tensor_count; i++) {
+            example = file->tensors[i].is_used ? example : file->tensors[i].name;
+            count += !file->tensors[i].is_used;
+        }
+    }
     if (count > 0)
         sherd_logf(&import->engine->logger, SHERD_LOG_NOTICE,
                    "ignoring %zu tensor%s of %s that the model lacks, such as \"%s\"", count,
@@ -105,6 +101,16 @@ static int check_finite(struct import *import, struct transfer left)
     return 0;
 }
 
+/* Files may hold more tensors than the model, and a plan may fill its budget. */
+static int64_t room_for_headers(const sherd_engine *engine)
+{
+    enum { UNCOUNTED_BYTES = 1 << 20 };
+    if (engine->settings.host_memory == 0)
+        return INT64_MAX;
+    return sherd_budget_host_share(engine) - sherd_plan_host_bytes(&engine->plan) +
+           sherd_checkpoint_table_bytes(&engine->plan, &engine->model) + UNCOUNTED_BYTES;
+}
+
 static int check_files(struct import *import)
 {
     const struct sherd_model *model = &import->engine->model;
@@ -113,7 +119,7 @@ static int check_files(struct import *import)
     struct sherd_stream_plan room = sherd_plan_file_stream(plan);
     import->buffer_capacity =
         sherd_min(room.slots * room.slot_bytes / (int64_t)sizeof(double), MOST_BUFFERED);
-    SHERD_TRY(sherd_weight_files_open(&import->files, import->path));
+    SHERD_TRY(sherd_weight_files_open_within(&import->files, import->path, room_for_headers(import->engine)));
     SHERD_TRY(SHERD_ALLOCATE(import->transfers, plan->member_count));
     SHERD_TRY(SHERD_ALLOCATE(import->buffer, import->buffer_capacity * (int64_t)sizeof(double)));
     for (int i = 0; i < plan->member_count; i++)
@@ -153,17 +159,43 @@ static int import_weights(struct import *import, int *verdict)
     return sherd_overwrite_slices(import->engine, 1, supply, import);
 }
 
-int sherd_import_weights(sherd_engine *engine, const char *path, const char *prefix)
+static int call(struct import import, int checked)
 {
-    struct import import = {.engine = engine, .path = path, .prefix = prefix ? prefix : ""};
-    int checked = sherd_check_nothing_held(engine, "sherd_import_weights");
-    SHERD_TRY(sherd_call_begin(engine, SHERD_OP_IMPORT_WEIGHTS, 0,
-                               sherd_hash_text(sherd_hash_text(0, import.prefix), path),
-                               checked ? checked : sherd_check_pointer(path, "path")));
+    sherd_engine *engine = import.engine;
+    import.prefix = import.prefix ? import.prefix : "";
+    const char *const arguments[] = {import.prefix, import.path, import.tied_name, import.alias};
+    uint64_t hash = 0;
+    for (int i = 0; i < SHERD_COUNT_OF(arguments); i++)
+        hash = sherd_hash_text(hash, arguments[i]);
+    SHERD_TRY(sherd_call_begin(engine, SHERD_OP_IMPORT_WEIGHTS, 0, hash,
+                               checked ? checked : sherd_check_pointer(import.path, "path")));
     int verdict = 0, status = import_weights(&import, &verdict);
     sherd_weight_files_close(&import.files);
     free(import.transfers);
     free(import.buffer);
     SHERD_TRY(sherd_call_end(engine, status));
     return verdict;
+}
+
+int sherd_import_weights(sherd_engine *engine, const char *path, const char *prefix)
+{
+    return call((struct import){.engine = engine, .path = path, .prefix = prefix},
+                sherd_check_nothing_held(engine, "sherd_import_weights"));
+}
+
+static int check_tie(const sherd_engine *engine, const char *name, const char *alias)
+{
+    SHERD_TRY(sherd_check_nothing_held(engine, "sherd_import_tied_weights"));
+    SHERD_TRY(sherd_check_pointer(name, "name"));
+    if (!sherd_model_has_tensor(&engine->model, name))
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "the model has no tensor \"%s\"", name);
+    return sherd_check_pointer(alias, "alias");
+}
+
+int sherd_import_tied_weights(sherd_engine *engine, const char *path, const char *prefix, const char *name,
+                              const char *alias)
+{
+    return call(
+        (struct import){.engine = engine, .path = path, .prefix = prefix, .tied_name = name, .alias = alias},
+        check_tie(engine, name, alias));
 }

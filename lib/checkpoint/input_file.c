@@ -8,8 +8,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/fp_env.h"
-#include "base/status.h"
+#include "base/alloc.h"
+#include "base/arith.h"
+#include "lib/checkpoint/checksum.h"
 
 int sherd_input_open(struct sherd_input_file *file, const char *path)
 {
@@ -50,22 +51,25 @@ int sherd_input_read(const struct sherd_input_file *file, int64_t offset, int64_
     return 0;
 }
 
-int sherd_parse_json(const char *path, const char *text, int64_t size, json_t **object)
+int sherd_input_hash(const struct sherd_input_file *file, int64_t offset, uint64_t *checksum)
 {
-    if (size == 0 || text[0] != '{')
-        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s is damaged: its JSON does not start with '{'", path);
-    json_error_t error;
-    fenv_t callers;
-    sherd_fp_enter(&callers);
-    *object = json_loadb(text, (size_t)size, JSON_REJECT_DUPLICATES, &error);
-    sherd_fp_leave(&callers);
-    if (!*object)
-        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s is damaged: at byte %d of its JSON, %s", path, error.position,
-                          error.text);
-    return 0;
+    char piece[1 << 15];
+    XXH3_state_t *hash = XXH3_createState();
+    if (!hash)
+        return SHERD_OUT_OF_MEMORY();
+    XXH3_64bits_reset(hash);
+    int status = 0;
+    for (int64_t size; !status && offset < file->size; offset += size) {
+        size = sherd_min(file->size - offset, sizeof piece);
+        status = sherd_input_read(file, offset, size, piece);
+        XXH3_64bits_update(hash, piece, status ? 0 : (size_t)size);
+    }
+    *checksum = XXH3_64bits_digest(hash);
+    XXH3_freeState(hash);
+    return status;
 }
 
-static int read_text(const struct sherd_input_file *file, int64_t offset, int64_t size, char **text)
+static int read_text(const struct sherd_input_file *file, int64_t size, char **text)
 {
     if (size > SHERD_MOST_JSON_BYTES)
         return SHERD_FAIL(SHERD_ERR_FORMAT, "%s has %" PRId64 " bytes of JSON; the limit is %d", file->path,
@@ -73,18 +77,7 @@ static int read_text(const struct sherd_input_file *file, int64_t offset, int64_
     *text = calloc((size_t)size + 1, 1);
     if (!*text)
         return SHERD_FAIL(SHERD_ERR_MEMORY, "out of memory while reading %s", file->path);
-    return sherd_input_read(file, offset, size, *text);
-}
-
-int sherd_input_read_json(const struct sherd_input_file *file, int64_t offset, int64_t size, json_t **object)
-{
-    *object = NULL;
-    char *text = NULL;
-    int status = read_text(file, offset, size, &text);
-    if (!status)
-        status = sherd_parse_json(file->path, text, size, object);
-    free(text);
-    return status;
+    return sherd_input_read(file, 0, size, *text);
 }
 
 int sherd_read_text_file(const char *path, char **text, int64_t *size)
@@ -94,7 +87,7 @@ int sherd_read_text_file(const char *path, char **text, int64_t *size)
     int status = sherd_input_open(&file, path);
     *size = file.size;
     if (!status)
-        status = read_text(&file, 0, file.size, text);
+        status = read_text(&file, file.size, text);
     sherd_input_close(&file);
     return status;
 }

@@ -2,7 +2,6 @@
 #ifndef SHERD_LIB_CHECKPOINT_INPUT_FILE_H
 #define SHERD_LIB_CHECKPOINT_INPUT_FILE_H
 
-#include <jansson.h>
 #include <stdint.h>
 
 /* The limit that safetensors sets for its header. */
@@ -22,11 +21,8 @@ void sherd_input_close(struct sherd_input_file *file);
 /* Reads exactly `size` bytes. */
 int sherd_input_read(const struct sherd_input_file *file, int64_t offset, int64_t size, void *bytes);
 
-/* Parses `size` bytes as one JSON object without duplicate keys. The caller releases *object. */
-int sherd_input_read_json(const struct sherd_input_file *file, int64_t offset, int64_t size, json_t **object);
-
-/* The same for text in memory; `path` is for messages. */
-int sherd_parse_json(const char *path, const char *text, int64_t size, json_t **object);
+/* Hashes the file from `offset` to its end. */
+int sherd_input_hash(const struct sherd_input_file *file, int64_t offset, uint64_t *checksum);
 
 /* Reads a whole file within the limit for JSON, and adds a NUL. The caller frees *text in any case. */
 int sherd_read_text_file(const char *path, char **text, int64_t *size);

@@ -9,6 +9,7 @@
 #include "lib/checkpoint/extent_reader.h"
 #include "lib/checkpoint/match.h"
 #include "lib/checkpoint/slice_writer.h"
+#include "lib/checkpoint/user_data.h"
 #include "lib/checkpoint/verify.h"
 #include "mpi/collective.h"
 
@@ -59,24 +60,33 @@ static int open_together(struct load *load, const char *dir, const char *tag, in
     return sherd_group_agree(group, check_same_save(&load->checkpoint, id), verdict);
 }
 
+static int check_room_for_user_data(const struct load *load)
+{
+    const struct sherd_manifest *manifest = &load->checkpoint.manifest;
+    int64_t memory = 0;
+    for (int i = 0; i < manifest->value_count && !load->weights_only; i++)
+        memory += sherd_user_value_memory(manifest->user_data[i].name, manifest->user_data[i].size);
+    return sherd_user_data_check_room(load->engine, memory);
+}
+
 static int locate(struct load *load)
 {
     const sherd_engine *engine = load->engine;
-    struct sherd_demand *demands;
-    SHERD_TRY(sherd_match_checkpoint(&load->match, engine, &load->checkpoint, load->weights_only));
     const struct sherd_plan *plan = &engine->plan;
-    SHERD_TRY(SHERD_ALLOCATE(demands, plan->member_count));
-    for (int i = 0; i < plan->member_count; i++) {
+    SHERD_TRY(sherd_match_checkpoint(&load->match, engine, &load->checkpoint, load->weights_only));
+    SHERD_TRY(check_room_for_user_data(load));
+    struct sherd_demands demands = {.count = plan->member_count};
+    SHERD_TRY(SHERD_ALLOCATE(demands.items, demands.count));
+    for (int i = 0; i < demands.count; i++) {
         const struct sherd_member *member = &plan->members[i];
-        demands[i].tensor = load->match.tensors[member->tensor];
-        demands[i].elements = sherd_plan_owned(plan, member);
-        for (int field = 0; field < (has_saved_state(load, member->tensor) ? load->match.field_count : 1);
-             field++)
-            demands[i].turns[load->match.fields[field]] = sherd_slice_turn(plan, member, field);
+        demands.items[i] =
+            (struct sherd_demand){load->match.tensors[member->tensor], has_saved_state(load, member->tensor),
+                                  sherd_plan_owned(plan, member), sherd_slice_turn(plan, member)};
     }
-    int status =
-        sherd_find_extents(&load->checkpoint, demands, plan->member_count, engine->group, &load->extents);
-    free(demands);
+    for (int field = 1; field < load->match.field_count; field++)
+        demands.delays[load->match.fields[field]] = (int64_t)field * plan->member_count;
+    int status = sherd_find_extents(&load->checkpoint, &demands, engine->group, &load->extents);
+    free(demands.items);
     return status;
 }
 
@@ -139,12 +149,24 @@ static void restore_progress(const struct load *load)
             engine->tensors[tensor].trainable = saved_tensor(load, tensor)->trainable;
     }
     for (int group = 0; group < engine->model.group_count; group++) {
-        const json_t *rate = json_array_get(manifest->rates, (size_t)group);
-        engine->model.groups[group].rate_is_callers = json_is_number(rate);
-        engine->model.groups[group].callers_rate = json_number_value(rate);
+        double rate = group < manifest->rate_count ? manifest->rates[group] : -1;
+        engine->model.groups[group].rate_is_callers = rate >= 0;
+        engine->model.groups[group].callers_rate = rate >= 0 ? rate : 0;
     }
-    json_decref(engine->saver.user_data);
-    engine->saver.user_data = json_incref(manifest->user_data);
+}
+
+/* The old data go first, so that there need be no room for both. */
+static int restore_user_data(const struct load *load)
+{
+    const struct sherd_manifest *manifest = &load->checkpoint.manifest;
+    sherd_user_data_clear(load->engine);
+    for (int i = 0; i < manifest->value_count; i++) {
+        const struct sherd_saved_value *value = &manifest->user_data[i];
+        char *bytes;
+        SHERD_TRY(sherd_user_data_make(load->engine, value->name, value->size, &bytes));
+        SHERD_TRY(sherd_manifest_read_value(manifest, value, bytes, value->size));
+    }
+    return 0;
 }
 
 static int load_checkpoint(struct load *load, const char *dir, const char *tag, int *verdict)
@@ -158,6 +180,7 @@ static int load_checkpoint(struct load *load, const char *dir, const char *tag, 
         SHERD_TRY(sherd_group_agree(engine->group, verify(load), verdict));
     if (*verdict)
         return 0;
+    SHERD_TRY(load->weights_only ? 0 : restore_user_data(load));
     SHERD_TRY(sherd_overwrite_slices(engine, load->match.field_count, supply, load));
     if (!load->weights_only)
         restore_progress(load);

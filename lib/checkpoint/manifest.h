@@ -4,7 +4,10 @@
 
 #include <jansson.h>
 
+#include "lib/checkpoint/input_file.h"
 #include "lib/engine.h"
+
+struct sherd_text_file;
 
 #define SHERD_FORMAT_NAME   "sherd-checkpoint"
 #define SHERD_WEIGHTS_FIELD "weights"
@@ -16,12 +19,19 @@
 enum { SHERD_FORMAT_VERSION = 1 };
 
 struct sherd_saved_tensor {
+    int64_t *shape; /* in one allocation with the name */
     const char *name;
     int type, ndim; /* the type of all its fields */
-    int64_t shape[SHERD_MAX_DIMS], count;
+    int64_t count, updates;
     bool frozen, trainable;
-    int64_t updates;
+    int range_count;
     struct sherd_range *ranges; /* by shard, where they need not be in order; else NULL */
+};
+
+/* One of the user data, whose bytes stay in the file until they are asked for. */
+struct sherd_saved_value {
+    char *name;
+    int64_t offset, size;
 };
 
 struct sherd_shard_record {
@@ -31,7 +41,8 @@ struct sherd_shard_record {
 
 /* All zero is empty. */
 struct sherd_manifest {
-    json_t *json; /* owns the strings */
+    struct sherd_input_file file;
+    json_t *json; /* the small members; it owns their strings */
     uint64_t id;
     int64_t version;
     int64_t serial; /* greater for a later save in the same folder */
@@ -42,27 +53,34 @@ struct sherd_manifest {
     int field_count;
     struct sherd_saved_tensor *tensors;
     int tensor_count;
-    json_t *tensor_numbers; /* by name */
+    const struct sherd_saved_tensor **by_name;
     struct sherd_shard_record *shards;
     int shard_count;
 
     struct sherd_counters counters;
     struct sherd_loss_scaler scaler; /* without its rule */
-    json_t *rates;                   /* by group: the caller's rate, or null */
-    json_t *user_data;
+    double *rates;                   /* by group: the caller's rate, or a negative number */
+    int rate_count;
+    struct sherd_saved_value *user_data; /* sorted by name */
+    int value_count;
 };
 
 /* ---- Reading; free the manifest even if it fails ---- */
 
 int sherd_manifest_read(struct sherd_manifest *manifest, const char *folder);
 
-/* `text` has `size` bytes and then a NUL. `path` is for messages. */
-int sherd_manifest_parse(struct sherd_manifest *manifest, const char *path, const char *text, int64_t size);
-
 void sherd_manifest_free(struct sherd_manifest *manifest);
 
 /* The number of the tensor with this escaped name, or -1. */
 int sherd_manifest_find(const struct sherd_manifest *manifest, const char *name);
+
+/* NULL if the user data lack this escaped name. */
+const struct sherd_saved_value *sherd_manifest_find_value(const struct sherd_manifest *manifest,
+                                                          const char *name);
+
+/* Copies as much of the value as fits. */
+int sherd_manifest_read_value(const struct sherd_manifest *manifest, const struct sherd_saved_value *value,
+                              void *bytes, int64_t capacity);
 
 /* ---- Writing ---- */
 
@@ -79,11 +97,16 @@ static inline int sherd_shard_number(const sherd_engine *engine, int piece, int 
 
 const char *sherd_manifest_optimizer(const sherd_engine *engine);
 
-/* All of a manifest but its shards, from the engine as it is now. The caller releases *draft in any case. */
-int sherd_manifest_draft(const sherd_engine *engine, uint64_t id, int64_t serial, json_t **draft);
+/* Writes all of a manifest but its shards, from the engine as it is now, into the empty file at `path`. The
+   caller frees *draft in any case. */
+int sherd_manifest_begin(struct sherd_text_file **draft, const char *path, const sherd_engine *engine,
+                         uint64_t id, int64_t serial);
 
-/* Completes the draft. The caller frees *text in any case. */
-int sherd_manifest_print(json_t *draft, const struct sherd_shard_record *shards, int shard_count,
-                         char **text);
+/* Completes the file, and makes it durable. */
+int sherd_manifest_finish(struct sherd_text_file *draft, const struct sherd_shard_record *shards,
+                          int shard_count);
+
+/* NULL is allowed. The file stays. */
+void sherd_manifest_free_draft(struct sherd_text_file *draft);
 
 #endif

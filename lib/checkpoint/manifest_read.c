@@ -1,7 +1,7 @@
 /* A manifest is checked in full as it is read, so that its users can trust every member. */
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
-#include <xxhash.h>
 
 #include "base/alloc.h"
 #include "base/tiling.h"
@@ -15,6 +15,9 @@
 /* The readers below return a harmless value for a bad one, and note the first key that had one. */
 struct parser {
     const char *bad_key;
+    struct sherd_manifest *manifest;
+    json_t *members; /* the small ones of the tensor that is being read */
+    int64_t elements;
 };
 
 static bool expect(struct parser *parser, bool holds, const char *key)
@@ -94,7 +97,7 @@ static json_t *get_list(struct parser *parser, const json_t *object, const char 
     return expect(parser, json_is_array(list) && json_array_size(list) <= most, key) ? list : NULL;
 }
 
-/* ---- The members ---- */
+/* ---- Small members ---- */
 
 static void read_fields(struct parser *parser, struct sherd_manifest *manifest)
 {
@@ -130,168 +133,380 @@ static void read_progress(struct parser *parser, struct sherd_manifest *manifest
         scaler->patience = get_count(parser, json, "patience");
         scaler->clean_steps = get_count(parser, json, "clean_steps");
     }
-
-    manifest->rates = get_list(parser, manifest->json, "rates", INT_MAX);
-    for (size_t i = 0; i < json_array_size(manifest->rates); i++) {
-        const json_t *rate = json_array_get(manifest->rates, i);
-        expect(parser, json_is_null(rate) || (json_is_number(rate) && json_number_value(rate) >= 0), "rates");
-    }
 }
 
-static void read_user_data(struct parser *parser, struct sherd_manifest *manifest)
+static void read_facts(struct parser *parser, struct sherd_manifest *manifest)
 {
-    json_t *data = manifest->user_data = json_object_get(manifest->json, "user_data");
-    expect(parser, json_is_object(data), "user_data");
-    for (void *item = json_object_iter(data); item; item = json_object_iter_next(data, item)) {
-        expect(parser, sherd_is_escaped_name(json_object_iter_key(item)), "user_data");
-        as_text(parser, json_object_iter_value(item), "user_data");
-    }
+    const json_t *json = manifest->json;
+    expect(parser, strcmp(get_text(parser, json, "format"), SHERD_FORMAT_NAME) == 0, "format");
+    manifest->version = get_count(parser, json, "version");
+    expect(parser, manifest->version > 0, "version");
+    manifest->id = get_hex(parser, json, "id");
+    manifest->serial = get_count(parser, json, "serial");
+    manifest->writer = get_text(parser, json, "writer");
+    manifest->time = get_text(parser, json, "time");
+    manifest->working_type = get_precision(parser, json, "precision");
+    manifest->optimizer = get_text(parser, json, "optimizer");
+    read_fields(parser, manifest);
+    read_progress(parser, manifest);
 }
 
-static void read_tensor(struct parser *parser, const json_t *json, struct sherd_saved_tensor *tensor)
+/* ---- Objects, a member at a time ---- */
+
+struct member {
+    const char *key;          /* NULL ends a list */
+    sherd_json_visitor visit; /* for each part of a large one; a small one is kept */
+    char opening;
+};
+
+static int verdict(const struct parser *parser)
 {
-    tensor->name = as_name(parser, json_object_get(json, "name"), "name");
+    if (!parser->bad_key)
+        return 0;
+    return SHERD_FAIL(SHERD_ERR_FORMAT, "%s is damaged: \"%s\" is missing or invalid",
+                      parser->manifest->file.path, parser->bad_key);
+}
+
+/* A large member is noted in `kept` as true, and an unknown one not at all. */
+static int read_member(struct parser *parser, struct sherd_json_reader *reader, const char *key,
+                       const struct member *member, json_t *kept)
+{
+    while (member->key && strcmp(member->key, key) != 0)
+        member++;
+    if (!member->key)
+        return sherd_json_skip(reader);
+    if (!expect(parser, !json_object_get(kept, key), member->key) ||
+        !expect(parser, !member->visit || sherd_json_peek(reader) == member->opening, member->key))
+        return verdict(parser);
+    json_t *value = json_true();
+    int status =
+        member->visit ? sherd_json_visit(reader, member->visit, parser) : sherd_json_parse(reader, &value);
+    return json_object_set_new(kept, key, value) == 0 || status ? status : SHERD_OUT_OF_MEMORY();
+}
+
+/* Makes room for one more of `count` items. */
+#define GROW(items, count, grown)                                                                            \
+    (((grown) = sherd_grow(items, count, sizeof *(items))) ? ((items) = (grown), 0) : SHERD_OUT_OF_MEMORY())
+
+static int read_rate(struct sherd_json_reader *reader, const char *key, void *context)
+{
+    (void)key;
+    struct parser *parser = context;
+    struct sherd_manifest *manifest = parser->manifest;
+    double *grown;
+    json_t *rate;
+    SHERD_TRY(GROW(manifest->rates, manifest->rate_count, grown));
+    int status = sherd_json_parse(reader, &rate);
+    expect(parser, json_is_null(rate) || (json_is_number(rate) && json_number_value(rate) >= 0), "rates");
+    grown[manifest->rate_count++] = json_is_null(rate) ? -1 : json_number_value(rate);
+    json_decref(rate);
+    return status ? status : verdict(parser);
+}
+
+static int read_shard(struct sherd_json_reader *reader, const char *key, void *context)
+{
+    (void)key;
+    struct parser *parser = context;
+    struct sherd_manifest *manifest = parser->manifest;
+    struct sherd_shard_record *grown;
+    json_t *shard;
+    SHERD_TRY(GROW(manifest->shards, manifest->shard_count, grown));
+    int status = sherd_json_parse(reader, &shard);
+    grown[manifest->shard_count].bytes = get_count(parser, shard, "bytes");
+    grown[manifest->shard_count++].checksum = get_hex(parser, shard, "checksum");
+    json_decref(shard);
+    return status ? status : verdict(parser);
+}
+
+/* ---- Tensors ---- */
+
+static int read_range(struct sherd_json_reader *reader, const char *key, void *context)
+{
+    (void)key;
+    struct parser *parser = context;
+    struct sherd_saved_tensor *tensor = &parser->manifest->tensors[parser->manifest->tensor_count - 1];
+    struct sherd_range *grown;
+    json_t *pair;
+    SHERD_TRY(GROW(tensor->ranges, tensor->range_count, grown));
+    int status = sherd_json_parse(reader, &pair);
+    grown[tensor->range_count].first = as_count(parser, json_array_get(pair, 0), "ranges");
+    grown[tensor->range_count++].end = as_count(parser, json_array_get(pair, 1), "ranges");
+    json_decref(pair);
+    return status ? status : verdict(parser);
+}
+
+static int read_tensor_member(struct sherd_json_reader *reader, const char *key, void *context)
+{
+    static const struct member members[] = {{.key = "name"},
+                                            {.key = "dtype"},
+                                            {.key = "shape"},
+                                            {.key = "frozen"},
+                                            {.key = "trainable"},
+                                            {.key = "updates"},
+                                            {"ranges", read_range, '['},
+                                            {0}};
+    struct parser *parser = context;
+    return read_member(parser, reader, key, members, parser->members);
+}
+
+static int describe_tensor(struct parser *parser, const json_t *json, struct sherd_saved_tensor *tensor)
+{
+    const char *name = as_name(parser, json_object_get(json, "name"), "name");
     tensor->type = sherd_dtype_type(get_text(parser, json, "dtype"));
     expect(parser, tensor->type != SHERD_ABSENT, "dtype");
     const json_t *shape = get_list(parser, json, "shape", SHERD_MAX_DIMS);
     tensor->ndim = (int)json_array_size(shape);
+    tensor->shape = malloc((size_t)tensor->ndim * sizeof *tensor->shape + strlen(name) + 1);
+    if (!tensor->shape)
+        return SHERD_OUT_OF_MEMORY();
+    tensor->name = memcpy(tensor->shape + tensor->ndim, name, strlen(name) + 1);
     tensor->count = 1;
     for (int axis = 0; axis < tensor->ndim; axis++) {
         tensor->shape[axis] = as_count(parser, json_array_get(shape, (size_t)axis), "shape");
         bool fits = sherd_checked_multiply(tensor->count, tensor->shape[axis], &tensor->count);
         expect(parser, fits && tensor->count <= LARGEST_COUNT, "shape");
     }
+    if (expect(parser, tensor->count <= LARGEST_COUNT - parser->elements, "shape") && !parser->bad_key)
+        parser->elements += tensor->count;
     tensor->frozen = get_flag(parser, json, "frozen");
     expect(parser, tensor->frozen || !sherd_type_is_integer(tensor->type), "frozen");
     tensor->trainable = get_flag(parser, json, "trainable");
     tensor->updates = get_count(parser, json, "updates");
+    expect(parser, tensor->ranges || !json_object_get(json, "ranges"), "ranges");
+    return verdict(parser);
 }
 
-static int read_ranges(struct parser *parser, const json_t *list, int shard_count,
-                       struct sherd_saved_tensor *tensor)
+static int read_tensor(struct sherd_json_reader *reader, const char *key, void *context)
 {
-    if (!list || !expect(parser, json_array_size(list) == (size_t)shard_count, "ranges"))
-        return 0;
-    SHERD_TRY(SHERD_ALLOCATE(tensor->ranges, shard_count));
-    for (int i = 0; i < shard_count; i++) {
-        const json_t *pair = json_array_get(list, (size_t)i);
-        struct sherd_range *range = &tensor->ranges[i];
-        range->first = as_count(parser, json_array_get(pair, 0), "ranges");
-        range->end = as_count(parser, json_array_get(pair, 1), "ranges");
+    (void)key;
+    struct parser *parser = context;
+    struct sherd_manifest *manifest = parser->manifest;
+    struct sherd_saved_tensor *grown;
+    if (!expect(parser, sherd_json_peek(reader) == '{', "tensors"))
+        return verdict(parser);
+    SHERD_TRY(GROW(manifest->tensors, manifest->tensor_count, grown));
+    struct sherd_saved_tensor *tensor = &grown[manifest->tensor_count++];
+    *tensor = (struct sherd_saved_tensor){0};
+    json_object_clear(parser->members);
+    SHERD_TRY(sherd_json_visit(reader, read_tensor_member, parser));
+    return describe_tensor(parser, parser->members, tensor);
+}
+
+static int check_ranges(struct parser *parser, const struct sherd_saved_tensor *tensor)
+{
+    expect(parser, tensor->range_count == parser->manifest->shard_count, "ranges");
+    for (const struct sherd_range *range = tensor->ranges; range < tensor->ranges + tensor->range_count;
+         range++)
         expect(parser, range->first <= range->end && range->end <= tensor->count, "ranges");
-    }
+    SHERD_TRY(verdict(parser));
     struct sherd_flaw flaw;
-    SHERD_TRY(sherd_find_tiling_flaw(tensor->ranges, shard_count, tensor->count, &flaw));
+    SHERD_TRY(sherd_find_tiling_flaw(tensor->ranges, tensor->range_count, tensor->count, &flaw));
     expect(parser, flaw.element < 0, "ranges");
     return 0;
 }
 
-static int read_tensors(struct parser *parser, struct sherd_manifest *manifest)
+static int compare_tensors(const void *left, const void *right)
 {
-    const json_t *list = get_list(parser, manifest->json, "tensors", INT_MAX);
-    manifest->tensor_count = (int)json_array_size(list);
-    manifest->tensor_numbers = json_object();
-    SHERD_TRY(SHERD_ALLOCATE(manifest->tensors, manifest->tensor_count));
-    int64_t elements = 0;
-    for (int i = 0; i < manifest->tensor_count && !parser->bad_key; i++) {
-        struct sherd_saved_tensor *tensor = &manifest->tensors[i];
-        const json_t *json = json_array_get(list, (size_t)i);
-        read_tensor(parser, json, tensor);
-        SHERD_TRY(read_ranges(parser, json_object_get(json, "ranges"), manifest->shard_count, tensor));
-        if (expect(parser, tensor->count <= LARGEST_COUNT - elements, "shape"))
-            elements += tensor->count;
-        expect(parser, sherd_manifest_find(manifest, tensor->name) < 0, "name");
-        if (json_object_set_new(manifest->tensor_numbers, tensor->name, json_integer(i)) != 0)
-            return SHERD_OUT_OF_MEMORY();
+    const struct sherd_saved_tensor *const *a = left, *const *b = right;
+    return strcmp((*a)->name, (*b)->name);
+}
+
+static int index_tensors(struct parser *parser, struct sherd_manifest *manifest)
+{
+    manifest->by_name = calloc((size_t)manifest->tensor_count + 1, sizeof(void *));
+    if (!manifest->by_name)
+        return SHERD_OUT_OF_MEMORY();
+    for (int i = 0; i < manifest->tensor_count; i++) {
+        manifest->by_name[i] = &manifest->tensors[i];
+        SHERD_TRY(manifest->tensors[i].ranges ? check_ranges(parser, &manifest->tensors[i]) : 0);
+    }
+    qsort(manifest->by_name, (size_t)manifest->tensor_count, sizeof(void *), compare_tensors);
+    for (int i = 1; i < manifest->tensor_count; i++)
+        expect(parser, compare_tensors(&manifest->by_name[i - 1], &manifest->by_name[i]) != 0, "name");
+    return 0;
+}
+
+int sherd_manifest_find(const struct sherd_manifest *manifest, const char *name)
+{
+    const struct sherd_saved_tensor *key = &(struct sherd_saved_tensor){.name = name};
+    const struct sherd_saved_tensor **found =
+        bsearch(&key, manifest->by_name, (size_t)manifest->tensor_count, sizeof(void *), compare_tensors);
+    return found ? (int)(*found - manifest->tensors) : -1;
+}
+
+/* ---- User data ---- */
+
+struct unescaping {
+    char *bytes;
+    int64_t capacity, size; /* the size becomes -1 if the text is malformed */
+};
+
+/* A piece at a time, which never ends within an escape. */
+static int unescape_string(struct sherd_json_reader *reader, const char *key, void *context)
+{
+    (void)key;
+    struct unescaping *to = context;
+    char piece[SHERD_LONGEST_ESCAPED_NAME + 1];
+    for (int character = 0, length = 0, escape_ends = 0; character != EOF && to->size >= 0;) {
+        SHERD_TRY(sherd_json_next_character(reader, &character));
+        escape_ends = character == '%' ? length + 3 : escape_ends;
+        if (character != EOF)
+            piece[length++] = (char)(character > 0 && character <= '~' ? character : '\x7f');
+        if (character != EOF && length < SHERD_LONGEST_ESCAPED_NAME &&
+            (length < SHERD_LONGEST_SAVED_NAME || length < escape_ends))
+            continue;
+        piece[length] = '\0';
+        length = escape_ends = 0;
+        int64_t room = to->capacity - to->size,
+                size = sherd_unescape(piece, room > 0 ? to->bytes + to->size : NULL, room);
+        to->size = size < 0 ? -1 : to->size + size;
     }
     return 0;
 }
 
-static int read_shards(struct parser *parser, struct sherd_manifest *manifest)
+static int read_value(struct sherd_json_reader *reader, const char *name, void *context)
 {
-    const json_t *list = get_list(parser, manifest->json, "shards", INT_MAX);
-    manifest->shard_count = (int)json_array_size(list);
-    expect(parser, manifest->shard_count > 0, "shards");
-    SHERD_TRY(SHERD_ALLOCATE(manifest->shards, manifest->shard_count));
-    for (int i = 0; i < manifest->shard_count; i++) {
-        manifest->shards[i].bytes = get_count(parser, json_array_get(list, (size_t)i), "bytes");
-        manifest->shards[i].checksum = get_hex(parser, json_array_get(list, (size_t)i), "checksum");
-    }
-    return 0;
+    struct parser *parser = context;
+    struct sherd_manifest *manifest = parser->manifest;
+    struct sherd_saved_value *grown, value = {.offset = sherd_json_offset(reader)};
+    struct unescaping measured = {0};
+    if (expect(parser, sherd_is_escaped_name(name) && sherd_json_peek(reader) == '"', "user_data"))
+        SHERD_TRY(unescape_string(reader, name, &measured));
+    expect(parser, measured.size >= 0, "user_data");
+    SHERD_TRY(verdict(parser));
+    SHERD_TRY(GROW(manifest->user_data, manifest->value_count, grown));
+    value.size = measured.size;
+    value.name = strdup(name);
+    grown[manifest->value_count++] = value;
+    return value.name ? 0 : SHERD_OUT_OF_MEMORY();
+}
+
+static int compare_values(const void *left, const void *right)
+{
+    const struct sherd_saved_value *a = left, *b = right;
+    return strcmp(a->name, b->name);
+}
+
+static void index_values(struct parser *parser, struct sherd_manifest *manifest)
+{
+    if (manifest->user_data)
+        qsort(manifest->user_data, (size_t)manifest->value_count, sizeof *manifest->user_data,
+              compare_values);
+    for (int i = 1; manifest->user_data && i < manifest->value_count; i++)
+        expect(parser, compare_values(&manifest->user_data[i - 1], &manifest->user_data[i]) != 0,
+               "user_data");
+}
+
+const struct sherd_saved_value *sherd_manifest_find_value(const struct sherd_manifest *manifest,
+                                                          const char *name)
+{
+    struct sherd_saved_value key = {.name = (char *)name};
+    return manifest->user_data
+               ? bsearch(&key, manifest->user_data, (size_t)manifest->value_count, sizeof key, compare_values)
+               : NULL;
+}
+
+int sherd_manifest_read_value(const struct sherd_manifest *manifest, const struct sherd_saved_value *value,
+                              void *bytes, int64_t capacity)
+{
+    /* A byte takes at most three characters, and each of those at most six in JSON. */
+    int64_t longest = sherd_min(18 * value->size + 2, manifest->file.size - value->offset);
+    struct unescaping to = {.bytes = bytes, .capacity = capacity};
+    SHERD_TRY(sherd_json_read_at(&manifest->file, value->offset, longest, unescape_string, &to));
+    return to.size == value->size
+               ? 0
+               : SHERD_FAIL(SHERD_ERR_IO, "%s has changed since it was opened", manifest->file.path);
 }
 
 /* ---- The whole ---- */
 
-static int check_checksum(const char *path, const char *text, int64_t size)
+static int check_checksum(const struct sherd_input_file *file)
 {
-    size_t before = strlen(SHERD_MANIFEST_OPENING), after = strlen(SHERD_MANIFEST_OPENING_ENDS);
-    size_t opening = before + SHERD_HEX_DIGITS + after;
-    uint64_t checksum;
-    if (strncmp(text, SHERD_MANIFEST_OPENING, before) != 0 || !sherd_scan_hex(text + before, &checksum) ||
-        strncmp(text + opening - after, SHERD_MANIFEST_OPENING_ENDS, after) != 0)
+    enum { BEFORE = sizeof SHERD_MANIFEST_OPENING - 1, AFTER = sizeof SHERD_MANIFEST_OPENING_ENDS - 1 };
+    char line[BEFORE + SHERD_HEX_DIGITS + AFTER] = "";
+    uint64_t stated, found;
+    SHERD_TRY(sherd_input_read(file, 0, sherd_min(file->size, sizeof line), line));
+    if (memcmp(line, SHERD_MANIFEST_OPENING, BEFORE) != 0 || !sherd_scan_hex(line + BEFORE, &stated) ||
+        memcmp(line + sizeof line - AFTER, SHERD_MANIFEST_OPENING_ENDS, AFTER) != 0)
         return SHERD_FAIL(SHERD_ERR_FORMAT,
-                          "%s is damaged, or not Sherd's: it does not start with a checksum", path);
-    if (checksum != XXH3_64bits(text + opening, (size_t)size - opening))
-        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s is damaged: it does not match its checksum", path);
+                          "%s is damaged, or not Sherd's: it does not start with a checksum", file->path);
+    SHERD_TRY(sherd_input_hash(file, sizeof line, &found));
+    if (found != stated)
+        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s is damaged: it does not match its checksum", file->path);
     return 0;
 }
 
-int sherd_manifest_parse(struct sherd_manifest *manifest, const char *path, const char *text, int64_t size)
+static const struct member manifest_members[] = {{.key = "format"},
+                                                 {.key = "version"},
+                                                 {.key = "id"},
+                                                 {.key = "serial"},
+                                                 {.key = "writer"},
+                                                 {.key = "time"},
+                                                 {.key = "precision"},
+                                                 {.key = "optimizer"},
+                                                 {.key = "states"},
+                                                 {.key = "counters"},
+                                                 {.key = "loss_scaler"},
+                                                 {"rates", read_rate, '['},
+                                                 {"user_data", read_value, '{'},
+                                                 {"tensors", read_tensor, '['},
+                                                 {"shards", read_shard, '['},
+                                                 {0}};
+
+static int read_manifest_member(struct sherd_json_reader *reader, const char *key, void *context)
 {
-    *manifest = (struct sherd_manifest){0};
-    SHERD_TRY(check_checksum(path, text, size));
-    SHERD_TRY(sherd_parse_json(path, text, size, &manifest->json));
-    const json_t *json = manifest->json;
-    struct parser parser = {0};
-    expect(&parser, strcmp(get_text(&parser, json, "format"), SHERD_FORMAT_NAME) == 0, "format");
-    int64_t version = manifest->version = get_count(&parser, json, "version");
-    if (expect(&parser, version > 0, "version") && version > SHERD_FORMAT_VERSION)
-        return SHERD_FAIL(SHERD_ERR_UNSUPPORTED,
-                          "%s has format version %lld, which needs a newer Sherd; this one reads version %d",
-                          path, (long long)version, SHERD_FORMAT_VERSION);
-    manifest->id = get_hex(&parser, json, "id");
-    manifest->serial = get_count(&parser, json, "serial");
-    manifest->writer = get_text(&parser, json, "writer");
-    manifest->time = get_text(&parser, json, "time");
-    manifest->working_type = get_precision(&parser, json, "precision");
-    manifest->optimizer = get_text(&parser, json, "optimizer");
-    read_fields(&parser, manifest);
-    read_progress(&parser, manifest);
-    read_user_data(&parser, manifest);
-    SHERD_TRY(read_shards(&parser, manifest));
-    SHERD_TRY(read_tensors(&parser, manifest));
-    if (parser.bad_key)
-        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s is damaged: \"%s\" is missing or invalid", path,
-                          parser.bad_key);
-    return 0;
+    struct parser *parser = context;
+    const struct sherd_manifest *manifest = parser->manifest;
+    SHERD_TRY(read_member(parser, reader, key, manifest_members, manifest->json));
+    long long version = json_integer_value(json_object_get(manifest->json, "version"));
+    if (version <= SHERD_FORMAT_VERSION)
+        return 0;
+    return SHERD_FAIL(SHERD_ERR_UNSUPPORTED,
+                      "%s has format version %lld, which needs a newer Sherd; this one reads version %d",
+                      manifest->file.path, version, SHERD_FORMAT_VERSION);
+}
+
+static int parse(struct parser *parser, struct sherd_manifest *manifest)
+{
+    const struct sherd_input_file *file = &manifest->file;
+    SHERD_TRY(file->size > SHERD_MOST_JSON_BYTES ? 0 : check_checksum(file)); /* the next call refuses that */
+    SHERD_TRY(sherd_json_read_object(file, 0, file->size, read_manifest_member, parser));
+    read_facts(parser, manifest);
+    for (const struct member *member = manifest_members; member->key; member++)
+        expect(parser, json_object_get(manifest->json, member->key), member->key);
+    expect(parser, manifest->shard_count > 0, "shards");
+    index_values(parser, manifest);
+    SHERD_TRY(index_tensors(parser, manifest));
+    return verdict(parser);
 }
 
 int sherd_manifest_read(struct sherd_manifest *manifest, const char *folder)
 {
     *manifest = (struct sherd_manifest){0};
-    char path[PATH_MAX], *text;
-    int64_t size;
+    char path[PATH_MAX];
     SHERD_TRY(sherd_join_path(path, folder, SHERD_MANIFEST_NAME));
-    int status = sherd_read_text_file(path, &text, &size);
-    if (!status)
-        status = sherd_manifest_parse(manifest, path, text, size);
-    free(text);
+    SHERD_TRY(sherd_input_open(&manifest->file, path));
+    manifest->json = json_object();
+    struct parser parser = {.manifest = manifest, .members = json_object()};
+    int status = manifest->json && parser.members ? parse(&parser, manifest) : SHERD_OUT_OF_MEMORY();
+    json_decref(parser.members);
     return status;
 }
 
 void sherd_manifest_free(struct sherd_manifest *manifest)
 {
+    sherd_input_close(&manifest->file);
     json_decref(manifest->json);
-    json_decref(manifest->tensor_numbers);
-    for (int i = 0; manifest->tensors && i < manifest->tensor_count; i++)
+    for (int i = 0; i < manifest->tensor_count; i++) {
+        free(manifest->tensors[i].shape);
         free(manifest->tensors[i].ranges);
+    }
+    for (int i = 0; i < manifest->value_count; i++)
+        free(manifest->user_data[i].name);
     free(manifest->tensors);
+    free(manifest->by_name);
     free(manifest->shards);
+    free(manifest->rates);
+    free(manifest->user_data);
     *manifest = (struct sherd_manifest){0};
-}
-
-int sherd_manifest_find(const struct sherd_manifest *manifest, const char *name)
-{
-    const json_t *number = json_object_get(manifest->tensor_numbers, name);
-    return number ? (int)json_integer_value(number) : -1;
 }

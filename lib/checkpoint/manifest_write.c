@@ -1,27 +1,22 @@
+/* The manifest goes to its file as it is printed. All but the shards is printed when the save starts, so that
+   nothing need be copied for a save in the background. */
 #include "config.h"
 
+#include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 #include <time.h>
-#include <xxhash.h>
 
 #include "base/alloc.h"
+#include "lib/checkpoint/durable.h"
 #include "lib/checkpoint/header.h"
 #include "lib/checkpoint/manifest.h"
-#include "lib/checkpoint/names.h"
 #include "lib/checkpoint/safetensors.h"
 #include "lib/checkpoint/slice_reader.h"
+#include "lib/checkpoint/text_file.h"
+#include "lib/checkpoint/user_data.h"
 
-/* The constructors here return NULL if memory runs out, and pass a NULL part on as a NULL whole. */
-
-static json_t *name_json(const char *name)
-{
-    char *escaped = sherd_escape_name(name);
-    json_t *string = escaped ? json_string(escaped) : NULL;
-    free(escaped);
-    return string;
-}
+/* ---- Members of a fixed size; a constructor returns NULL if memory runs out ---- */
 
 static json_t *real_json(double value)
 {
@@ -37,63 +32,6 @@ static json_t *time_json(void)
     if (gmtime_r(&(time_t){time(NULL)}, &parts))
         strftime(text, sizeof text, "%Y-%m-%dT%H:%M:%SZ", &parts);
     return json_string(text);
-}
-
-static json_t *list_json(const sherd_engine *engine, int count, json_t *(*item)(const sherd_engine *, int))
-{
-    json_t *list = json_array();
-    for (int i = 0; i < count; i++) {
-        if (json_array_append_new(list, item(engine, i)) != 0) {
-            json_decref(list);
-            return NULL;
-        }
-    }
-    return list;
-}
-
-static json_t *state_json(const sherd_engine *engine, int state)
-{
-    return name_json(engine->state_names[state]);
-}
-
-static json_t *rate_json(const sherd_engine *engine, int group)
-{
-    const struct sherd_parameter_group *parameters = &engine->model.groups[group];
-    return parameters->rate_is_callers ? json_real(parameters->callers_rate) : json_null();
-}
-
-/* Of a local tensor, in the order of the shards. */
-static json_t *ranges_json(const sherd_engine *engine, const struct sherd_tensor *tensor)
-{
-    const struct sherd_range *by_rank = tensor->ranges;
-    json_t *list = json_array();
-    bool complete = true;
-    for (int shard = 0; shard < sherd_shard_count(engine); shard++)
-        complete &= json_array_append_new(
-                        list, json_pack("[I, I]", (json_int_t)tensor->count, (json_int_t)tensor->count)) == 0;
-    for (int rank = 0; rank < engine->plan.ranks; rank++)
-        complete &= json_array_set_new(list, (size_t)sherd_shard_number(engine, 0, rank),
-                                       json_pack("[I, I]", (json_int_t)by_rank[rank].first,
-                                                 (json_int_t)by_rank[rank].end)) == 0;
-    if (complete)
-        return list;
-    json_decref(list);
-    return NULL;
-}
-
-static json_t *tensor_json(const sherd_engine *engine, int id)
-{
-    const struct sherd_tensor *tensor = &engine->model.tensors[id];
-    const struct sherd_tensor_state *state = &engine->tensors[id];
-    json_t *json =
-        json_pack("{s:o, s:s, s:o, s:b, s:b, s:I}", "name", name_json(tensor->name), "dtype",
-                  sherd_dtype_name(sherd_precise_type(sherd_plan_member(&engine->plan, id))), "shape",
-                  sherd_shape_json(tensor->ndim, tensor->shape), "frozen", tensor->flags & SHERD_FROZEN,
-                  "trainable", state->trainable, "updates", (json_int_t)state->updates);
-    if (!tensor->is_local || json_object_set_new(json, "ranges", ranges_json(engine, tensor)) == 0)
-        return json;
-    json_decref(json);
-    return NULL;
 }
 
 static json_t *counters_json(const struct sherd_counters *counters)
@@ -124,7 +62,15 @@ const char *sherd_manifest_optimizer(const sherd_engine *engine)
     return engine->model.rule ? "custom" : names[engine->settings.optimizer.kind];
 }
 
-int sherd_manifest_draft(const sherd_engine *engine, uint64_t id, int64_t serial, json_t **draft)
+/* Takes over the value. */
+static bool print_json(FILE *out, json_t *value)
+{
+    bool printed = json_dumpf(value, out, JSON_ENCODE_ANY) == 0;
+    json_decref(value);
+    return printed;
+}
+
+static int print_facts(FILE *out, const sherd_engine *engine, uint64_t id, int64_t serial)
 {
     const struct {
         const char *key;
@@ -138,69 +84,160 @@ int sherd_manifest_draft(const sherd_engine *engine, uint64_t id, int64_t serial
         {"time", time_json()},
         {"precision", json_string(sherd_type_name(engine->settings.working_type))},
         {"optimizer", json_string(sherd_manifest_optimizer(engine))},
-        {"states", list_json(engine, engine->plan.array_count - SHERD_ARRAY_STATE, state_json)},
         {"counters", counters_json(&engine->counters)},
         {"loss_scaler", scaler_json(&engine->scaler)},
-        {"rates", list_json(engine, engine->model.group_count, rate_json)},
-        {"user_data", engine->saver.user_data ? json_copy(engine->saver.user_data) : json_object()},
-        {"tensors", list_json(engine, engine->model.tensor_count, tensor_json)},
     };
     bool complete = true;
-    *draft = json_object();
-    for (int i = 0; i < SHERD_COUNT_OF(members); i++)
-        complete &= json_object_set_new(*draft, members[i].key, members[i].value) == 0;
+    for (int i = 0; i < SHERD_COUNT_OF(members); i++) {
+        fprintf(out, " \"%s\": ", members[i].key);
+        complete &= print_json(out, members[i].value);
+        fputs(",\n", out);
+    }
     return complete ? 0 : SHERD_OUT_OF_MEMORY();
 }
 
-/* A list of objects gets a line for each. */
-static bool print_value(FILE *out, const json_t *value)
+/* ---- Members that grow with the model ---- */
+
+static void print_escaped(FILE *out, const char *escaped)
 {
-    if (!json_is_object(json_array_get(value, 0)))
-        return json_dumpf(value, out, JSON_ENCODE_ANY) == 0;
-    bool printed = true;
-    for (size_t i = 0; i < json_array_size(value); i++) {
-        fputs(i ? ",\n  " : "[\n  ", out);
-        printed &= json_dumpf(json_array_get(value, i), out, 0) == 0;
-    }
-    fputs("]", out);
-    return printed;
+    char quoted[2 * SHERD_LONGEST_ESCAPED_NAME + 1];
+    sherd_quote(quoted, escaped);
+    fputs(quoted, out);
 }
 
-static int print_members(json_t *draft, char **text)
+static void print_name(FILE *out, const char *before, const char *name)
 {
-    size_t size;
-    FILE *out = open_memstream(text, &size);
-    if (!out)
-        return SHERD_OUT_OF_MEMORY();
-    fprintf(out, SHERD_MANIFEST_OPENING "%s" SHERD_MANIFEST_OPENING_ENDS, sherd_hex(0).text);
-    size_t opening = (size_t)ftell(out);
-    bool printed = true;
-    for (void *member = json_object_iter(draft); member;) {
-        fprintf(out, " \"%s\": ", json_object_iter_key(member));
-        printed &= print_value(out, json_object_iter_value(member));
-        member = json_object_iter_next(draft, member);
-        fputs(member ? ",\n" : "}\n", out);
+    char escaped[SHERD_LONGEST_ESCAPED_NAME + 1];
+    sherd_escape_name(escaped, name);
+    fprintf(out, "%s\"", before);
+    print_escaped(out, escaped);
+    fputc('"', out);
+}
+
+static int print_optimizer(FILE *out, const sherd_engine *engine)
+{
+    bool complete = true;
+    fputs(" \"states\": [", out);
+    for (int state = 0; state < engine->plan.array_count - SHERD_ARRAY_STATE; state++)
+        print_name(out, state ? ", " : "", engine->state_names[state]);
+    fputs("],\n \"rates\": [", out);
+    for (int i = 0; i < engine->model.group_count; i++) {
+        const struct sherd_parameter_group *group = &engine->model.groups[i];
+        fputs(i ? ", " : "", out);
+        complete &= print_json(out, group->rate_is_callers ? json_real(group->callers_rate) : json_null());
     }
-    printed &= !ferror(out);
-    if (fclose(out) != 0 || !printed || !*text)
-        return SHERD_OUT_OF_MEMORY();
-    if (size > SHERD_MOST_JSON_BYTES)
-        return SHERD_FAIL(SHERD_ERR_UNSUPPORTED, "the manifest would have %zu bytes; the limit is %d", size,
-                          SHERD_MOST_JSON_BYTES);
-    uint64_t checksum = XXH3_64bits(*text + opening, size - opening);
-    memcpy(*text + strlen(SHERD_MANIFEST_OPENING), sherd_hex(checksum).text, SHERD_HEX_DIGITS);
+    fputs("],\n", out);
+    return complete ? 0 : SHERD_OUT_OF_MEMORY();
+}
+
+static void print_user_data(FILE *out, const struct sherd_user_data *data)
+{
+    char escaped[SHERD_LONGEST_ESCAPED_NAME + 1];
+    fputs(" \"user_data\": {", out);
+    for (int i = 0; data && i < data->count; i++) {
+        const struct sherd_user_value *value = &data->values[i];
+        fputs(i ? ", \"" : "\"", out);
+        print_escaped(out, value->name);
+        fputs("\": \"", out);
+        for (int64_t done = 0; done < value->size; done += SHERD_LONGEST_SAVED_NAME) {
+            sherd_escape_bytes(escaped, value->bytes + done,
+                               sherd_min(value->size - done, SHERD_LONGEST_SAVED_NAME));
+            print_escaped(out, escaped);
+        }
+        fputc('"', out);
+    }
+    fputs("},\n", out);
+}
+
+/* Of a local tensor, in the order of the shards. */
+static int print_ranges(FILE *out, const sherd_engine *engine, const struct sherd_tensor *tensor)
+{
+    int ranks = engine->plan.ranks, *rank_of;
+    SHERD_TRY(SHERD_ALLOCATE(rank_of, ranks));
+    for (int rank = 0; rank < ranks; rank++)
+        rank_of[sherd_shard_number(engine, 0, rank)] = rank;
+    for (int shard = 0; shard < sherd_shard_count(engine); shard++) {
+        struct sherd_range range = shard < ranks ? tensor->ranges[rank_of[shard]]
+                                                 : (struct sherd_range){tensor->count, tensor->count};
+        fprintf(out, "%s[%" PRId64 ", %" PRId64 "]", shard ? ", " : ", \"ranges\": [", range.first,
+                range.end);
+    }
+    fputc(']', out);
+    free(rank_of);
     return 0;
 }
 
-int sherd_manifest_print(json_t *draft, const struct sherd_shard_record *shards, int shard_count, char **text)
+static int print_tensors(FILE *out, const sherd_engine *engine)
 {
-    *text = NULL;
-    json_t *list = json_array();
-    if (json_object_set_new(draft, "shards", list) != 0)
+    fputs(" \"tensors\": [", out);
+    for (int id = 0; id < engine->model.tensor_count; id++) {
+        const struct sherd_tensor *tensor = &engine->model.tensors[id];
+        const struct sherd_tensor_state *state = &engine->tensors[id];
+        print_name(out, id ? ",\n  {\"name\": " : "\n  {\"name\": ", tensor->name);
+        fprintf(out, ", \"dtype\": \"%s\", \"shape\": [",
+                sherd_dtype_name(sherd_precise_type(sherd_plan_member(&engine->plan, id))));
+        for (int axis = 0; axis < tensor->ndim; axis++)
+            fprintf(out, "%s%" PRId64, axis ? ", " : "", tensor->shape[axis]);
+        fprintf(out, "], \"frozen\": %s, \"trainable\": %s, \"updates\": %" PRId64,
+                tensor->flags & SHERD_FROZEN ? "true" : "false", state->trainable ? "true" : "false",
+                state->updates);
+        SHERD_TRY(tensor->is_local ? print_ranges(out, engine, tensor) : 0);
+        fputc('}', out);
+    }
+    fputs("],\n", out);
+    return 0;
+}
+
+/* ---- The file ---- */
+
+static int flush(struct sherd_text_file *draft)
+{
+    SHERD_TRY(sherd_text_flush(draft));
+    if (draft->size <= SHERD_MOST_JSON_BYTES)
+        return 0;
+    return SHERD_FAIL(SHERD_ERR_UNSUPPORTED, "the manifest would have %" PRId64 " bytes; the limit is %d",
+                      draft->size, SHERD_MOST_JSON_BYTES);
+}
+
+int sherd_manifest_begin(struct sherd_text_file **draft, const char *path, const sherd_engine *engine,
+                         uint64_t id, int64_t serial)
+{
+    SHERD_TRY(SHERD_ALLOCATE(*draft, 0));
+    SHERD_TRY(sherd_text_open(*draft, path, true));
+    FILE *out = (*draft)->stream;
+    fprintf(out, SHERD_MANIFEST_OPENING "%s" SHERD_MANIFEST_OPENING_ENDS, sherd_hex(0).text);
+    SHERD_TRY(flush(*draft));
+    if (!((*draft)->hash = XXH3_createState()))
         return SHERD_OUT_OF_MEMORY();
+    XXH3_64bits_reset((*draft)->hash);
+
+    SHERD_TRY(print_facts(out, engine, id, serial));
+    SHERD_TRY(print_optimizer(out, engine));
+    print_user_data(out, engine->saver.user_data);
+    SHERD_TRY(print_tensors(out, engine));
+    return flush(*draft);
+}
+
+int sherd_manifest_finish(struct sherd_text_file *draft, const struct sherd_shard_record *shards,
+                          int shard_count)
+{
+    fputs(" \"shards\": [", draft->stream);
     for (int i = 0; i < shard_count; i++)
-        if (json_array_append_new(list, json_pack("{s:I, s:s}", "bytes", (json_int_t)shards[i].bytes,
-                                                  "checksum", sherd_hex(shards[i].checksum).text)) != 0)
-            return SHERD_OUT_OF_MEMORY();
-    return print_members(draft, text);
+        fprintf(draft->stream, "%s\n  {\"bytes\": %" PRId64 ", \"checksum\": \"%s\"}", i ? "," : "",
+                shards[i].bytes, sherd_hex(shards[i].checksum).text);
+    fputs("]}\n", draft->stream);
+    int status = flush(draft);
+    if (!status)
+        status = sherd_write_at(draft->descriptor, draft->path, sizeof SHERD_MANIFEST_OPENING - 1,
+                                sherd_hex(XXH3_64bits_digest(draft->hash)).text, SHERD_HEX_DIGITS);
+    return sherd_text_close(draft, status);
+}
+
+void sherd_manifest_free_draft(struct sherd_text_file *draft)
+{
+    if (!draft)
+        return;
+    sherd_text_close(draft, SHERD_ERR_STATE);
+    XXH3_freeState(draft->hash);
+    free(draft);
 }

@@ -41,11 +41,9 @@ int sherd_check_fit(const struct sherd_tensor *tensor, const char *path, const c
 static int match_tensor(const struct sherd_tensor *tensor, const struct sherd_checkpoint *checkpoint,
                         int *number)
 {
-    char *name = sherd_escape_name(tensor->name);
-    if (!name)
-        return SHERD_OUT_OF_MEMORY();
+    char name[SHERD_LONGEST_ESCAPED_NAME + 1];
+    sherd_escape_name(name, tensor->name);
     *number = sherd_manifest_find(&checkpoint->manifest, name);
-    free(name);
     if (*number < 0)
         return SHERD_FAIL(SHERD_ERR_FORMAT, "%s has no tensor \"%s\"", checkpoint->folder, tensor->name);
     const struct sherd_saved_tensor *saved = &checkpoint->manifest.tensors[*number];
@@ -74,13 +72,11 @@ static int refuse_spare_tensors(const struct sherd_match *match, int tensor_coun
 static int match_state(const char *state, const struct sherd_checkpoint *checkpoint, int *field)
 {
     const struct sherd_manifest *manifest = &checkpoint->manifest;
-    char *name = sherd_escape_name(state);
-    if (!name)
-        return SHERD_OUT_OF_MEMORY();
+    char name[SHERD_LONGEST_ESCAPED_NAME + 1];
+    sherd_escape_name(name, state);
     *field = 1;
     while (*field < manifest->field_count && strcmp(manifest->fields[*field], name) != 0)
         ++*field;
-    free(name);
     if (*field < manifest->field_count)
         return 0;
     return SHERD_FAIL(SHERD_ERR_CONFIG, "%s has no optimizer state \"%s\"" ADVICE, checkpoint->folder, state);

@@ -8,7 +8,8 @@
 #include "base/status.h"
 #include "lib/config/text.h"
 
-#define SAVE_PREFIX "sherd-"
+#define SAVE_PREFIX   "sherd-"
+#define ESCAPE_DIGITS "0123456789ABCDEF"
 
 static bool is_printable(unsigned char byte)
 {
@@ -83,6 +84,13 @@ struct sherd_name sherd_shard_name(uint64_t id, int shard)
     return name;
 }
 
+struct sherd_name sherd_export_draft_name(int number)
+{
+    struct sherd_name name;
+    snprintf(name.text, sizeof name.text, SHERD_EXPORT_DRAFT_PREFIX "%05d.draft", number + 1);
+    return name;
+}
+
 struct sherd_name sherd_draft_name(uint64_t id)
 {
     struct sherd_name name;
@@ -107,35 +115,35 @@ static bool needs_escape(unsigned char byte, bool colons)
     return !is_printable(byte) || byte == '%' || (colons && byte == ':');
 }
 
-static char *escape(const unsigned char *bytes, size_t size, bool colons)
+static char *escape(char *text, const unsigned char *bytes, size_t size, bool colons)
 {
-    char *text = malloc(3 * size + 1), *end = text;
-    if (!text)
-        return NULL;
     for (size_t i = 0; i < size; i++) {
-        if (!needs_escape(bytes[i], colons))
-            *end++ = (char)bytes[i];
-        else
-            end += sprintf(end, "%%%02X", bytes[i]);
+        if (!needs_escape(bytes[i], colons)) {
+            *text++ = (char)bytes[i];
+            continue;
+        }
+        *text++ = '%';
+        *text++ = ESCAPE_DIGITS[bytes[i] / 16];
+        *text++ = ESCAPE_DIGITS[bytes[i] % 16];
     }
-    *end = '\0';
+    *text = '\0';
     return text;
 }
 
-char *sherd_escape_bytes(const void *bytes, int64_t size)
+char *sherd_escape_bytes(char *text, const void *bytes, int64_t size)
 {
-    return escape(bytes, (size_t)size, false);
+    return escape(text, bytes, (size_t)size, false);
 }
 
-char *sherd_escape_name(const char *name)
+char *sherd_escape_name(char *text, const char *name)
 {
-    return escape((const unsigned char *)name, strlen(name), true);
+    return escape(text, (const unsigned char *)name, strlen(name), true);
 }
 
 /* The next byte that *text stands for, or -1. */
 static int take_byte(const char **text)
 {
-    static const char digits[] = "0123456789ABCDEF";
+    static const char digits[] = ESCAPE_DIGITS;
     unsigned char byte = (unsigned char)*(*text)++;
     if (byte != '%')
         return is_printable(byte) ? byte : -1;
@@ -161,6 +169,8 @@ int64_t sherd_unescape(const char *text, void *bytes, int64_t capacity)
 
 bool sherd_is_escaped_name(const char *text)
 {
+    if (strlen(text) > SHERD_LONGEST_ESCAPED_NAME)
+        return false;
     do {
         bool escaped = *text == '%';
         int byte = take_byte(&text);

@@ -12,6 +12,9 @@
 
 enum { SHERD_LONGEST_TAG = 200, SHERD_HEX_DIGITS = 16 };
 
+/* Of a tensor, a state or user data. */
+enum { SHERD_LONGEST_SAVED_NAME = 1000, SHERD_LONGEST_ESCAPED_NAME = 3 * SHERD_LONGEST_SAVED_NAME };
+
 /* Returned by value, so that sherd_hex(x).text can be an argument. */
 struct sherd_name {
     char text[SHERD_LONGEST_TAG + 1];
@@ -37,10 +40,14 @@ struct sherd_name sherd_draft_name(uint64_t id);
 /* Whether `name` is one of those two kinds, and of which save. */
 bool sherd_is_file_of_save(const char *name, uint64_t *id);
 
-/* Any bytes as printable ASCII, with %XX for the others and for '%'. A name's colons are escaped too. The
-   caller frees the result, which is NULL if memory runs out. */
-char *sherd_escape_bytes(const void *bytes, int64_t size);
-char *sherd_escape_name(const char *name);
+/* A file of an export, until all of them are whole. */
+#define SHERD_EXPORT_DRAFT_PREFIX ".sherd-export-"
+struct sherd_name sherd_export_draft_name(int number);
+
+/* Any bytes as printable ASCII, with %XX for the others and for '%'. A name's colons are escaped too. `text`
+   has room for three times the bytes and a NUL, whose place is returned. */
+char *sherd_escape_bytes(char *text, const void *bytes, int64_t size);
+char *sherd_escape_name(char *text, const char *name);
 
 /* Copies up to `capacity` of the bytes that `text` stands for. Returns their number, or -1 if it is
    malformed. */

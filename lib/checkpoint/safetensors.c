@@ -1,18 +1,18 @@
 #include "lib/checkpoint/safetensors.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
+#include <limits.h>
 #include <string.h>
 
+#include "base/alloc.h"
 #include "base/arith.h"
-#include "base/status.h"
 #include "base/types.h"
 
 #if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "safetensors are little-endian, and this reader does not swap bytes"
 #endif
 
-enum { LENGTH_SIZE = 8 };
+enum { LENGTH_SIZE = SHERD_HEADER_LENGTH_SIZE, SEEN_ENOUGH = INT_MIN };
 
 #define DAMAGED(file, format, ...)                                                                           \
     SHERD_FAIL(SHERD_ERR_FORMAT, "%s is damaged: " format, (file)->path, __VA_ARGS__)
@@ -52,6 +52,8 @@ int sherd_dtype_type(const char *name)
     const struct dtype *dtype = find_dtype(name);
     return dtype ? dtype->type : SHERD_ABSENT;
 }
+
+/* ---- A header as it streams by ---- */
 
 /* Negative unless `value` is an integer that can count something. */
 static int64_t as_count(const json_t *value)
@@ -102,32 +104,104 @@ static int parse_tensor(struct sherd_stored_tensor *tensor, const json_t *entry,
     return 0;
 }
 
-static bool is_valid_metadata(json_t *metadata)
+struct header_visit {
+    const struct sherd_input_file *file;
+    sherd_json_visitor metadata; /* one of these two is NULL */
+    sherd_tensor_visitor tensor;
+    void *context;
+    int64_t data_start;
+};
+
+static int refuse_metadata(const struct header_visit *visit)
 {
-    for (void *item = json_object_iter(metadata); item; item = json_object_iter_next(metadata, item))
-        if (!json_is_string(json_object_iter_value(item)))
-            return false;
-    return json_is_object(metadata) || json_is_null(metadata);
+    return DAMAGED(visit->file, "%s must map strings to strings", "__metadata__");
 }
 
-static int parse_header(struct sherd_safetensors *reader, int64_t data_start)
+static int visit_string(struct sherd_json_reader *reader, const char *key, void *context)
 {
-    json_t *header = reader->header;
-    reader->tensors = calloc(json_object_size(header) + 1, sizeof *reader->tensors);
-    if (!reader->tensors)
-        return SHERD_FAIL(SHERD_ERR_MEMORY, "out of memory while reading %s", reader->file.path);
+    const struct header_visit *visit = context;
+    if (sherd_json_peek(reader) != '"')
+        return refuse_metadata(visit);
+    return visit->metadata ? visit->metadata(reader, key, visit->context) : sherd_json_skip(reader);
+}
 
-    for (void *item = json_object_iter(header); item; item = json_object_iter_next(header, item)) {
-        const char *name = json_object_iter_key(item);
-        json_t *entry = json_object_iter_value(item);
-        if (strcmp(name, "__metadata__") != 0) {
-            struct sherd_stored_tensor *tensor = &reader->tensors[reader->tensor_count++];
-            *tensor = (struct sherd_stored_tensor){.file = &reader->file, .name = name};
-            SHERD_TRY(parse_tensor(tensor, entry, data_start));
-        } else if (!is_valid_metadata(entry)) {
-            return DAMAGED(&reader->file, "%s must map strings to strings", name);
-        }
+static int visit_entry(struct sherd_json_reader *reader, const char *name, void *context)
+{
+    struct header_visit *visit = context;
+    if (strcmp(name, "__metadata__") == 0) {
+        char first = sherd_json_peek(reader);
+        SHERD_TRY(first == '{'   ? sherd_json_visit(reader, visit_string, visit)
+                  : first == 'n' ? sherd_json_skip(reader)
+                                 : refuse_metadata(visit));
+        return visit->metadata ? SEEN_ENOUGH : 0;
     }
+    int64_t shape[SHERD_MAX_DIMS];
+    struct sherd_stored_tensor tensor = {.file = visit->file, .name = name, .shape = shape};
+    json_t *entry;
+    int status = sherd_json_parse(reader, &entry);
+    if (!status)
+        status = parse_tensor(&tensor, entry, visit->data_start);
+    json_decref(entry);
+    return status || !visit->tensor ? status : visit->tensor(&tensor, visit->context);
+}
+
+static int visit_header(struct header_visit *visit)
+{
+    const struct sherd_input_file *file = visit->file;
+    if (file->size < LENGTH_SIZE)
+        return DAMAGED(file, "its %" PRId64 " bytes cannot hold a header", file->size);
+    char start[LENGTH_SIZE];
+    SHERD_TRY(sherd_input_read(file, 0, LENGTH_SIZE, start));
+    if (memcmp(start, "version ", LENGTH_SIZE) == 0)
+        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s is a Git LFS pointer; `git lfs pull` fetches the weights",
+                          file->path);
+    uint64_t header_size;
+    memcpy(&header_size, start, LENGTH_SIZE);
+    if (header_size > (uint64_t)(file->size - LENGTH_SIZE))
+        return DAMAGED(file, "it declares a header of %" PRIu64 " bytes, but has %" PRId64 " in all",
+                       header_size, file->size);
+    visit->data_start = LENGTH_SIZE + (int64_t)header_size;
+    int status = sherd_json_read_object(file, LENGTH_SIZE, (int64_t)header_size, visit_entry, visit);
+    return status == SEEN_ENOUGH ? 0 : status;
+}
+
+int sherd_safetensors_visit_metadata(const struct sherd_input_file *file, sherd_json_visitor visit,
+                                     void *context)
+{
+    return visit_header(&(struct header_visit){.file = file, .metadata = visit, .context = context});
+}
+
+int sherd_safetensors_visit_tensors(const struct sherd_input_file *file, sherd_tensor_visitor visit,
+                                    void *context, int64_t *data_start)
+{
+    struct header_visit header = {.file = file, .tensor = visit, .context = context};
+    int status = visit_header(&header);
+    *data_start = header.data_start;
+    return status;
+}
+
+/* ---- A header as a table ---- */
+
+/* The name is kept in one allocation with the shape. */
+static int keep_tensor(const struct sherd_stored_tensor *tensor, void *context)
+{
+    struct sherd_safetensors *reader = context;
+    size_t extents = (size_t)sherd_min(tensor->ndim, SHERD_MAX_DIMS), name_size = strlen(tensor->name) + 1;
+    reader->room -= (int64_t)(2 * sizeof *tensor + extents * sizeof(int64_t) + name_size);
+    if (reader->room < 0)
+        return SHERD_FAIL(SHERD_ERR_MEMORY, "%s lists more tensors than sherd.host_memory has room for",
+                          reader->file.path);
+    struct sherd_stored_tensor *grown = sherd_grow(reader->tensors, (int)reader->tensor_count, sizeof *grown);
+    if (!grown)
+        return SHERD_OUT_OF_MEMORY();
+    reader->tensors = grown;
+    int64_t *shape = malloc(extents * sizeof *shape + name_size);
+    if (!shape)
+        return SHERD_OUT_OF_MEMORY();
+    struct sherd_stored_tensor *kept = &grown[reader->tensor_count++];
+    *kept = *tensor;
+    kept->shape = memcpy(shape, tensor->shape, extents * sizeof *shape);
+    kept->name = memcpy(shape + extents, tensor->name, name_size);
     return 0;
 }
 
@@ -146,9 +220,15 @@ static int compare_names(const void *left, const void *right)
     return strcmp(a->name, b->name);
 }
 
+static void sort_tensors(struct sherd_safetensors *reader, int (*compare)(const void *, const void *))
+{
+    if (reader->tensor_count > 0)
+        qsort(reader->tensors, reader->tensor_count, sizeof *reader->tensors, compare);
+}
+
 static int check_tiling(struct sherd_safetensors *reader, int64_t data_start)
 {
-    qsort(reader->tensors, reader->tensor_count, sizeof *reader->tensors, compare_offsets);
+    sort_tensors(reader, compare_offsets);
     int64_t covered = data_start;
     for (size_t i = 0; i < reader->tensor_count; i++) {
         const struct sherd_stored_tensor *tensor = &reader->tensors[i];
@@ -165,44 +245,37 @@ static int check_tiling(struct sherd_safetensors *reader, int64_t data_start)
 
 int sherd_safetensors_open(struct sherd_safetensors *reader, const char *path)
 {
-    *reader = (struct sherd_safetensors){0};
-    struct sherd_input_file *file = &reader->file;
-    SHERD_TRY(sherd_input_open(file, path));
-    if (file->size < LENGTH_SIZE)
-        return DAMAGED(file, "its %" PRId64 " bytes cannot hold a header", file->size);
+    return sherd_safetensors_open_within(reader, path, INT64_MAX);
+}
 
-    char start[LENGTH_SIZE];
-    SHERD_TRY(sherd_input_read(file, 0, LENGTH_SIZE, start));
-    if (memcmp(start, "version ", LENGTH_SIZE) == 0)
-        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s is a Git LFS pointer; `git lfs pull` fetches the weights",
-                          path);
-    uint64_t header_size;
-    memcpy(&header_size, start, LENGTH_SIZE);
-    if (header_size > (uint64_t)(file->size - LENGTH_SIZE))
-        return DAMAGED(file, "it declares a header of %" PRIu64 " bytes, but has %" PRId64 " in all",
-                       header_size, file->size);
-
-    int64_t data_start = LENGTH_SIZE + (int64_t)header_size;
-    SHERD_TRY(sherd_input_read_json(file, LENGTH_SIZE, (int64_t)header_size, &reader->header));
-    SHERD_TRY(parse_header(reader, data_start));
+int sherd_safetensors_open_within(struct sherd_safetensors *reader, const char *path, int64_t room)
+{
+    *reader = (struct sherd_safetensors){.room = room};
+    int64_t data_start;
+    SHERD_TRY(sherd_input_open(&reader->file, path));
+    SHERD_TRY(sherd_safetensors_visit_tensors(&reader->file, keep_tensor, reader, &data_start));
     SHERD_TRY(check_tiling(reader, data_start));
-    qsort(reader->tensors, reader->tensor_count, sizeof *reader->tensors, compare_names);
+    sort_tensors(reader, compare_names);
+    for (size_t i = 1; i < reader->tensor_count; i++)
+        if (compare_names(&reader->tensors[i - 1], &reader->tensors[i]) == 0)
+            return DAMAGED(&reader->file, "tensor \"%s\" has a duplicate", reader->tensors[i].name);
     return 0;
 }
 
 void sherd_safetensors_close(struct sherd_safetensors *reader)
 {
     sherd_input_close(&reader->file);
-    json_decref(reader->header);
+    for (size_t i = 0; i < reader->tensor_count; i++)
+        free(reader->tensors[i].shape);
     free(reader->tensors);
     *reader = (struct sherd_safetensors){0};
 }
 
-const struct sherd_stored_tensor *sherd_safetensors_find(const struct sherd_safetensors *reader,
-                                                         const char *name)
+struct sherd_stored_tensor *sherd_safetensors_find(const struct sherd_safetensors *reader, const char *name)
 {
     struct sherd_stored_tensor key = {.name = name};
-    return bsearch(&key, reader->tensors, reader->tensor_count, sizeof key, compare_names);
+    return reader->tensors ? bsearch(&key, reader->tensors, reader->tensor_count, sizeof key, compare_names)
+                           : NULL;
 }
 
 int sherd_safetensors_read(const struct sherd_stored_tensor *tensor, int64_t first, int64_t count,

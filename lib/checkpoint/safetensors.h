@@ -2,8 +2,10 @@
 #ifndef SHERD_LIB_CHECKPOINT_SAFETENSORS_H
 #define SHERD_LIB_CHECKPOINT_SAFETENSORS_H
 
-#include "lib/checkpoint/input_file.h"
+#include "lib/checkpoint/json_reader.h"
 #include "sherd.h"
+
+enum { SHERD_HEADER_LENGTH_SIZE = 8 };
 
 /* Sherd's types as the format spells them, and back; SHERD_ABSENT for any other word. */
 const char *sherd_dtype_name(int type);
@@ -12,28 +14,45 @@ int sherd_dtype_type(const char *name);
 struct sherd_stored_tensor {
     const struct sherd_input_file *file;
     const char *name;
-    const char *dtype;             /* as the format spells it */
-    int type;                      /* SHERD_ABSENT for a dtype that Sherd lacks */
-    int ndim;                      /* may exceed SHERD_MAX_DIMS */
-    int64_t shape[SHERD_MAX_DIMS]; /* the leading extents */
-    int64_t begin, end;            /* bytes from the start of the file */
+    const char *dtype;  /* as the format spells it */
+    int type;           /* SHERD_ABSENT for a dtype that Sherd lacks */
+    int ndim;           /* may exceed SHERD_MAX_DIMS */
+    int64_t *shape;     /* the leading extents, up to that many */
+    int64_t begin, end; /* bytes from the start of the file */
+    bool is_listed;     /* by an index */
+    bool is_used;       /* by an import */
 };
+
+/* ---- A header as it streams by ---- */
+
+/* Visits the strings of __metadata__, and reads no further. */
+int sherd_safetensors_visit_metadata(const struct sherd_input_file *file, sherd_json_visitor visit,
+                                     void *context);
+
+/* Checks each entry by itself and passes it on, for the length of the call. */
+typedef int (*sherd_tensor_visitor)(const struct sherd_stored_tensor *tensor, void *context);
+int sherd_safetensors_visit_tensors(const struct sherd_input_file *file, sherd_tensor_visitor visit,
+                                    void *context, int64_t *data_start);
+
+/* ---- A header as a table ---- */
 
 /* All zero is a closed file. An open one must not be moved, since its tensors point into it. */
 struct sherd_safetensors {
     struct sherd_input_file file;
-    json_t *header;
     struct sherd_stored_tensor *tensors; /* sorted by name */
     size_t tensor_count;
+    int64_t room; /* the memory that more tensors may take */
 };
 
 /* The caller closes the file whether or not this succeeds. */
 int sherd_safetensors_open(struct sherd_safetensors *reader, const char *path);
+
+/* The same, if its table fits in `room` bytes of the budget. */
+int sherd_safetensors_open_within(struct sherd_safetensors *reader, const char *path, int64_t room);
 void sherd_safetensors_close(struct sherd_safetensors *reader);
 
 /* NULL if there is no such tensor. */
-const struct sherd_stored_tensor *sherd_safetensors_find(const struct sherd_safetensors *reader,
-                                                         const char *name);
+struct sherd_stored_tensor *sherd_safetensors_find(const struct sherd_safetensors *reader, const char *name);
 
 /* Copies `count` elements as they are stored. The tensor's type must be one of Sherd's. */
 int sherd_safetensors_read(const struct sherd_stored_tensor *tensor, int64_t first, int64_t count,

@@ -11,9 +11,9 @@
 #include "base/hash.h"
 #include "lib/call.h"
 #include "lib/checkpoint/claimant.h"
-#include "lib/checkpoint/durable.h"
 #include "lib/checkpoint/folder.h"
 #include "lib/checkpoint/shard_writer.h"
+#include "lib/checkpoint/user_data.h"
 #include "mpi/collective.h"
 
 struct sherd_save {
@@ -23,7 +23,7 @@ struct sherd_save {
     struct sherd_name tag;
     uint64_t id;
     bool in_background;
-    json_t *manifest; /* on rank 0 */
+    struct sherd_text_file *manifest; /* on rank 0 */
     struct sherd_shard_record *shards;
 
     struct sherd_shard_writer writer;
@@ -55,8 +55,8 @@ static void forget_save(struct sherd_saver *saver)
     if (!saver->save)
         return;
     stop_writing(saver);
+    sherd_manifest_free_draft(saver->save->manifest);
     release_folder(saver->save);
-    json_decref(saver->save->manifest);
     free(saver->save->shards);
     free(saver->save);
     saver->save = NULL;
@@ -120,13 +120,8 @@ int sherd_save_take_verdict(struct sherd_saver *saver)
 
 static int commit(struct sherd_save *save, int shard_count)
 {
-    char *text, draft[PATH_MAX];
-    SHERD_TRY(sherd_join_path(draft, save->folder, sherd_draft_name(save->id).text));
-    int status = sherd_manifest_print(save->manifest, save->shards, shard_count, &text);
-    if (!status)
-        status = sherd_write_file(draft, text, (int64_t)strlen(text));
-    free(text);
-    return status ? status : sherd_folder_commit(save->claimed, save->shards, shard_count);
+    SHERD_TRY(sherd_manifest_finish(save->manifest, save->shards, shard_count));
+    return sherd_folder_commit(save->claimed, save->shards, shard_count);
 }
 
 /* Ends the save for good or ill. No rank goes on before the folder is in order. */
@@ -136,6 +131,9 @@ static int clean_up(sherd_engine *engine, int verdict)
     struct sherd_save *save = saver->save;
     if (verdict)
         hold_verdict(saver, save->dir, save->tag.text, verdict);
+    /* NFS would keep a file that is deleted while it is open. */
+    sherd_manifest_free_draft(save->manifest);
+    save->manifest = NULL;
     if (save->claimed && sherd_folder_tidy(save->claimed, verdict ? 0 : saver->keep) && !verdict)
         sherd_logf(&engine->logger, SHERD_LOG_WARNING, "the checkpoint is saved, but old files remain: %s",
                    sherd_last_error());
@@ -177,7 +175,10 @@ static int prepare_folder(sherd_engine *engine, struct sherd_save *save)
     SHERD_TRY(sherd_folders_choose(&engine->saver.folders, save->absolute, engine->group));
     save->claimed = engine->saver.folders;
     SHERD_TRY(sherd_folder_prepare(save->claimed, save->tag.text, save->id, &serial));
-    return sherd_manifest_draft(engine, save->id, serial, &save->manifest);
+    char folder[PATH_MAX], draft[PATH_MAX];
+    SHERD_TRY(sherd_join_path(folder, save->absolute, save->tag.text));
+    SHERD_TRY(sherd_join_path(draft, folder, sherd_draft_name(save->id).text));
+    return sherd_manifest_begin(&save->manifest, draft, engine, save->id, serial);
 }
 
 static int open_shard(sherd_engine *engine, struct sherd_save *save)
@@ -284,6 +285,7 @@ void sherd_saver_destroy(struct sherd_saver *saver)
 {
     forget_save(saver);
     sherd_folders_close(saver->folders);
-    json_decref(saver->user_data);
+    sherd_user_data_free(saver->user_data);
+    free(saver->source_folder);
     *saver = (struct sherd_saver){0};
 }

@@ -6,15 +6,15 @@
 
 #include "base/status.h"
 
-struct json_t;
-
 /* All zero is idle. */
 struct sherd_saver {
     struct sherd_save *save; /* from its start until it is concluded, on all ranks alike */
     bool writing;            /* this rank's part of it is neither on disk nor has failed */
     int keep;
-    struct sherd_folder *folders; /* on rank 0; that of the save comes first */
-    struct json_t *user_data;     /* as the manifest has them, or NULL */
+    struct sherd_folder *folders;      /* on rank 0; that of the save comes first */
+    struct sherd_user_data *user_data; /* or NULL */
+    int64_t planned_user_bytes;        /* the room that the plan has for them */
+    char *source_folder;               /* whose tokenizer exports copy, or NULL */
 
     int verdict; /* the failure of a save, until a call returns it */
     char message[SHERD_MESSAGE_SIZE];

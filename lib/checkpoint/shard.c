@@ -6,12 +6,72 @@
 #include <sys/stat.h>
 
 #include "base/alloc.h"
+#include "base/hash.h"
 #include "lib/checkpoint/names.h"
 
-char *sherd_shard_entry_name(const char *field, const char *tensor)
+/* ---- Metadata ---- */
+
+struct metadata {
+    struct sherd_shard *shard;
+    bool has_id, has_number; /* the expected ones */
+    int valid_ranges;
+};
+
+/* Reads a count and the character after it. One that is missing or greater than `most` becomes -1. */
+static int scan_count(struct sherd_json_reader *reader, int64_t most, int64_t *count, int *after)
 {
-    char *name;
-    return asprintf(&name, "%s:%s", field, tensor) < 0 ? NULL : name;
+    int digits = 0;
+    for (*count = 0; *count <= most; digits++) {
+        SHERD_TRY(sherd_json_next_character(reader, after));
+        if (*after < '0' || *after > '9')
+            break;
+        *count = 10 * *count + (*after - '0');
+    }
+    *count = digits > 0 && *count <= most ? *count : -1;
+    return 0;
+}
+
+static int read_ranges(struct sherd_json_reader *reader, struct metadata *found)
+{
+    const struct sherd_shard *shard = found->shard;
+    const struct sherd_manifest *manifest = shard->manifest;
+    int after = 0;
+    for (found->valid_ranges = 0; found->valid_ranges < manifest->tensor_count; found->valid_ranges++) {
+        const struct sherd_saved_tensor *tensor = &manifest->tensors[found->valid_ranges];
+        struct sherd_range *range = &shard->ranges[found->valid_ranges];
+        SHERD_TRY(scan_count(reader, tensor->count, &range->first, &after));
+        if (range->first < 0 || after != ':')
+            break;
+        SHERD_TRY(scan_count(reader, tensor->count, &range->end, &after));
+        if (range->end < range->first ||
+            after != (found->valid_ranges + 1 < manifest->tensor_count ? ' ' : EOF) ||
+            (tensor->ranges && memcmp(range, &tensor->ranges[shard->number], sizeof *range) != 0))
+            break;
+    }
+    while (after != EOF)
+        SHERD_TRY(sherd_json_next_character(reader, &after));
+    return 0;
+}
+
+static int compare_text(struct sherd_json_reader *reader, const char *expected, bool *is_equal)
+{
+    json_t *text;
+    int status = sherd_json_parse(reader, &text);
+    *is_equal = !status && strcmp(json_string_value(text), expected) == 0;
+    json_decref(text);
+    return status;
+}
+
+static int read_metadata(struct sherd_json_reader *reader, const char *key, void *context)
+{
+    struct metadata *found = context;
+    char number[16];
+    snprintf(number, sizeof number, "%d", found->shard->number);
+    if (strcmp(key, SHERD_SHARD_ID_KEY) == 0)
+        return compare_text(reader, sherd_hex(found->shard->manifest->id).text, &found->has_id);
+    if (strcmp(key, SHERD_SHARD_NUMBER_KEY) == 0)
+        return compare_text(reader, number, &found->has_number);
+    return strcmp(key, SHERD_SHARD_RANGES_KEY) == 0 ? read_ranges(reader, found) : sherd_json_skip(reader);
 }
 
 static int check_size(const char *path, int64_t expected)
@@ -27,88 +87,100 @@ static int check_size(const char *path, int64_t expected)
     return 0;
 }
 
-static const char *metadata(const struct sherd_shard *shard, const char *key)
-{
-    const char *text =
-        json_string_value(json_object_get(json_object_get(shard->contents.header, "__metadata__"), key));
-    return text ? text : "";
-}
-
-static int check_origin(const struct sherd_shard *shard)
-{
-    const char *path = shard->contents.file.path;
-    char number[16];
-    snprintf(number, sizeof number, "%d", shard->number);
-    if (strcmp(metadata(shard, SHERD_SHARD_ID_KEY), sherd_hex(shard->manifest->id).text) != 0)
-        return SHERD_FAIL(SHERD_ERR_FORMAT, "the shard %s belongs to another checkpoint", path);
-    if (strcmp(metadata(shard, SHERD_SHARD_NUMBER_KEY), number) != 0)
-        return SHERD_FAIL(SHERD_ERR_FORMAT, "the shard %s belongs to another rank", path);
-    return 0;
-}
-
-/* Reads a count no greater than `most`, and the character `after` it. */
-static bool scan_count(const char **text, char after, int64_t most, int64_t *count)
-{
-    const char *digit = *text;
-    for (*count = 0; *digit >= '0' && *digit <= '9' && *count <= most; digit++)
-        *count = 10 * *count + (*digit - '0');
-    bool found = digit > *text && *digit == after && *count <= most;
-    *text = digit + (found && after);
-    return found;
-}
-
-static int read_ranges(struct sherd_shard *shard)
-{
-    const struct sherd_manifest *manifest = shard->manifest;
-    SHERD_TRY(SHERD_ALLOCATE(shard->ranges, manifest->tensor_count));
-    const char *text = metadata(shard, SHERD_SHARD_RANGES_KEY);
-    for (int i = 0; i < manifest->tensor_count; i++) {
-        const struct sherd_saved_tensor *tensor = &manifest->tensors[i];
-        struct sherd_range *range = &shard->ranges[i];
-        if (!scan_count(&text, ':', tensor->count, &range->first) ||
-            !scan_count(&text, i + 1 < manifest->tensor_count ? ' ' : '\0', tensor->count, &range->end) ||
-            range->end < range->first ||
-            (tensor->ranges && memcmp(range, &tensor->ranges[shard->number], sizeof *range) != 0))
-            return SHERD_FAIL(SHERD_ERR_FORMAT, "%s is damaged: it has no valid range for tensor \"%s\"",
-                              shard->contents.file.path, tensor->name);
-    }
-    return 0;
-}
-
 int sherd_shard_open(struct sherd_shard *shard, const char *folder, const struct sherd_manifest *manifest,
                      int number)
 {
     *shard = (struct sherd_shard){.manifest = manifest, .number = number};
     char path[PATH_MAX];
     SHERD_TRY(sherd_join_path(path, folder, sherd_shard_name(manifest->id, number).text));
+    SHERD_TRY(SHERD_ALLOCATE(shard->ranges, manifest->tensor_count));
     /* Of several faults the most telling is reported: a foreign file often has another size too, and a short
        one also has a header that promises too much. */
-    int opened = sherd_safetensors_open(&shard->contents, path);
+    struct metadata found = {.shard = shard};
+    int opened = sherd_input_open(&shard->file, path);
     if (!opened)
-        SHERD_TRY(check_origin(shard));
+        opened = sherd_safetensors_visit_metadata(&shard->file, read_metadata, &found);
+    if (!opened && !(found.has_id && found.has_number))
+        return SHERD_FAIL(SHERD_ERR_FORMAT, "the shard %s belongs to another %s", path,
+                          found.has_id ? "rank" : "checkpoint");
     SHERD_TRY(check_size(path, manifest->shards[number].bytes));
-    return opened ? opened : read_ranges(shard);
+    if (opened || found.valid_ranges == manifest->tensor_count)
+        return opened;
+    return SHERD_FAIL(SHERD_ERR_FORMAT, "%s is damaged: it has no valid range for tensor \"%s\"", path,
+                      manifest->tensors[found.valid_ranges].name);
+}
+
+void sherd_shard_close_file(struct sherd_shard *shard)
+{
+    sherd_input_close(&shard->file);
+    free(shard->begins);
+    shard->begins = NULL;
 }
 
 void sherd_shard_close(struct sherd_shard *shard)
 {
-    sherd_safetensors_close(&shard->contents);
+    sherd_shard_close_file(shard);
     free(shard->ranges);
     *shard = (struct sherd_shard){0};
 }
 
-int sherd_shard_entry(const struct sherd_shard *shard, int tensor, int field,
-                      const struct sherd_stored_tensor **entry)
+/* ---- Entries ---- */
+
+struct entries {
+    struct sherd_shard *shard;
+    /* Entries tile the data only if each one's end is another's beginning, so this cancels out but for the
+       data's two ends. It needs no table of them. */
+    uint64_t loose_ends;
+};
+
+static uint64_t mark_of(int64_t begin, int64_t end)
 {
-    const struct sherd_saved_tensor *saved = &shard->manifest->tensors[tensor];
-    char *name = sherd_shard_entry_name(shard->manifest->fields[field], saved->name);
-    if (!name)
-        return SHERD_OUT_OF_MEMORY();
-    const struct sherd_stored_tensor *found = *entry = sherd_safetensors_find(&shard->contents, name);
-    free(name);
-    if (found && found->type == saved->type && found->ndim == 1 &&
-        found->shape[0] == sherd_range_size(shard->ranges[tensor]))
+    return sherd_hash_int(0, end) - sherd_hash_int(0, begin);
+}
+
+static int note_entry(const struct sherd_stored_tensor *entry, void *context)
+{
+    struct entries *entries = context;
+    const struct sherd_shard *shard = entries->shard;
+    const struct sherd_manifest *manifest = shard->manifest;
+    entries->loose_ends += mark_of(entry->begin, entry->end);
+    for (int field = 0; field < manifest->field_count; field++) {
+        size_t length = strlen(manifest->fields[field]);
+        if (strncmp(entry->name, manifest->fields[field], length) != 0 || entry->name[length] != ':')
+            continue;
+        int tensor = sherd_manifest_find(manifest, entry->name + length + 1);
+        if (tensor < 0 || entry->type != manifest->tensors[tensor].type || entry->ndim != 1 ||
+            entry->shape[0] != sherd_range_size(shard->ranges[tensor]))
+            continue;
+        int64_t *begin = &shard->begins[(int64_t)tensor * manifest->field_count + field];
+        if (*begin)
+            return SHERD_FAIL(SHERD_ERR_FORMAT, "%s is damaged: \"%s\" is a duplicate", shard->file.path,
+                              entry->name);
+        *begin = entry->begin;
+    }
+    return 0;
+}
+
+static int read_entries(struct sherd_shard *shard)
+{
+    struct entries entries = {.shard = shard};
+    int64_t data_start;
+    SHERD_TRY(
+        SHERD_ALLOCATE(shard->begins, (int64_t)shard->manifest->tensor_count * shard->manifest->field_count));
+    SHERD_TRY(sherd_safetensors_visit_tensors(&shard->file, note_entry, &entries, &data_start));
+    if (entries.loose_ends == mark_of(data_start, shard->file.size))
+        return 0;
+    return SHERD_FAIL(SHERD_ERR_FORMAT, "%s is damaged: its entries overlap or leave a gap",
+                      shard->file.path);
+}
+
+int sherd_shard_locate(struct sherd_shard *shard, int tensor, int field, int64_t *begin)
+{
+    const struct sherd_manifest *manifest = shard->manifest;
+    SHERD_TRY(shard->begins ? 0 : read_entries(shard));
+    *begin = shard->begins[(int64_t)tensor * manifest->field_count + field];
+    if (*begin)
         return 0;
     return SHERD_FAIL(SHERD_ERR_FORMAT, "%s is damaged: it lacks its range of the %s of tensor \"%s\"",
-                      shard->contents.file.path, shard->manifest->fields[field], saved->name);
+                      shard->file.path, manifest->fields[field], manifest->tensors[tensor].name);
 }

@@ -10,24 +10,24 @@
 #define SHERD_SHARD_NUMBER_KEY "sherd.shard"
 #define SHERD_SHARD_RANGES_KEY "sherd.ranges"
 
-/* From two escaped names. The caller frees the result, which is NULL if memory runs out. */
-char *sherd_shard_entry_name(const char *field, const char *tensor);
-
-/* All zero is closed. An open one must not be moved. */
+/* All zero is closed. */
 struct sherd_shard {
     const struct sherd_manifest *manifest;
     int number;
-    struct sherd_safetensors contents;
+    struct sherd_input_file file;
     struct sherd_range *ranges; /* of elements, by the manifest's tensors */
+    int64_t *begins;            /* in the file, by tensor and field; NULL until one is asked for */
 };
 
-/* Checks the file's size and header against the manifest. Close it even if this fails. */
+/* Checks the file's size and metadata against the manifest. Close it even if this fails. */
 int sherd_shard_open(struct sherd_shard *shard, const char *folder, const struct sherd_manifest *manifest,
                      int number);
 void sherd_shard_close(struct sherd_shard *shard);
 
-/* Finds one of the manifest's fields of a tensor whose range is not empty. */
-int sherd_shard_entry(const struct sherd_shard *shard, int tensor, int field,
-                      const struct sherd_stored_tensor **entry);
+/* Frees all but the ranges. */
+void sherd_shard_close_file(struct sherd_shard *shard);
+
+/* Finds where one of the manifest's fields begins, for a tensor whose range is not empty. */
+int sherd_shard_locate(struct sherd_shard *shard, int tensor, int field, int64_t *begin);
 
 #endif

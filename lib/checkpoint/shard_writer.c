@@ -1,70 +1,10 @@
 #include "lib/checkpoint/shard_writer.h"
 
-#include <stdio.h>
-
 #include "base/alloc.h"
 #include "lib/checkpoint/names.h"
-#include "lib/checkpoint/shard.h"
 #include "lib/engine.h"
 
 enum { MOST_BYTES_PER_STEP = 16 << 20 };
-
-/* ---- The header ---- */
-
-static struct sherd_range slice_of(const sherd_engine *engine, int tensor, int piece)
-{
-    const struct sherd_tensor *whole = &engine->model.tensors[tensor];
-    if (piece >= whole->piece_count)
-        return (struct sherd_range){whole->count, whole->count};
-    const struct sherd_member *member = sherd_plan_piece(&engine->plan, tensor, piece);
-    return sherd_member_elements(member, engine->plan.units[member->unit].slice);
-}
-
-static int begin_header(struct sherd_header *header, const sherd_engine *engine, uint64_t id, int piece)
-{
-    enum { RANGE_TEXT_SIZE = 42 };
-    char *ranges;
-    SHERD_TRY(SHERD_ALLOCATE(ranges, (int64_t)engine->model.tensor_count * RANGE_TEXT_SIZE));
-    char *end = ranges;
-    for (int tensor = 0; tensor < engine->model.tensor_count; tensor++) {
-        struct sherd_range range = slice_of(engine, tensor, piece);
-        end += sprintf(end, "%s%lld:%lld", tensor ? " " : "", (long long)range.first, (long long)range.end);
-    }
-    json_t *metadata = json_pack("{s:s, s:s, s:o, s:s}", "format", "pt", SHERD_SHARD_ID_KEY,
-                                 sherd_hex(id).text, SHERD_SHARD_NUMBER_KEY,
-                                 json_sprintf("%d", sherd_shard_number(engine, piece, engine->plan.rank)),
-                                 SHERD_SHARD_RANGES_KEY, ranges);
-    free(ranges);
-    return sherd_header_begin(header, metadata);
-}
-
-static int add_entry(struct sherd_header *header, const sherd_engine *engine,
-                     const struct sherd_fragment *fragment)
-{
-    int tensor = fragment->member->tensor, state = fragment->array - SHERD_ARRAY_STATE;
-    char *field = sherd_escape_name(state < 0 ? SHERD_WEIGHTS_FIELD : engine->state_names[state]);
-    char *name = sherd_escape_name(engine->model.tensors[tensor].name);
-    char *entry = field && name ? sherd_shard_entry_name(field, name) : NULL;
-    int64_t count = sherd_range_size(slice_of(engine, tensor, fragment->piece));
-    int status = entry ? sherd_header_add(header, entry, sherd_fragment_type(fragment), 1, &count)
-                       : SHERD_OUT_OF_MEMORY();
-    free(field);
-    free(name);
-    free(entry);
-    return status;
-}
-
-static int make_header(struct sherd_header *header, const sherd_engine *engine, uint64_t id,
-                       struct sherd_fragment fragment)
-{
-    SHERD_TRY(begin_header(header, engine, id, fragment.piece));
-    for (; fragment.member; sherd_next_fragment(&fragment))
-        if (fragment.elements.first == slice_of(engine, fragment.member->tensor, fragment.piece).first)
-            SHERD_TRY(add_entry(header, engine, &fragment));
-    return sherd_header_seal(header);
-}
-
-/* ---- The job ---- */
 
 /* Lets go of the units before `position`, unless a shard that is still to come has some of them. */
 static void release_units(struct sherd_shard_writer *writer, int position)
@@ -92,8 +32,7 @@ static int begin_shard(struct sherd_shard_writer *writer, int piece)
     writer->released = 0;
     release_units(writer, first.position);
     sherd_slice_reader_start(&writer->source, first);
-    sherd_header_free(&writer->header);
-    SHERD_TRY(make_header(&writer->header, writer->engine, writer->id, first));
+    SHERD_TRY(sherd_shard_header_begin(&writer->header, writer->engine, writer->id, first));
     int64_t bytes = writer->header.size + writer->header.data_bytes;
     writer->records[shard_number(writer)].bytes = bytes;
     SHERD_TRY(sherd_join_path(writer->path, writer->folder,
@@ -131,7 +70,6 @@ void sherd_shard_writer_close(struct sherd_shard_writer *writer)
 {
     sherd_file_writer_close(&writer->file);
     sherd_slice_reader_close(&writer->source);
-    sherd_header_free(&writer->header);
     for (int i = 0; writer->engine && i < writer->engine->plan.unit_count; i++)
         writer->engine->units[i].being_saved = false;
     free(writer->order);
@@ -148,7 +86,9 @@ static int put_some(struct sherd_shard_writer *writer, bool *starved)
     const struct sherd_fragment *fragment = &writer->source.current;
     *starved = fragment->member && !values;
     if (file->taken < writer->header.size) {
-        sherd_file_writer_put(file, writer->header.bytes + file->taken, writer->header.size - file->taken);
+        int64_t size;
+        const char *text = sherd_shard_header_text(&writer->header, file->taken, &size);
+        sherd_file_writer_put(file, text, size);
     } else if (values && fragment->member) {
         int64_t *taken = &writer->fragment_bytes_taken;
         int64_t bytes = sherd_range_size(fragment->elements) * sherd_type_size(sherd_fragment_type(fragment));

@@ -10,9 +10,8 @@
 #include <limits.h>
 
 #include "lib/checkpoint/file_writer.h"
-#include "lib/checkpoint/header.h"
 #include "lib/checkpoint/manifest.h"
-#include "lib/checkpoint/slice_reader.h"
+#include "lib/checkpoint/shard_header.h"
 
 /* All zero is closed. */
 struct sherd_shard_writer {
@@ -26,7 +25,7 @@ struct sherd_shard_writer {
     int piece;
     char path[PATH_MAX];
     int released; /* units of the order */
-    struct sherd_header header;
+    struct sherd_shard_header header;
     struct sherd_slice_reader source;
     struct sherd_file_writer file;
     int64_t fragment_bytes_taken;

@@ -10,12 +10,10 @@
 typedef int (*sherd_slice_source)(void *context, const struct sherd_member *member, int field, int type,
                                   void *values, int64_t count);
 
-/* Fields are asked for in rising order of this number, which is positive. */
-static inline int64_t sherd_slice_turn(const struct sherd_plan *plan, const struct sherd_member *member,
-                                       int field)
+/* Weights are asked for in rising order of this number. For field f it is greater by f times the members. */
+static inline int64_t sherd_slice_turn(const struct sherd_plan *plan, const struct sherd_member *member)
 {
-    int64_t pass = (int64_t)member->unit * (1 + SHERD_MAX_STATES) + field;
-    return pass * plan->member_count + (member - plan->members) + 1;
+    return (int64_t)member->unit * (1 + SHERD_MAX_STATES) * plan->member_count + (member - plan->members);
 }
 
 /* (C) Replaces the first `field_count` fields. No unit may be held, and no save under way. All ranks must

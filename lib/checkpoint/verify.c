@@ -34,7 +34,7 @@ static int verify_shard(const struct sherd_checkpoint *checkpoint, int number, s
         status = hash_file(&reader, record->bytes, hash);
     if (!status && XXH3_64bits_digest(hash) != record->checksum)
         status = SHERD_FAIL(SHERD_ERR_FORMAT, "the shard %s is damaged: it does not match its checksum",
-                            shard.contents.file.path);
+                            shard.file.path);
     sherd_extent_reader_close(&reader);
     sherd_shard_close(&shard);
     return status;
@@ -54,18 +54,17 @@ int sherd_verify_shards(const struct sherd_checkpoint *checkpoint, sherd_engine 
 static int check_completeness(const struct sherd_checkpoint *checkpoint)
 {
     const struct sherd_manifest *manifest = &checkpoint->manifest;
-    struct sherd_demand *demands;
-    SHERD_TRY(SHERD_ALLOCATE(demands, manifest->tensor_count));
-    for (int i = 0; i < manifest->tensor_count; i++) {
-        demands[i].tensor = i;
-        demands[i].elements.end = manifest->tensors[i].count;
-        for (int field = 0; field < (manifest->tensors[i].frozen ? 1 : manifest->field_count); field++)
-            demands[i].turns[field] = 1;
-    }
+    struct sherd_demands demands = {.count = manifest->tensor_count};
+    SHERD_TRY(SHERD_ALLOCATE(demands.items, demands.count));
+    for (int i = 0; i < demands.count; i++)
+        demands.items[i] =
+            (struct sherd_demand){i, !manifest->tensors[i].frozen, {0, manifest->tensors[i].count}, i};
+    for (int field = 1; field < manifest->field_count; field++)
+        demands.delays[field] = 1;
     struct sherd_extents extents;
-    int status = sherd_find_extents(checkpoint, demands, manifest->tensor_count, NULL, &extents);
+    int status = sherd_find_extents(checkpoint, &demands, NULL, &extents);
     free(extents.items);
-    free(demands);
+    free(demands.items);
     return status;
 }
 

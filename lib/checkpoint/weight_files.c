@@ -1,23 +1,36 @@
 #include "lib/checkpoint/weight_files.h"
 
-#include <stdlib.h>
+#include <fnmatch.h>
+#include <libgen.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/status.h"
+#include "base/alloc.h"
 #include "lib/checkpoint/names.h"
 
-static int reserve_files(struct sherd_weight_files *set, size_t count)
+static int add_file(struct sherd_weight_files *set, const char *path)
 {
-    set->files = calloc(count + 1, sizeof *set->files);
-    return set->files ? 0 : SHERD_FAIL(SHERD_ERR_MEMORY, "out of memory for %zu weight files", count);
+    struct sherd_safetensors **grown = sherd_grow(set->files, set->file_count, sizeof(void *));
+    if (!grown)
+        return SHERD_OUT_OF_MEMORY();
+    set->files = grown;
+    struct sherd_safetensors *file = malloc(sizeof *file);
+    if (!file)
+        return SHERD_OUT_OF_MEMORY();
+    grown[set->file_count++] = file;
+    int status = sherd_safetensors_open_within(file, path, set->room);
+    set->room = file->room;
+    return status;
 }
 
-static int open_single(struct sherd_weight_files *set, const char *path)
-{
-    SHERD_TRY(reserve_files(set, 1));
-    return sherd_safetensors_open(&set->files[set->file_count++], path);
-}
+/* ---- An index ---- */
+
+struct index {
+    struct sherd_weight_files *set;
+    const char *path, *folder;
+    bool has_map;
+};
 
 /* Links are followed all the same: Hugging Face's cache consists of them. */
 static bool is_plain_name(const char *name)
@@ -25,92 +38,117 @@ static bool is_plain_name(const char *name)
     return name && name[0] && !strchr(name, '/') && strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
 }
 
-/* `opened` maps the names of the files that are open to their positions. */
-static int add_mapping(struct sherd_weight_files *set, json_t *opened, const char *folder, const char *tensor,
-                       const char *file_name)
+static int add_mapping(const struct index *index, const char *tensor, const char *file_name)
 {
+    struct sherd_weight_files *set = index->set;
     if (!is_plain_name(file_name))
         return SHERD_FAIL(SHERD_ERR_FORMAT,
-                          "%s/" SHERD_WEIGHT_INDEX_NAME
-                          " is damaged: tensor \"%s\" must be in a file of the same folder",
-                          folder, tensor);
+                          "%s is damaged: tensor \"%s\" must be in a file of the same folder", index->path,
+                          tensor);
     char path[PATH_MAX];
-    SHERD_TRY(sherd_join_path(path, folder, file_name));
-    if (!json_object_get(opened, file_name)) {
-        json_object_set_new(opened, file_name, json_integer((json_int_t)set->file_count));
-        SHERD_TRY(sherd_safetensors_open(&set->files[set->file_count++], path));
+    SHERD_TRY(sherd_join_path(path, index->folder, file_name));
+    int file = set->file_count - 1;
+    while (file >= 0 && strcmp(set->files[file]->file.path, path) != 0)
+        file--;
+    if (file < 0) {
+        file = set->file_count;
+        SHERD_TRY(add_file(set, path));
     }
-    if (json_object_set(set->file_of_tensor, tensor, json_object_get(opened, file_name)) != 0)
-        return SHERD_FAIL(SHERD_ERR_MEMORY, "out of memory while reading %s/" SHERD_WEIGHT_INDEX_NAME,
-                          folder);
-    if (!sherd_weight_files_find(set, tensor))
+    struct sherd_stored_tensor *stored = sherd_safetensors_find(set->files[file], tensor);
+    if (!stored)
         return SHERD_FAIL(SHERD_ERR_FORMAT, "%s lacks tensor \"%s\", which the index puts there", path,
                           tensor);
+    stored->is_listed = true;
     return 0;
 }
 
-static int open_mapped(struct sherd_weight_files *set, const char *folder, json_t *map)
+static int read_mapping(struct sherd_json_reader *reader, const char *tensor, void *index)
 {
-    if (!json_is_object(map))
-        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s/" SHERD_WEIGHT_INDEX_NAME " is damaged: it has no weight_map",
-                          folder);
-    SHERD_TRY(reserve_files(set, json_object_size(map)));
-    set->file_of_tensor = json_object();
-    json_t *opened = json_object();
-    int status = 0;
-    for (void *item = json_object_iter(map); item && !status; item = json_object_iter_next(map, item))
-        status = add_mapping(set, opened, folder, json_object_iter_key(item),
-                             json_string_value(json_object_iter_value(item)));
-    json_decref(opened);
+    json_t *file_name;
+    int status = sherd_json_parse(reader, &file_name);
+    if (!status)
+        status = add_mapping(index, tensor, json_string_value(file_name));
+    json_decref(file_name);
     return status;
 }
 
-static int open_indexed(struct sherd_weight_files *set, const char *folder, const char *index_path)
+static int read_member(struct sherd_json_reader *reader, const char *key, void *context)
 {
-    struct sherd_input_file file;
-    json_t *index = NULL;
-    int status = sherd_input_open(&file, index_path);
-    if (!status)
-        status = sherd_input_read_json(&file, 0, file.size, &index);
-    if (!status)
-        status = open_mapped(set, folder, json_object_get(index, "weight_map"));
-    json_decref(index);
-    sherd_input_close(&file);
-    return status;
+    struct index *index = context;
+    if (strcmp(key, "weight_map") != 0 || sherd_json_peek(reader) != '{')
+        return sherd_json_skip(reader);
+    index->has_map = true;
+    return sherd_json_visit(reader, read_mapping, index);
 }
+
+static int open_indexed(struct sherd_weight_files *set, const char *path)
+{
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s", path);
+    struct index index = {.set = set, .path = path, .folder = dirname(folder)};
+    struct sherd_input_file file;
+    int status = sherd_input_open(&file, path);
+    if (!status)
+        status = sherd_json_read_object(&file, 0, file.size, read_member, &index);
+    sherd_input_close(&file);
+    return status || index.has_map
+               ? status
+               : SHERD_FAIL(SHERD_ERR_FORMAT, "%s is damaged: it has no weight_map", path);
+}
+
+/* ---- The set ---- */
 
 int sherd_weight_files_open(struct sherd_weight_files *set, const char *path)
 {
-    *set = (struct sherd_weight_files){0};
+    return sherd_weight_files_open_within(set, path, INT64_MAX);
+}
+
+int sherd_weight_files_open_within(struct sherd_weight_files *set, const char *path, int64_t room)
+{
+    *set = (struct sherd_weight_files){.room = room};
     struct stat facts;
     if (stat(path, &facts) != 0 || !S_ISDIR(facts.st_mode))
-        return open_single(set, path);
+        return fnmatch("*.index.json", path, 0) == 0 ? open_indexed(set, path) : add_file(set, path);
 
     char inside[PATH_MAX];
     SHERD_TRY(sherd_join_path(inside, path, SHERD_SINGLE_WEIGHTS_NAME));
     if (lstat(inside, &facts) == 0)
-        return open_single(set, inside);
+        return add_file(set, inside);
     SHERD_TRY(sherd_join_path(inside, path, SHERD_WEIGHT_INDEX_NAME));
     if (lstat(inside, &facts) == 0)
-        return open_indexed(set, path, inside);
+        return open_indexed(set, inside);
     return SHERD_FAIL(SHERD_ERR_IO,
                       "%s holds neither " SHERD_SINGLE_WEIGHTS_NAME " nor " SHERD_WEIGHT_INDEX_NAME, path);
 }
 
 void sherd_weight_files_close(struct sherd_weight_files *set)
 {
-    for (size_t i = 0; i < set->file_count; i++)
-        sherd_safetensors_close(&set->files[i]);
+    for (int i = 0; i < set->file_count; i++) {
+        sherd_safetensors_close(set->files[i]);
+        free(set->files[i]);
+    }
     free(set->files);
-    json_decref(set->file_of_tensor);
     *set = (struct sherd_weight_files){0};
 }
 
-const struct sherd_stored_tensor *sherd_weight_files_find(const struct sherd_weight_files *set,
-                                                          const char *name)
+struct sherd_stored_tensor *sherd_weight_files_find(const struct sherd_weight_files *set, const char *name)
 {
-    if (!set->file_of_tensor)
-        return set->file_count ? sherd_safetensors_find(&set->files[0], name) : NULL;
-    const json_t *position = json_object_get(set->file_of_tensor, name);
-    return position ? sherd_safetensors_find(&set->files[json_integer_value(position)], name) : NULL;
+    struct sherd_stored_tensor *best = NULL;
+    for (int i = 0; i < set->file_count && !(best && best->is_listed); i++) {
+        struct sherd_stored_tensor *found = sherd_safetensors_find(set->files[i], name);
+        best = found ? found : best;
+    }
+    return best;
+}
+
+struct sherd_stored_tensor *sherd_weight_files_match(const struct sherd_weight_files *set, const char *prefix,
+                                                     const char *name)
+{
+    char prefixed[SHERD_LONGEST_ESCAPED_NAME];
+    struct sherd_stored_tensor *found = sherd_weight_files_find(set, name);
+    if (!found && snprintf(prefixed, sizeof prefixed, "%s%s", prefix, name) < (int)sizeof prefixed)
+        found = sherd_weight_files_find(set, prefixed);
+    if (!found && strncmp(name, prefix, strlen(prefix)) == 0)
+        found = sherd_weight_files_find(set, name + strlen(prefix));
+    return found;
 }

@@ -8,17 +8,21 @@
 #define SHERD_WEIGHT_INDEX_NAME   "model.safetensors.index.json"
 
 struct sherd_weight_files {
-    struct sherd_safetensors *files;
-    size_t file_count;
-    json_t *file_of_tensor; /* tensor name to position in `files`; NULL without an index */
+    struct sherd_safetensors **files;
+    int file_count;
+    int64_t room; /* the memory that more tensors may take */
 };
 
-/* `path` is a file or a folder. The caller closes the set whether or not this succeeds. */
+/* `path` is a file, an index or a folder. The caller closes the set whether or not this succeeds. */
 int sherd_weight_files_open(struct sherd_weight_files *set, const char *path);
+int sherd_weight_files_open_within(struct sherd_weight_files *set, const char *path, int64_t room);
 void sherd_weight_files_close(struct sherd_weight_files *set);
 
-/* NULL if there is no such tensor. */
-const struct sherd_stored_tensor *sherd_weight_files_find(const struct sherd_weight_files *set,
-                                                          const char *name);
+/* NULL if there is no such tensor. As in transformers, one that the index leaves out counts too. */
+struct sherd_stored_tensor *sherd_weight_files_find(const struct sherd_weight_files *set, const char *name);
+
+/* The same, and then with `prefix` put before the name or taken off it. */
+struct sherd_stored_tensor *sherd_weight_files_match(const struct sherd_weight_files *set, const char *prefix,
+                                                     const char *name);
 
 #endif

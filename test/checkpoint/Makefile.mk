@@ -19,7 +19,9 @@ checkpoint_tests = \
 	test/checkpoint/pages \
 	test/checkpoint/sharing \
 	test/checkpoint/rivals \
+	test/checkpoint/budget \
 	test/checkpoint/export \
+	test/checkpoint/export_pages \
 	test/checkpoint/format
 if HAVE_BLAS
 checkpoint_tests += test/checkpoint/command
@@ -36,6 +38,9 @@ test_checkpoint_background_LDFLAGS = $(DEVICE_TEST_FLAGS)
 test_checkpoint_resources_LDADD = $(checkpoint_test_libs)
 test_checkpoint_export_LDADD = $(portable_checkpoint_libs)
 test_checkpoint_export_LDFLAGS = $(DEVICE_TEST_FLAGS)
+test_checkpoint_export_pages_LDADD = $(checkpoint_test_libs)
+test_checkpoint_export_pages_LDFLAGS = -Wl,--wrap=pwrite,--wrap=fallocate,--wrap=sysconf
+test_checkpoint_budget_LDADD = $(checkpoint_test_libs)
 test_checkpoint_format_LDADD = $(checkpoint_test_libs)
 test_checkpoint_command_LDADD = $(checkpoint_test_libs)
 

@@ -13,7 +13,7 @@ static void check_tensor(sherd_engine *engine, int tensor, const struct sherd_st
     int64_t count = tensor_size(engine, tensor);
     REQUIRE(stored && stored->type == (tensor == INDICES ? SHERD_I64 : type));
     CHECK(stored->ndim == expected->ndim &&
-          memcmp(stored->shape, expected->shape, sizeof expected->shape) == 0);
+          memcmp(stored->shape, expected->shape, (size_t)expected->ndim * sizeof(int64_t)) == 0);
     CHECK_EQUAL(stored->begin % sherd_type_size(stored->type), 0);
 
     double *values = make_zeros(count), *live = make_zeros(count);
