@@ -140,8 +140,9 @@ typedef struct sherd_gpt2 sherd_gpt2;
 
 /* Describes a model, without MPI and without allocating its weights. `source` is "tiny" (a small model of
    bytes), "gpt2", "gpt2-medium", "gpt2-large" or "gpt2-xl"; anything else is the path of a Hugging Face
-   folder, whose config.json is read. A setting that Sherd does not compute is refused by name. On failure
-   *model is NULL. Pass the status to sherd_agree, since a folder may be missing on one rank only. */
+   folder, whose config.json is read. A setting that Sherd does not compute is refused by name, and so are
+   weights in a form that it does not read. On failure *model is NULL. Pass the status to sherd_agree, since a
+   folder may be missing on one rank only. */
 SHERD_API int sherd_gpt2_create(const char *source, sherd_gpt2 **model);
 
 /* Frees the model but not its engine, before or after sherd_free. NULL is allowed. */
@@ -177,7 +178,7 @@ SHERD_API int sherd_gpt2_attach(sherd_gpt2 *model, sherd_engine *engine, int64_t
                                 int flags);
 
 /* (C) Sets the weights to those of the model's folder or, if it has none, to its family's random start. That
-   depends on `seed` alone, not on the ranks. */
+   depends on `seed` alone, not on the ranks. A folder whose only weights lie in subfolders is refused. */
 SHERD_API int sherd_gpt2_init_weights(sherd_gpt2 *model, int64_t seed);
 
 /* (C) One micro-step: forward, backward and sherd_step. Each rank brings its own number of samples, which may

@@ -12,8 +12,9 @@ libmodels_la_SOURCES = \
 	models/graph/network.c models/graph/network.h models/graph/operations.c models/graph/operations.h \
 	models/graph/program.h models/graph/run.c models/graph/schedule.c models/graph/tiles.h models/graph/units.c \
 	models/graph/units.h \
-	models/lm/config.c models/lm/config.h models/lm/export.c models/lm/generate.c models/lm/layers.c \
+	models/lm/config.c models/lm/config.h models/lm/generate.c models/lm/layers.c \
 	models/lm/layers.h models/lm/lm.h models/lm/model.c models/lm/passes.c models/lm/source.c models/lm/source.h \
+	models/lm/survey.c models/lm/survey.h \
 	models/lm/spec.h \
 	models/mlp/collectives.c models/mlp/collectives.h models/mlp/create.c models/mlp/files.c models/mlp/layers.c \
 	models/mlp/layers.h models/mlp/mlp.h models/mlp/passes.c models/mlp/pool.c models/mlp/pool.h models/mlp/scales.c \

@@ -113,6 +113,10 @@ static int set_up(struct training *training)
                                  (options->decay_matrices_only ? SHERD_DECAY_MATRICES_ONLY : 0)));
     if (options->resume)
         TRY(resume_load(run, &training->saves, &training->place));
+    if (options->export_dir)
+        TRY(sherd_agree(run->engine, run->job.rank == 0
+                                         ? sherd_check_export_folder(run->engine, options->export_dir)
+                                         : 0));
     return training->place.resumed ? 0 : sherd_gpt2_init_weights(run->model, options->seed);
 }
 

@@ -1,4 +1,4 @@
-/* Creating a language model, attaching it to an engine, and its first weights. */
+/* Creating a language model, attaching it to an engine, and its first and last weights. */
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -178,6 +178,7 @@ static int prepare(sherd_gpt2 *model, sherd_engine *engine, int64_t max_samples,
     TRY(sherd_network_compile(&model->network, room));
     for (int i = 0; i <= SHERD_LM_ARRAYS; i++)
         TRY(sherd_reserve_memory(engine, 4 * host_elements(model, i)));
+    TRY(model->source.is_folder ? sherd_set_source_folder(engine, model->source.name) : 0);
     const char *config = model->source.config;
     return sherd_set_user_data(engine, SHERD_MODEL_CONFIG, config, (int64_t)strlen(config));
 }
@@ -209,7 +210,36 @@ int sherd_gpt2_attach(sherd_gpt2 *model, sherd_engine *engine, int64_t max_sampl
     return WITHOUT_TRAPS(1, attach(model, engine, max_samples, length, flags));
 }
 
-/* ---- First weights ---- */
+/* ---- Weights ---- */
+
+static int import(const sherd_gpt2 *model)
+{
+    const struct sherd_lm_source *source = &model->source;
+    const struct sherd_lm_spec *spec = &model->spec;
+    const char *path = source->weights ? source->weights : source->name, *prefix = sherd_lm_prefix(spec);
+    TRY(spec->is_tied ? sherd_import_tied_weights(model->engine, path, prefix, sherd_lm_tied_name(spec),
+                                                  SHERD_LM_HEAD_NAME)
+                      : sherd_import_weights(model->engine, path, prefix));
+    int status = source->is_tie_unchecked
+                     ? FAIL(SHERD_ERR_FORMAT,
+                            "%s: " SHERD_LM_HEAD_NAME " could not be compared with the embedding", path)
+                     : 0;
+    return sherd_agree(model->engine, status);
+}
+
+static int randomise(sherd_gpt2 *model, int64_t seed)
+{
+    const struct sherd_lm_source *source = &model->source;
+    int status = source->nested_weights
+                     ? FAIL(SHERD_ERR_UNSUPPORTED,
+                            "%s has no model.safetensors, but has weights in %s; convert those with "
+                            "save_pretrained or zero_to_fp32.py, or use a folder with config.json alone for "
+                            "random weights",
+                            source->name, source->nested_weights)
+                     : 0;
+    TRY(sherd_agree(model->engine, status));
+    return sherd_graph_randomise(&model->network.graph, model->engine, seed);
+}
 
 int sherd_gpt2_init_weights(sherd_gpt2 *model, int64_t seed)
 {
@@ -220,10 +250,7 @@ int sherd_gpt2_init_weights(sherd_gpt2 *model, int64_t seed)
     /* If any rank sees weights, all import, and one that does not see them names the missing file. */
     double ranks_with_weights;
     TRY(sherd_sum(engine, &(double){source->has_weights}, 1, &ranks_with_weights));
-    if (ranks_with_weights > 0)
-        TRY(sherd_import_weights(engine, source->name, SHERD_GPT2_PREFIX));
-    else
-        TRY(sherd_graph_randomise(&model->network.graph, engine, seed));
+    TRY(ranks_with_weights > 0 ? import(model) : randomise(model, seed));
 
     if (source->is_folder && !source->has_weights)
         TRY(sherd_model_notice(engine, "%s has no model.safetensors, so the weights are random",
@@ -232,4 +259,10 @@ int sherd_gpt2_init_weights(sherd_gpt2 *model, int64_t seed)
         TRY(sherd_model_notice(engine, "%s/config.json asks for dropout; this model trains without it",
                                source->name));
     return 0;
+}
+
+int sherd_gpt2_export(sherd_gpt2 *model, const char *dir, int type)
+{
+    TRY(sherd_lm_check_attached(model));
+    return sherd_export_weights(model->engine, dir, type, 0);
 }

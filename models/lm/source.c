@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 
 #include "models/lm/config.h"
+#include "models/lm/survey.h"
 #include "models/support.h"
 
 /* ---- Names ---- */
@@ -66,6 +67,9 @@ static void adapt_config(json_t *config, const struct sherd_lm_spec *spec)
     json_object_del(config, "torch_dtype");
     if (spec->family == SHERD_GPT2)
         json_object_set_new(config, "model_type", json_string("gpt2"));
+    /* These name files that an export does not have. */
+    json_object_del(config, "transformers_weights");
+    json_object_del(config, "auto_map");
     if (json_object_get(config, "architectures"))
         json_object_set_new(config, "architectures", json_pack("[s]", classes[spec->family]));
 }
@@ -86,41 +90,39 @@ static int read_config(const char *folder, struct sherd_lm_spec *spec, json_t **
         return FAIL(SHERD_ERR_IO, "%s", error.text);
     if (!*config)
         return FAIL(SHERD_ERR_FORMAT, "%s:%d: %s", path, error.line, error.text);
-    TRY(sherd_lm_read_config(path, *config, spec));
-    adapt_config(*config, spec);
-    return 0;
+    return sherd_lm_read_config(path, *config, spec);
 }
 
-/* The first of `names` that is there, or NULL. A broken link counts, so that reading it is an error. */
-static const char *find_file(const char *folder, const char *const *names)
+const char *sherd_lm_prefix(const struct sherd_lm_spec *spec)
 {
-    for (; *names; names++) {
-        char path[PATH_MAX + NAME_MAX];
-        snprintf(path, sizeof path, "%s/%s", folder, *names);
-        struct stat facts;
-        if (lstat(path, &facts) == 0)
-            break;
-    }
-    return *names;
+    return spec->family == SHERD_GPT2 ? SHERD_GPT2_PREFIX : "model.";
 }
 
-static int survey_folder(struct sherd_lm_source *source)
+const char *sherd_lm_tied_name(const struct sherd_lm_spec *spec)
 {
-    static const char *const weights[] = {"model.safetensors", "model.safetensors.index.json", NULL};
-    static const char *const other_weights[] = {"pytorch_model.bin", "pytorch_model.bin.index.json",
-                                                "tf_model.h5", "flax_model.msgpack", NULL};
-    static const char *const tokenizers[] = {SHERD_TOKENIZER_FILES, NULL};
-    const char *folder = source->name;
+    return spec->family == SHERD_GPT2 ? "wte.weight" : "model.embed_tokens.weight";
+}
+
+/* As in transformers, a stored head that differs from the embedding overrules the config. */
+static int check_tie(struct sherd_lm_source *source, struct sherd_lm_spec *spec, json_t *config)
+{
+    int differ = 0;
+    /* A plan or a resumed run needs no weights, so a fault in them waits for the import. */
+    source->is_tie_unchecked = sherd_compare_tied_weights(
+        source->weights, sherd_lm_prefix(spec), sherd_lm_tied_name(spec), SHERD_LM_HEAD_NAME, &differ);
+    if (source->is_tie_unchecked || !differ)
+        return 0;
+    spec->is_tied = false;
+    return json_object_set_new(config, "tie_word_embeddings", json_false()) == 0 ? 0 : OUT_OF_MEMORY();
+}
+
+static int read_folder(struct sherd_lm_source *source, struct sherd_lm_spec *spec, json_t **config)
+{
     source->is_folder = true;
-    source->has_weights = find_file(folder, weights) != NULL;
-    source->has_tokenizer = find_file(folder, tokenizers) != NULL;
-
-    /* Starting from random weights here would look like fine-tuning, and not be. */
-    const char *unreadable = find_file(folder, other_weights);
-    if (unreadable && !source->has_weights)
-        return FAIL(SHERD_ERR_UNSUPPORTED,
-                    "%s has %s but no model.safetensors; save_pretrained in transformers converts it", folder,
-                    unreadable);
+    TRY(read_config(source->name, spec, config));
+    TRY(sherd_lm_survey_folder(source, json_string_value(json_object_get(*config, "transformers_weights"))));
+    TRY(source->has_weights && spec->is_tied ? check_tie(source, spec, *config) : 0);
+    adapt_config(*config, spec);
     return 0;
 }
 
@@ -139,8 +141,7 @@ static int describe(struct sherd_lm_source *source, struct sherd_lm_spec *spec, 
             SHERD_ERR_IO,
             "the model \"%s\" is not tiny, gpt2, gpt2-medium, gpt2-large or gpt2-xl, nor a folder: %s",
             source->name, strerror(error));
-    TRY(read_config(source->name, spec, config));
-    return survey_folder(source);
+    return read_folder(source, spec, config);
 }
 
 int sherd_lm_open_source(struct sherd_lm_source *source, const char *name, struct sherd_lm_spec *spec)
@@ -157,5 +158,7 @@ int sherd_lm_open_source(struct sherd_lm_source *source, const char *name, struc
 void sherd_lm_close_source(struct sherd_lm_source *source)
 {
     free(source->name);
+    free(source->weights);
+    free(source->nested_weights);
     free(source->config);
 }

@@ -4,13 +4,22 @@
 
 #include "models/lm/spec.h"
 
-#define SHERD_TOKENIZER_FILES "tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "merges.txt"
-
 struct sherd_lm_source {
     char *name;
     bool is_folder, has_weights, has_tokenizer;
-    char *config; /* the config.json for checkpoints and exports */
+    bool is_tie_unchecked; /* the weights could not be read to see whether the head is the embedding */
+    char *weights;         /* the path to import, if there are any */
+    char *nested_weights;  /* or else a file of weights in a subfolder, or NULL */
+    char *config;          /* the config.json for checkpoints and exports */
 };
+
+#define SHERD_LM_HEAD_NAME "lm_head.weight"
+
+/* What transformers puts before the names of all tensors but the head. Files may have it or lack it. */
+const char *sherd_lm_prefix(const struct sherd_lm_spec *spec);
+
+/* The token embedding's name in a model whose head is tied to it. */
+const char *sherd_lm_tied_name(const struct sherd_lm_spec *spec);
 
 /* Close the source even if this fails. */
 int sherd_lm_open_source(struct sherd_lm_source *source, const char *name, struct sherd_lm_spec *spec);
