@@ -131,6 +131,7 @@ static void a_call_that_cannot_be_followed_is_named(void)
 {
     struct job job = job_on(RANKS);
     sherd_engine *engine = make_pair(&job, "");
+    MPI_Barrier(job.comm); /* or a slow rank would learn of the failure in sherd_commit */
     int status = job.rank == 1 ? sherd_join(engine) : sherd_save(engine, test_scratch_dir(), NULL, 0);
     CHECK_FAILS(status, SHERD_ERR_MISMATCH, "sherd_join cannot follow the others into sherd_save");
     CHECK_OK(sherd_free(engine));
@@ -140,6 +141,7 @@ static void a_rank_that_forgets_to_join_is_told_of_it(void)
 {
     struct job job = job_on(RANKS);
     sherd_engine *engine = make_pair(&job, "");
+    MPI_Barrier(job.comm);
     int status = job.rank == 2 ? 0 : sherd_step(engine);
     if (job.rank != 2)
         CHECK_FAILS(status, SHERD_ERR_MISMATCH, "sherd_join");
