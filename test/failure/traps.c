@@ -217,8 +217,12 @@ static void save_and_load(sherd_engine *engine)
     WORKS(sherd_finish_save(engine));
     WORKS(sherd_load(engine, dir, NULL, 0));
     WORKS(sherd_user_data(engine, "mine", NULL, 0, &size));
+    WORKS(sherd_set_source_folder(engine, dir));
+    WORKS(sherd_check_export_folder(engine, dir));
     WORKS(sherd_export_weights(engine, dir, SHERD_BF16, 0));
     WORKS(sherd_import_weights(engine, dir, NULL));
+    WORKS(sherd_import_tied_weights(engine, dir, NULL, "w", "twin"));
+    WORKS(sherd_compare_tied_weights(dir, NULL, "w", "w", &(int){0}));
     if (statistic(engine, "rank") > 0)
         return;
     WORKS(sherd_checkpoint_open(dir, NULL, &checkpoint));
