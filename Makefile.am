@@ -34,10 +34,12 @@ include base/Makefile.mk
 include kernels/Makefile.mk
 include mpi/Makefile.mk
 include offload/Makefile.mk
-include lib/Makefile.mk
+include lib/plan/Makefile.mk
+include lib/runtime/Makefile.mk
+include lib/optim/Makefile.mk
 include lib/config/Makefile.mk
 include lib/checkpoint/Makefile.mk
-include lib/gpu/Makefile.mk
+include lib/api/Makefile.mk
 include models/Makefile.mk
 include fortran/Makefile.mk
 include tools/Makefile.mk

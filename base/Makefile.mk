@@ -10,6 +10,7 @@ libengine_la_SOURCES += \
 	base/pages.h base/rlimit.h \
 	base/parallel.c base/parallel.h \
 	base/status.c base/status.h \
+	base/text.c base/text.h \
 	base/tiling.c base/tiling.h \
 	base/types.h \
 	base/worker.c base/worker.h

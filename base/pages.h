@@ -6,6 +6,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/arith.h"
+
 /* Older C libraries have no name for these. Older kernels refuse them, with EINVAL. */
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23 /* Linux 5.14 */
@@ -20,6 +22,13 @@ enum { SHERD_SMALLEST_PAGE = 4096, SHERD_HUGE_PAGE = 2 << 20, SHERD_WORTH_HUGE_P
 static inline int64_t sherd_page_size(void)
 {
     return sysconf(_SC_PAGESIZE);
+}
+
+/* The size of one rank's part of a shared mapping, if it is to hold `bytes`. */
+static inline int64_t sherd_shared_part_bytes(int64_t bytes)
+{
+    return sherd_round_up(sherd_max(bytes, 1),
+                          bytes < SHERD_WORTH_HUGE_PAGES ? sherd_page_size() : SHERD_HUGE_PAGE);
 }
 
 /* Shared memory seldom gets huge pages unless it asks in this way, and matrix products feel their absence. */

@@ -34,4 +34,9 @@ unsigned sherd_error_count(void);
             return try_status;                                                                               \
     } while (0)
 
+static inline int sherd_check_pointer(const void *pointer, const char *name)
+{
+    return pointer ? 0 : SHERD_FAIL(SHERD_ERR_ARGUMENT, "the argument \"%s\" is NULL", name);
+}
+
 #endif

@@ -1,4 +1,5 @@
-libengine_la_SOURCES += kernels/kernels.h kernels/launch.h kernels/mixed.c kernels/rules.h kernels/select.c
+libengine_la_SOURCES += kernels/kernels.h kernels/launch.h kernels/mixed.c kernels/rules.def \
+	kernels/rules.h kernels/select.c
 
 # Compiled once per instruction set. No other file gets these flags, so the library starts on any CPU.
 isa_sources = \

@@ -61,65 +61,19 @@ static void divide(void *quotients, const void *values, double divisor, int64_t 
         to[i] = from[i] / (real)divisor;
 }
 
-static void adam(struct coefficients c, real *weights, const real *sums, void *const *states, int64_t count)
-{
-    real *m = states[0], *v = states[1];
-    SHERD_SIMD
-    for (int64_t i = 0; i < count; i++)
-        weights[i] = adam_rule(&c, weights[i], sums[i], &m[i], &v[i]);
-}
-
-static void amsgrad(struct coefficients c, real *weights, const real *sums, void *const *states,
-                    int64_t count)
-{
-    real *m = states[0], *v = states[1], *largest = states[2];
-    SHERD_SIMD
-    for (int64_t i = 0; i < count; i++)
-        weights[i] = amsgrad_rule(&c, weights[i], sums[i], &m[i], &v[i], &largest[i]);
-}
-
-static void sgd(struct coefficients c, real *weights, const real *sums, void *const *states, int64_t count)
-{
-    (void)states;
-    SHERD_SIMD
-    for (int64_t i = 0; i < count; i++)
-        weights[i] = sgd_rule(&c, weights[i], sums[i]);
-}
-
-static void momentum(struct coefficients c, real *weights, const real *sums, void *const *states,
-                     int64_t count)
-{
-    real *m = states[0];
-    SHERD_SIMD
-    for (int64_t i = 0; i < count; i++)
-        weights[i] = momentum_rule(&c, weights[i], sums[i], &m[i]);
-}
-
-static void adagrad(struct coefficients c, real *weights, const real *sums, void *const *states,
-                    int64_t count)
-{
-    real *v = states[0];
-    SHERD_SIMD
-    for (int64_t i = 0; i < count; i++)
-        weights[i] = adagrad_rule(&c, weights[i], sums[i], &v[i]);
-}
-
-static void lion(struct coefficients c, real *weights, const real *sums, void *const *states, int64_t count)
-{
-    real *m = states[0];
-    SHERD_SIMD
-    for (int64_t i = 0; i < count; i++)
-        weights[i] = lion_rule(&c, weights[i], sums[i], &m[i]);
-}
-
-static void lamb(struct coefficients c, real *weights, const real *sums, void *const *states, int64_t count)
-{
-    (void)sums;
-    const real *m = states[0], *v = states[1];
-    SHERD_SIMD
-    for (int64_t i = 0; i < count; i++)
-        weights[i] = lamb_rule(&c, weights[i], m[i], v[i]);
-}
+/* A rule does not touch the states that it lacks, so any array can stand in for them. */
+#define RULE(name, count_of_states, ...)                                                                     \
+    static void apply_##name(struct coefficients c, real *weights, const real *sums, void *const *states,    \
+                             int64_t count)                                                                  \
+    {                                                                                                        \
+        real *m = (count_of_states) > 0 ? states[0] : weights, *v = (count_of_states) > 1 ? states[1] : m;   \
+        real *w = (count_of_states) > 2 ? states[2] : v;                                                     \
+        SHERD_SIMD                                                                                           \
+        for (int64_t i = 0; i < count; i++)                                                                  \
+            weights[i] = rule_##name(&c, weights[i], sums[i], &m[i], &v[i], &w[i]);                          \
+    }
+#include "kernels/rules.def"
+#undef RULE
 
 static void lamb_measure(const struct sherd_update *update, const void *weights, const void *gradient,
                          void *const *states, void *direction, int64_t count)
@@ -144,9 +98,10 @@ static void apply_update(const struct sherd_update *update, void *weights, const
                          void *const *states, int64_t count)
 {
     static void (*const rules[])(struct coefficients, real *, const real *, void *const *, int64_t) = {
-        [SHERD_RULE_ADAM] = adam,         [SHERD_RULE_AMSGRAD] = amsgrad, [SHERD_RULE_SGD] = sgd,
-        [SHERD_RULE_MOMENTUM] = momentum, [SHERD_RULE_ADAGRAD] = adagrad, [SHERD_RULE_LION] = lion,
-        [SHERD_RULE_LAMB] = lamb};
+#define RULE(name, ...) apply_##name,
+#include "kernels/rules.def"
+#undef RULE
+    };
     rules[update->rule](round_coefficients(update), weights, gradient, states, count);
 }
 

@@ -190,21 +190,13 @@ SHERD_FORMULA real apply_rule(const coefficients *c, real weight, real sum, real
                               real *third)
 {
     switch (rule) {
-    case SHERD_RULE_ADAM:
-        return adam_rule(c, weight, sum, first, second);
-    case SHERD_RULE_AMSGRAD:
-        return amsgrad_rule(c, weight, sum, first, second, third);
-    case SHERD_RULE_SGD:
-        return sgd_rule(c, weight, sum);
-    case SHERD_RULE_MOMENTUM:
-        return momentum_rule(c, weight, sum, first);
-    case SHERD_RULE_ADAGRAD:
-        return adagrad_rule(c, weight, sum, first);
-    case SHERD_RULE_LION:
-        return lion_rule(c, weight, sum, first);
-    default:
-        return lamb_rule(c, weight, *first, *second);
+#define RULE(name, ...)                                                                                      \
+    case SHERD_RULE_##name:                                                                                  \
+        return rule_##name(c, weight, sum, first, second, third);
+#include "kernels/rules.def"
+#undef RULE
     }
+    return weight;
 }
 
 template <sherd_rule rule, int STATES> KERNEL(update)
@@ -266,10 +258,11 @@ static cudaError_t launch_pass(const sherd_launch *launch, cudaStream_t stream)
 {
     typedef decltype(&add) kernel;
     /* In the order of their enums. All strips have the same rule. */
-    const kernel updates[] = {update<SHERD_RULE_ADAM, 2>,    update<SHERD_RULE_AMSGRAD, 3>,
-                              update<SHERD_RULE_SGD, 0>,     update<SHERD_RULE_MOMENTUM, 1>,
-                              update<SHERD_RULE_ADAGRAD, 1>, update<SHERD_RULE_LION, 1>,
-                              update<SHERD_RULE_LAMB, 2>};
+    const kernel updates[] = {
+#define RULE(name, states, ...) update<SHERD_RULE_##name, states>,
+#include "kernels/rules.def"
+#undef RULE
+    };
     const kernel passes[] = {add, convert, updates[launch->strips[0].update.rule], measure, tally};
     int64_t blocks = 0;
     for (int i = 0; i < launch->strip_count; i++)

@@ -1,4 +1,4 @@
-/* The update rules, for one element. The including file defines `real` and real_sqrt. */
+/* The arithmetic of an update, for one element. The including file defines `real` and real_sqrt. */
 #ifndef SHERD_KERNELS_FORMULAS_H
 #define SHERD_KERNELS_FORMULAS_H
 
@@ -93,56 +93,19 @@ SHERD_FORMULA real bounded(real weight, real lower, real upper)
     return weight < lower ? lower : weight > upper ? upper : weight;
 }
 
-/* ---- The rules. Each advances its states, and returns the new weight. ---- */
+/* ---- The rules, as rule_ADAM and so on ---- */
 
-SHERD_FORMULA real adam_rule(const struct coefficients *c, real weight, real sum, real *m, real *v)
-{
-    real gradient = decayed_gradient(c, sum, weight);
-    real first = first_moment(c, *m, gradient), second = second_moment(c, *v, gradient);
-    *m = first;
-    *v = second;
-    return descend(c, weight, adaptive_direction(c, first, second));
-}
+#define RULE(name, states, ...)                                                                              \
+    SHERD_FORMULA real rule_##name(const struct coefficients *c, real weight, real sum, real *m, real *v,    \
+                                   real *w)                                                                  \
+    {                                                                                                        \
+        (void)sum, (void)m, (void)v, (void)w;                                                                \
+        __VA_ARGS__                                                                                          \
+    }
+#include "kernels/rules.def"
+#undef RULE
 
-SHERD_FORMULA real amsgrad_rule(const struct coefficients *c, real weight, real sum, real *m, real *v,
-                                real *largest)
-{
-    real gradient = decayed_gradient(c, sum, weight);
-    real first = first_moment(c, *m, gradient), second = second_moment(c, *v, gradient), peak = *largest;
-    peak = second > peak ? second : peak;
-    *m = first;
-    *v = second;
-    *largest = peak;
-    return descend(c, weight, adaptive_direction(c, first, peak));
-}
-
-SHERD_FORMULA real sgd_rule(const struct coefficients *c, real weight, real sum)
-{
-    return descend(c, weight, decayed_gradient(c, sum, weight));
-}
-
-SHERD_FORMULA real momentum_rule(const struct coefficients *c, real weight, real sum, real *m)
-{
-    real gradient = decayed_gradient(c, sum, weight), first = first_moment(c, *m, gradient);
-    *m = first;
-    return descend(c, weight, momentum_direction(c, first, gradient));
-}
-
-SHERD_FORMULA real adagrad_rule(const struct coefficients *c, real weight, real sum, real *v)
-{
-    real gradient = decayed_gradient(c, sum, weight), second = second_moment(c, *v, gradient);
-    *v = second;
-    return descend(c, weight, adaptive_direction(c, gradient, second));
-}
-
-SHERD_FORMULA real lion_rule(const struct coefficients *c, real weight, real sum, real *m)
-{
-    real moment = *m, gradient = mean_gradient(c, sum);
-    *m = lion_moment(c, moment, gradient);
-    return descend(c, weight, lion_direction(c, moment, gradient));
-}
-
-/* Lamb's first pass returns the direction in place of the weight, and its second leaves the states alone. */
+/* Lamb's first pass advances the states, and returns the direction. */
 SHERD_FORMULA real advance_lamb(const struct coefficients *c, real weight, real sum, real *m, real *v)
 {
     real mean = mean_gradient(c, sum);
@@ -150,11 +113,6 @@ SHERD_FORMULA real advance_lamb(const struct coefficients *c, real weight, real 
     *m = first;
     *v = second;
     return lamb_direction(c, first, second, weight);
-}
-
-SHERD_FORMULA real lamb_rule(const struct coefficients *c, real weight, real m, real v)
-{
-    return descend(c, weight, lamb_direction(c, m, v, weight));
 }
 
 #endif

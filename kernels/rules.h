@@ -20,18 +20,13 @@ enum { SHERD_LANES = 32 };
 
 enum { SHERD_RULE_STATES = 3 }; /* at most */
 
-/* The states that each rule takes are in brackets. */
 enum sherd_rule {
-    SHERD_RULE_ADAM,     /* [m, v] */
-    SHERD_RULE_AMSGRAD,  /* [m, v, largest v] */
-    SHERD_RULE_SGD,      /* [] */
-    SHERD_RULE_MOMENTUM, /* [buffer] */
-    SHERD_RULE_ADAGRAD,  /* [sum of squares] */
-    SHERD_RULE_LION,     /* [m] */
-    SHERD_RULE_LAMB      /* [m, v], which lamb_measure has advanced already */
+#define RULE(name, ...) SHERD_RULE_##name,
+#include "kernels/rules.def"
+#undef RULE
 };
 
-/* The numbers in one tensor's update; kernels/formulas.h says how each rule uses them. */
+/* The numbers in one tensor's update; kernels/rules.def says how each rule uses them. */
 #define SHERD_COEFFICIENTS(real)                                                                             \
     real divisor;                     /* turns the summed gradient into the unscaled, clipped mean */        \
     real coupled_decay;               /* times the weight, joins the gradient (Lamb: the direction) */       \

@@ -1,5 +1,5 @@
 libengine_la_SOURCES += \
-	mpi/board.h \
+	mpi/flags.h \
 	mpi/call_log.c mpi/call_log.h \
 	mpi/calls.c mpi/calls.h \
 	mpi/collective.c mpi/collective.h \

@@ -105,6 +105,16 @@ int sherd_group_share(struct sherd_group *group, void *bytes, int64_t size)
     return sherd_group_combine(group, bytes, size, 1, or_bytes);
 }
 
+static void keep_larger(void *into, const void *item)
+{
+    *(int *)into = (int)sherd_max(*(int *)into, *(const int *)item);
+}
+
+int sherd_group_max(struct sherd_group *group, int *value)
+{
+    return sherd_group_combine(group, value, 1, sizeof *value, keep_larger);
+}
+
 int sherd_group_barrier(struct sherd_group *group)
 {
     char nothing = 0;
@@ -222,6 +232,13 @@ int sherd_group_agree(struct sherd_group *group, int status, int *verdict)
     if (*verdict)
         sherd_format_error("%s", message);
     return 0;
+}
+
+int sherd_group_require(struct sherd_group *group, int status)
+{
+    int verdict;
+    SHERD_TRY(sherd_group_agree(group, status, &verdict));
+    return verdict ? sherd_group_stop(group, verdict) : 0;
 }
 
 int sherd_group_first_text(struct sherd_group *group, char *text)

@@ -22,6 +22,8 @@ int sherd_group_sum(struct sherd_group *group, struct sherd_exact_sum *sums, int
 /* Ors bytes over all ranks: a broadcast or an all-gather, if the ranks with nothing to say hold zeros. */
 int sherd_group_share(struct sherd_group *group, void *bytes, int64_t size);
 
+int sherd_group_max(struct sherd_group *group, int *value);
+
 int sherd_group_barrier(struct sherd_group *group);
 
 /* Replaces *value by that of `rank`, which each rank chooses for itself. */
@@ -45,6 +47,9 @@ int sherd_group_sum_on_node(struct sherd_group *group, int64_t value, int64_t *s
 /* Sets *verdict to the status of the lowest rank whose `status` is not 0, and makes its last error
    everyone's. Unless all ranks failed, the message starts with that rank's number. */
 int sherd_group_agree(struct sherd_group *group, int status, int *verdict);
+
+/* Makes any rank's failure stop the group, with the same message everywhere. */
+int sherd_group_require(struct sherd_group *group, int status);
 
 /* Replaces `text`, which has SHERD_MESSAGE_SIZE bytes, in the same way, by the lowest rank's that is not "".
  */

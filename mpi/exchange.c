@@ -7,15 +7,10 @@
 /* Enough for a receiver to work through a large unit while the sender computes. */
 enum { SENDS_IN_FLIGHT = 512 };
 
-int sherd_exchange_init(struct sherd_exchange *exchange, struct sherd_group *group, char *staging, int slots,
-                        int64_t slot_bytes, sherd_piece_locator locate, void *context)
+int sherd_exchange_init(struct sherd_exchange *exchange, struct sherd_group *group, int slots,
+                        int64_t slot_bytes)
 {
-    *exchange = (struct sherd_exchange){.group = group,
-                                        .staging = staging,
-                                        .slots = slots,
-                                        .slot_bytes = slot_bytes,
-                                        .locate = locate,
-                                        .context = context};
+    *exchange = (struct sherd_exchange){.group = group, .slots = slots, .slot_bytes = slot_bytes};
     SHERD_TRY(SHERD_ALLOCATE(exchange->pieces, group->ranks));
     SHERD_TRY(SHERD_ALLOCATE(exchange->labels, group->ranks));
     SHERD_TRY(sherd_request_queue_create(&group->channel, SHERD_SENDS, group->ranks, &exchange->label_sends));
@@ -32,7 +27,7 @@ void sherd_exchange_destroy(struct sherd_exchange *exchange)
     free(exchange->labels);
 }
 
-void sherd_exchange_start(struct sherd_exchange *exchange, const char *buffer, double label, int tag)
+void sherd_exchange_start(struct sherd_exchange *exchange, char *staging, double label, int tag)
 {
     const struct sherd_team *team = exchange->team;
     double *labels = exchange->labels;
@@ -49,7 +44,7 @@ void sherd_exchange_start(struct sherd_exchange *exchange, const char *buffer, d
         if (source->neighbour < 0)
             sherd_request_queue_receive(exchange->label_receives, &labels[source->member], sizeof label,
                                         sherd_team_rank(team, source->member), tag);
-    exchange->buffer = buffer;
+    exchange->staging = staging;
     exchange->tag = tag;
     exchange->send_turns = most_pieces * team->client_count;
     exchange->receive_turns = own_pieces * team->source_count;
@@ -61,19 +56,22 @@ static char *slot(const struct sherd_exchange *exchange, int64_t count)
     return exchange->staging + count % exchange->slots * exchange->slot_bytes;
 }
 
-static void post_sends(struct sherd_exchange *exchange)
+bool sherd_exchange_next(struct sherd_exchange *exchange, int *owner, int64_t *piece)
 {
     const struct sherd_team *team = exchange->team;
-    for (; exchange->next_send < exchange->send_turns && sherd_request_queue_has_room(exchange->sends);
-         exchange->next_send++) {
-        int owner = team->clients[exchange->next_send % team->client_count];
-        int64_t piece = exchange->next_send / team->client_count;
-        if (piece >= exchange->pieces[owner])
-            continue;
-        struct sherd_range bytes = exchange->locate(exchange->context, owner, piece);
-        sherd_request_queue_send(exchange->sends, exchange->buffer + bytes.first, bytes.end - bytes.first,
-                                 sherd_team_rank(team, owner), exchange->tag);
+    while (exchange->next_send < exchange->send_turns && sherd_request_queue_has_room(exchange->sends)) {
+        *owner = team->clients[exchange->next_send % team->client_count];
+        *piece = exchange->next_send++ / team->client_count;
+        if (*piece < exchange->pieces[*owner])
+            return true;
     }
+    return false;
+}
+
+void sherd_exchange_send(struct sherd_exchange *exchange, int owner, const char *data, int64_t bytes)
+{
+    sherd_request_queue_send(exchange->sends, data, bytes, sherd_team_rank(exchange->team, owner),
+                             exchange->tag);
 }
 
 static void post_receives(struct sherd_exchange *exchange)
@@ -92,7 +90,6 @@ static void post_receives(struct sherd_exchange *exchange)
 
 bool sherd_exchange_advance(struct sherd_exchange *exchange)
 {
-    post_sends(exchange);
     post_receives(exchange);
     bool labelled = sherd_request_queue_poll(exchange->label_sends),
          sent = sherd_request_queue_poll(exchange->sends);

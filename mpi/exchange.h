@@ -5,37 +5,37 @@
 #define SHERD_MPI_EXCHANGE_H
 
 #include "base/arith.h"
+#include "mpi/group.h"
 #include "mpi/team.h"
-
-/* Where in the buffer a piece of an owner's slice lies. */
-typedef struct sherd_range (*sherd_piece_locator)(void *context, int owner, int64_t piece);
 
 struct sherd_exchange {
     struct sherd_group *group;
     struct sherd_request_queue *sends, *receives, *label_sends, *label_receives;
-    char *staging;
     int slots;
     int64_t slot_bytes;
-    sherd_piece_locator locate;
-    void *context;
     double *labels; /* by member: a number that travels with its data */
 
     /* Set before each start. */
     const struct sherd_team *team;
     int64_t *pieces; /* by member, for this rank and its clients: how many the slice has */
 
-    const char *buffer;
+    char *staging;
     int tag;
     int64_t send_turns, next_send, receive_turns, next_receive;
     int64_t consumed; /* in the receive queue's count */
 };
 
-/* `staging` has `slots` times `slot_bytes`, and no piece is larger than a slot. */
-int sherd_exchange_init(struct sherd_exchange *exchange, struct sherd_group *group, char *staging, int slots,
-                        int64_t slot_bytes, sherd_piece_locator locate, void *context);
+/* No piece is larger than a slot. */
+int sherd_exchange_init(struct sherd_exchange *exchange, struct sherd_group *group, int slots,
+                        int64_t slot_bytes);
 void sherd_exchange_destroy(struct sherd_exchange *exchange);
 
-void sherd_exchange_start(struct sherd_exchange *exchange, const char *buffer, double label, int tag);
+/* `staging` has room for all the slots. */
+void sherd_exchange_start(struct sherd_exchange *exchange, char *staging, double label, int tag);
+
+/* Whether a piece may be sent now, and if so which. The caller must then send it. */
+bool sherd_exchange_next(struct sherd_exchange *exchange, int *owner, int64_t *piece);
+void sherd_exchange_send(struct sherd_exchange *exchange, int owner, const char *data, int64_t bytes);
 
 /* Moves messages along, and returns true once everything has been sent. */
 bool sherd_exchange_advance(struct sherd_exchange *exchange);

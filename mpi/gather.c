@@ -19,18 +19,16 @@ void sherd_gather_destroy(struct sherd_gather *gather)
     free(gather->ranges);
 }
 
-void sherd_gather_start(struct sherd_gather *gather, const char *own, char *whole, int tag)
+void sherd_gather_start(struct sherd_gather *gather, char *whole, int tag)
 {
     const struct sherd_team *team = gather->team;
     int64_t largest = 0;
     for (int i = 0; i < team->client_count; i++)
         largest = sherd_max(largest, sherd_range_size(gather->ranges[team->clients[i]]));
-    gather->own = own;
-
     gather->whole = whole;
     gather->tag = tag;
     gather->send_turns =
-        sherd_ceil_div(sherd_range_size(gather->ranges[team->own]), gather->piece_bytes) * team->deputy_count;
+        sherd_ceil_div(sherd_range_size(gather->ranges[team->own]), gather->piece_bytes) * team->proxy_count;
     gather->receive_turns = sherd_ceil_div(largest, gather->piece_bytes) * team->client_count;
     gather->next_send = gather->next_receive = 0;
 }
@@ -40,11 +38,11 @@ static void post_sends(struct sherd_gather *gather)
     const struct sherd_team *team = gather->team;
     for (; gather->next_send < gather->send_turns && sherd_request_queue_has_room(gather->sends);
          gather->next_send++) {
-        int64_t first = gather->next_send / team->deputy_count * gather->piece_bytes;
+        int64_t first = gather->next_send / team->proxy_count * gather->piece_bytes;
         sherd_request_queue_send(
-            gather->sends, gather->own + first,
+            gather->sends, gather->whole + gather->ranges[team->own].first + first,
             sherd_min(gather->piece_bytes, sherd_range_size(gather->ranges[team->own]) - first),
-            sherd_team_rank(team, team->deputies[gather->next_send % team->deputy_count]), gather->tag);
+            sherd_team_rank(team, team->proxies[gather->next_send % team->proxy_count]), gather->tag);
     }
 }
 

@@ -1,9 +1,10 @@
 /* The messages of an all-gather of uneven byte ranges, as a resumable exchange of bounded pieces. A rank
-   sends its own range to its deputies, and receives those of its clients. */
+   sends its own range to its proxies, and receives those of its clients. */
 #ifndef SHERD_MPI_GATHER_H
 #define SHERD_MPI_GATHER_H
 
 #include "base/arith.h"
+#include "mpi/group.h"
 #include "mpi/team.h"
 
 struct sherd_gather {
@@ -14,7 +15,6 @@ struct sherd_gather {
     const struct sherd_team *team;
     struct sherd_range *ranges; /* by member, for this rank and its clients: its bytes of the whole */
 
-    const char *own;
     char *whole;
     int tag;
     int64_t send_turns, next_send, receive_turns, next_receive;
@@ -23,10 +23,10 @@ struct sherd_gather {
 int sherd_gather_init(struct sherd_gather *gather, struct sherd_group *group, int64_t piece_bytes);
 void sherd_gather_destroy(struct sherd_gather *gather);
 
-/* Sends `own`, and receives the clients' ranges into their places in `whole`. */
-void sherd_gather_start(struct sherd_gather *gather, const char *own, char *whole, int tag);
+/* Sends this rank's range of `whole`, and receives those of its clients. */
+void sherd_gather_start(struct sherd_gather *gather, char *whole, int tag);
 
-/* Returns true once both buffers are free. */
+/* Returns true once the buffer is free. */
 bool sherd_gather_advance(struct sherd_gather *gather);
 
 #endif

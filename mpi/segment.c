@@ -15,10 +15,14 @@
 
 enum { NAME_SIZE = 32 };
 
-int64_t sherd_segment_part_bytes(int64_t bytes)
+struct sherd_neighbours sherd_find_neighbours(const struct sherd_group *group, const int *leaders)
 {
-    return sherd_round_up(sherd_max(bytes, 1),
-                          bytes < SHERD_WORTH_HUGE_PAGES ? sysconf(_SC_PAGESIZE) : SHERD_HUGE_PAGE);
+    struct sherd_neighbours found = {.leader = leaders[group->rank]};
+    for (int rank = found.leader; rank < group->ranks; rank++) {
+        found.count += leaders[rank] == found.leader;
+        found.index += leaders[rank] == found.leader && rank < group->rank;
+    }
+    return found;
 }
 
 static int64_t total_bytes(const struct sherd_segment *segment)
@@ -121,8 +125,7 @@ int sherd_segment_map(struct sherd_segment *segment, struct sherd_group *group,
                       struct sherd_neighbours neighbours, int64_t bytes, int *refusal)
 {
     int fd = -1;
-    *segment =
-        (struct sherd_segment){.part_bytes = sherd_segment_part_bytes(bytes), .neighbours = neighbours};
+    *segment = (struct sherd_segment){.part_bytes = sherd_shared_part_bytes(bytes), .neighbours = neighbours};
     int status = open_together(group, neighbours, total_bytes(segment), &fd, refusal);
     if (!status && !*refusal)
         status = sherd_group_agree(group, take_own_part(segment, fd), refusal);

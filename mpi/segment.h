@@ -12,15 +12,15 @@ struct sherd_neighbours {
     int index, count;
 };
 
+/* `leaders` names each rank's node by its lowest rank. */
+struct sherd_neighbours sherd_find_neighbours(const struct sherd_group *group, const int *leaders);
+
 /* Each neighbour pays for one part, which lies on its NUMA node. */
 struct sherd_segment {
     char *data; /* the first part; zeroed */
     int64_t part_bytes;
     struct sherd_neighbours neighbours;
 };
-
-/* The size of a part that is to hold `bytes`. */
-int64_t sherd_segment_part_bytes(int64_t bytes);
 
 /* Collective over the group; neighbours pass the same `bytes` for each part. If any node cannot have its
    segment, none gets one: *refusal is then not 0, and the last error says why. */

@@ -30,7 +30,7 @@ static void seat(struct seating *seating, struct sherd_roster roster, const int 
 }
 
 /* A node's ranks take the seats in turn, so their loads are even whatever the other nodes' sizes. */
-static int deputy_on(const struct seating *seating, int node, int seat)
+static int proxy_on(const struct seating *seating, int node, int seat)
 {
     return seating->members[seating->starts[node] + seat % node_size(seating, node)];
 }
@@ -41,25 +41,25 @@ static void find_routes(struct sherd_team *team, const struct seating *seating, 
     while (seating->members[own_seat] != team->own)
         own_seat++;
     team->neighbours = node_size(seating, own_node);
-    team->relays = team->neighbours > 1;
+    team->sums_for_node = team->neighbours > 1;
     for (int distance = 1; distance < count; distance++) {
         int behind = (own_node + count - distance) % count;
-        team->deputies[team->deputy_count++] = deputy_on(seating, (own_node + distance) % count, own_seat);
+        team->proxies[team->proxy_count++] = proxy_on(seating, (own_node + distance) % count, own_seat);
         for (int seat = seating->starts[behind]; seat < seating->starts[behind + 1]; seat++)
-            if (deputy_on(seating, own_node, seat) == team->own)
+            if (proxy_on(seating, own_node, seat) == team->own)
                 team->clients[team->client_count++] = seating->members[seat];
     }
     for (int node = 0; node < count; node++) {
         if (node != own_node)
             team->sources[team->source_count++] =
-                (struct sherd_source){deputy_on(seating, node, own_seat), -1, node_size(seating, node) > 1};
+                (struct sherd_source){proxy_on(seating, node, own_seat), -1, node_size(seating, node) > 1};
         for (int i = 0; node == own_node && i < team->neighbours; i++)
             team->sources[team->source_count++] =
                 (struct sherd_source){seating->members[seating->starts[node] + i], i, false};
     }
 }
 
-/* Turns the routes of SHERD_APART into those of SHERD_NO_DEPUTIES, which serve for sums only. */
+/* Turns the routes of SHERD_APART into those of SHERD_NO_PROXIES, which serve for sums only. */
 static void spare_neighbours(struct sherd_team *team, const int *nodes)
 {
     int own_node = nodes[sherd_team_rank(team, team->own)], kept = 0;
@@ -76,7 +76,7 @@ static void spare_neighbours(struct sherd_team *team, const int *nodes)
 static int allocate(struct sherd_team *team, struct seating *seating, int **node_of)
 {
     int size = team->roster.size;
-    SHERD_TRY(SHERD_ALLOCATE(team->deputies, size));
+    SHERD_TRY(SHERD_ALLOCATE(team->proxies, size));
     SHERD_TRY(SHERD_ALLOCATE(team->clients, size));
     SHERD_TRY(SHERD_ALLOCATE(team->sources, size));
     SHERD_TRY(SHERD_ALLOCATE(seating->members, size));
@@ -94,7 +94,7 @@ int sherd_team_make(struct sherd_team *team, struct sherd_roster roster, int ran
     if (!status) {
         seat(&seating, roster, routing == SHERD_TWO_LEVELS ? nodes : NULL, node_of);
         find_routes(team, &seating, node_of[team->own]);
-        if (routing == SHERD_NO_DEPUTIES)
+        if (routing == SHERD_NO_PROXIES)
             spare_neighbours(team, nodes);
     }
     free(seating.members);
@@ -105,7 +105,7 @@ int sherd_team_make(struct sherd_team *team, struct sherd_roster roster, int ran
 
 void sherd_team_destroy(struct sherd_team *team)
 {
-    free(team->deputies);
+    free(team->proxies);
     free(team->clients);
     free(team->sources);
     *team = (struct sherd_team){0};

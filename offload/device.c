@@ -3,18 +3,19 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <string.h>
 
 #include "base/alloc.h"
 #include "base/arith.h"
 
-/* A queue's marks take turns with this many events. An old mark may thus stand for a later point in its
+/* A queue's events take turns with this many events. An old event may thus stand for a later point in its
    queue, which is always safe. */
 enum { EVENTS = 256 };
 
 struct queue {
     void *stream, *events[EVENTS];
-    int64_t marked, reached;        /* serial numbers */
-    int64_t followed[SHERD_QUEUES]; /* the latest mark of each queue that this one waits for */
+    int64_t recorded, reached;      /* serial numbers */
+    int64_t followed[SHERD_QUEUES]; /* the latest event of each queue that this one waits for */
 };
 
 struct sherd_device {
@@ -85,44 +86,44 @@ void sherd_device_free(struct sherd_device *device)
 
 /* ---- Order ---- */
 
-static void *event_of(const struct sherd_device *device, struct sherd_mark mark)
+static void *event_of(const struct sherd_device *device, struct sherd_event event)
 {
-    return device->queues[mark.queue].events[mark.serial % EVENTS];
+    return device->queues[event.queue].events[event.serial % EVENTS];
 }
 
-struct sherd_mark sherd_device_mark(struct sherd_device *device, enum sherd_queue queue)
-{
-    if (!device)
-        return (struct sherd_mark){0};
-    struct queue *marked = &device->queues[queue];
-    pthread_mutex_lock(&device->lock);
-    struct sherd_mark mark = {queue, ++marked->marked};
-    void **event = &marked->events[mark.serial % EVENTS];
-    if (*event || CALL(device, create_event, event))
-        (void)CALL(device, record, marked->stream, *event);
-    pthread_mutex_unlock(&device->lock);
-    return mark;
-}
-
-struct sherd_mark sherd_device_latest_mark(struct sherd_device *device, enum sherd_queue queue)
+struct sherd_event sherd_device_record(struct sherd_device *device, enum sherd_queue queue)
 {
     if (!device)
-        return (struct sherd_mark){0};
+        return (struct sherd_event){0};
+    struct queue *recorded = &device->queues[queue];
     pthread_mutex_lock(&device->lock);
-    struct sherd_mark mark = {queue, device->queues[queue].marked};
+    struct sherd_event event = {queue, ++recorded->recorded};
+    void **handle = &recorded->events[event.serial % EVENTS];
+    if (*handle || CALL(device, create_event, handle))
+        (void)CALL(device, record, recorded->stream, *handle);
     pthread_mutex_unlock(&device->lock);
-    return mark;
+    return event;
 }
 
-void sherd_device_follow(struct sherd_device *device, enum sherd_queue queue, struct sherd_mark mark)
+struct sherd_event sherd_device_latest_event(struct sherd_device *device, enum sherd_queue queue)
+{
+    if (!device)
+        return (struct sherd_event){0};
+    pthread_mutex_lock(&device->lock);
+    struct sherd_event event = {queue, device->queues[queue].recorded};
+    pthread_mutex_unlock(&device->lock);
+    return event;
+}
+
+void sherd_device_follow(struct sherd_device *device, enum sherd_queue queue, struct sherd_event event)
 {
     if (!device)
         return;
-    int64_t *followed = &device->queues[queue].followed[mark.queue];
+    int64_t *followed = &device->queues[queue].followed[event.queue];
     pthread_mutex_lock(&device->lock);
-    if (mark.serial > sherd_max(*followed, device->queues[mark.queue].reached) &&
-        CALL(device, wait, device->queues[queue].stream, event_of(device, mark)))
-        *followed = mark.serial;
+    if (event.serial > sherd_max(*followed, device->queues[event.queue].reached) &&
+        CALL(device, wait, device->queues[queue].stream, event_of(device, event)))
+        *followed = event.serial;
     pthread_mutex_unlock(&device->lock);
 }
 
@@ -136,42 +137,42 @@ void sherd_device_adopt(struct sherd_device *device, void *stream)
     for (int queue = 0; queue < SHERD_QUEUES; queue++)
         callers->followed[queue] = 0;
     pthread_mutex_unlock(&device->lock);
-    sherd_device_follow(device, SHERD_QUEUE_CALLER, sherd_device_latest_mark(device, SHERD_QUEUE_CALLER));
+    sherd_device_follow(device, SHERD_QUEUE_CALLER, sherd_device_latest_event(device, SHERD_QUEUE_CALLER));
 }
 
-bool sherd_device_reached(struct sherd_device *device, struct sherd_mark mark)
+bool sherd_device_reached(struct sherd_device *device, struct sherd_event event)
 {
-    if (mark.serial == 0)
+    if (event.serial == 0)
         return true;
-    struct queue *queue = &device->queues[mark.queue];
+    struct queue *queue = &device->queues[event.queue];
     pthread_mutex_lock(&device->lock);
-    bool reached = mark.serial <= queue->reached;
-    if (!reached && (!CALL(device, has_occurred, event_of(device, mark), &reached) || reached))
-        queue->reached = mark.serial;
-    reached = mark.serial <= queue->reached;
+    bool reached = event.serial <= queue->reached;
+    if (!reached && (!CALL(device, has_occurred, event_of(device, event), &reached) || reached))
+        queue->reached = event.serial;
+    reached = event.serial <= queue->reached;
     pthread_mutex_unlock(&device->lock);
     return reached;
 }
 
 struct sherd_fence sherd_device_fence(struct sherd_device *device)
 {
-    struct sherd_fence fence = {{sherd_device_latest_mark(device, SHERD_QUEUE_CALLER)}};
+    struct sherd_fence fence = {{sherd_device_latest_event(device, SHERD_QUEUE_CALLER)}};
     for (int queue = SHERD_QUEUE_CALLER + 1; queue < SHERD_QUEUES; queue++)
-        fence.marks[queue] = sherd_device_mark(device, (enum sherd_queue)queue);
+        fence.events[queue] = sherd_device_record(device, (enum sherd_queue)queue);
     return fence;
 }
 
 bool sherd_device_passed(struct sherd_device *device, const struct sherd_fence *fence)
 {
     for (int queue = 0; queue < SHERD_QUEUES; queue++)
-        if (!sherd_device_reached(device, fence->marks[queue]))
+        if (!sherd_device_reached(device, fence->events[queue]))
             return false;
     return true;
 }
 
-void sherd_device_await(struct sherd_device *device, struct sherd_mark mark)
+void sherd_device_await(struct sherd_device *device, struct sherd_event event)
 {
-    while (!sherd_device_reached(device, mark))
+    while (!sherd_device_reached(device, event))
         sched_yield();
 }
 
@@ -179,7 +180,7 @@ void sherd_device_drain(struct sherd_device *device)
 {
     struct sherd_fence fence = sherd_device_fence(device);
     for (int queue = 0; queue < SHERD_QUEUES; queue++)
-        sherd_device_await(device, fence.marks[queue]);
+        sherd_device_await(device, fence.events[queue]);
 }
 
 /* ---- Work ---- */
@@ -187,7 +188,9 @@ void sherd_device_drain(struct sherd_device *device)
 void sherd_device_copy(struct sherd_device *device, enum sherd_queue queue, void *to, const void *from,
                        int64_t bytes)
 {
-    if (bytes > 0 && !device->failed_call)
+    if (!device)
+        memcpy(to, from, (size_t)bytes);
+    else if (bytes > 0 && !device->failed_call)
         (void)CALL(device, copy, device->queues[queue].stream, to, from, bytes);
 }
 

@@ -1,8 +1,8 @@
-/* One GPU as a few queues of work, and marks that order them. Any thread may use it.
+/* One GPU as a few queues of work, and events that order them. Any thread may use it.
 
-   A failure is kept for sherd_device_status; after one, no more work is queued, and a mark that the GPU
-   cannot answer for counts as reached. Without a GPU the device is NULL, and the calls on marks and fences do
-   nothing. */
+   A failure is kept for sherd_device_status; after one, no more work is queued, and an event that the GPU
+   cannot answer for counts as reached. Without a GPU the device is NULL, and the calls on events and fences
+   do nothing. */
 #ifndef SHERD_OFFLOAD_DEVICE_H
 #define SHERD_OFFLOAD_DEVICE_H
 
@@ -15,20 +15,20 @@ enum sherd_queue {
     SHERD_QUEUE_COMPUTE,   /* kernels on tiles */
     SHERD_QUEUE_TO_DEVICE, /* copies of tiles */
     SHERD_QUEUE_TO_HOST,
-    SHERD_QUEUE_FETCH, /* copies that are made ahead of their use */
-    SHERD_QUEUE_RELAY, /* copies that messages wait for */
+    SHERD_QUEUE_GATHER,  /* copies that are made ahead of their use */
+    SHERD_QUEUE_STAGING, /* copies that messages wait for */
     SHERD_QUEUES
 };
 
 /* A point in a queue, reached when all the work before it is done. All zeros is reached from the start. */
-struct sherd_mark {
+struct sherd_event {
     enum sherd_queue queue;
     int64_t serial;
 };
 
 /* A point in every queue. */
 struct sherd_fence {
-    struct sherd_mark marks[SHERD_QUEUES];
+    struct sherd_event events[SHERD_QUEUES];
 };
 
 /* Selects `gpu` on this thread. Free the device even if this fails. */
@@ -38,30 +38,30 @@ void sherd_device_free(struct sherd_device *device);
 /* 0, or SHERD_ERR_DEVICE and the first failure's message. */
 int sherd_device_status(const struct sherd_device *device);
 
-/* Makes `stream` the caller's queue, behind the latest mark in the one before. */
+/* Makes `stream` the caller's queue, behind the latest event in the one before. */
 void sherd_device_adopt(struct sherd_device *device, void *stream);
 
 /* ---- Order ---- */
 
-struct sherd_mark sherd_device_mark(struct sherd_device *device, enum sherd_queue queue);
-struct sherd_mark sherd_device_latest_mark(struct sherd_device *device, enum sherd_queue queue);
+struct sherd_event sherd_device_record(struct sherd_device *device, enum sherd_queue queue);
+struct sherd_event sherd_device_latest_event(struct sherd_device *device, enum sherd_queue queue);
 
-/* Makes later work in `queue` wait for `mark`. The host does not wait. */
-void sherd_device_follow(struct sherd_device *device, enum sherd_queue queue, struct sherd_mark mark);
+/* Makes later work in `queue` wait for `event`. The host does not wait. */
+void sherd_device_follow(struct sherd_device *device, enum sherd_queue queue, struct sherd_event event);
 
-bool sherd_device_reached(struct sherd_device *device, struct sherd_mark mark);
+bool sherd_device_reached(struct sherd_device *device, struct sherd_event event);
 
-/* Covers all the work queued so far; the caller's, up to its latest mark. */
+/* Covers all the work queued so far; the caller's, up to its latest event. */
 struct sherd_fence sherd_device_fence(struct sherd_device *device);
 bool sherd_device_passed(struct sherd_device *device, const struct sherd_fence *fence);
 
 /* These block, for where nothing else could go on meanwhile. */
-void sherd_device_await(struct sherd_device *device, struct sherd_mark mark);
+void sherd_device_await(struct sherd_device *device, struct sherd_event event);
 void sherd_device_drain(struct sherd_device *device);
 
 /* ---- Work ---- */
 
-/* Either address may be in host memory. */
+/* Either address may be in host memory. Without a device, the copy is made at once. */
 void sherd_device_copy(struct sherd_device *device, enum sherd_queue queue, void *to, const void *from,
                        int64_t bytes);
 void sherd_device_zero(struct sherd_device *device, enum sherd_queue queue, void *data, int64_t bytes);

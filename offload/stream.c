@@ -86,13 +86,13 @@ static void queue_copies(struct sherd_stream *stream, struct sherd_stream_slot *
     struct sherd_device *device = stream->device;
     enum sherd_queue queue = slot->on_device == writing ? SHERD_QUEUE_TO_HOST : SHERD_QUEUE_TO_DEVICE;
     sherd_device_follow(device, queue,
-                        queue == SHERD_QUEUE_TO_HOST ? sherd_device_mark(device, SHERD_QUEUE_COMPUTE)
+                        queue == SHERD_QUEUE_TO_HOST ? sherd_device_record(device, SHERD_QUEUE_COMPUTE)
                                                      : slot->copied);
     for (const struct sherd_span *span = slot->spans; span < slot->spans + SHERD_STREAM_LANES; span++)
         if (span->across && (writing ? span->written : span->read))
             sherd_device_copy(device, queue, writing ? span->across : span->data,
                               writing ? span->data : span->across, span->bytes);
-    slot->copied = sherd_device_mark(device, queue);
+    slot->copied = sherd_device_record(device, queue);
 }
 
 /* ---- A tile's way ---- */
@@ -184,11 +184,13 @@ void sherd_stream_pop(struct sherd_stream *stream)
     retire(stream);
 }
 
-void sherd_stream_pop_after(struct sherd_stream *stream, struct sherd_mark mark)
+void sherd_stream_pop_after(struct sherd_stream *stream, struct sherd_event event)
 {
     struct sherd_stream_slot *slot = slot_of(stream, stream->popped++);
-    slot->copied = mark;
+    slot->copied = event;
     slot->awaits_copy = true;
+    depart(stream);
+    retire(stream);
 }
 
 int sherd_stream_poll(struct sherd_stream *stream)

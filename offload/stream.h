@@ -26,7 +26,7 @@ struct sherd_stream_slot {
     struct sherd_span spans[SHERD_STREAM_LANES];
     int64_t outstanding;
     bool on_device, crosses, has_files; /* the tile */
-    struct sherd_mark copied;           /* after the latest copy to or from the slot */
+    struct sherd_event copied;          /* after the latest copy to or from the slot */
     bool awaits_copy;                   /* the popped tile cannot go on before that */
 };
 
@@ -83,8 +83,8 @@ const struct sherd_span *sherd_stream_front(const struct sherd_stream *stream);
 /* Queues that tile's writes. */
 void sherd_stream_pop(struct sherd_stream *stream);
 
-/* Pops a tile in host memory that the device is reading until `mark`. */
-void sherd_stream_pop_after(struct sherd_stream *stream, struct sherd_mark mark);
+/* Pops a tile in host memory that the device is reading until `event`. */
+void sherd_stream_pop_after(struct sherd_stream *stream, struct sherd_event event);
 
 /* Submits what is queued, and retires the tiles that have been written. */
 int sherd_stream_poll(struct sherd_stream *stream);

@@ -1,4 +1,4 @@
-# make check MPIEXEC=srun TEST_SCRATCH=/scratch/me TEST_DEADLINE=600 TESTS=test/engine/stages
+# make check MPIEXEC=srun TEST_SCRATCH=/scratch/me TEST_DEADLINE=600 TESTS=test/engine/property
 TEST_SCRATCH = $(abs_top_builddir)/test
 TEST_DEADLINE = 200
 
@@ -20,14 +20,19 @@ test_libharness_la_SOURCES = test/support/harness.c test/support/harness.h
 test_libharness_la_LIBADD = $(CUNIT_LIBS)
 TEST_LIBS = test/libharness.la libengine.la
 
-include test/unit/Makefile.mk
+include test/base/Makefile.mk
+include test/kernels/Makefile.mk
+include test/mpi/Makefile.mk
+include test/plan/Makefile.mk
+include test/runtime/Makefile.mk
+include test/optim/Makefile.mk
+include test/api/Makefile.mk
 include test/emulator/Makefile.mk
 include test/device/Makefile.mk
 include test/vendor/Makefile.mk
 include test/engine/Makefile.mk
 include test/sequences/Makefile.mk
 include test/failure/Makefile.mk
-include test/nodes/Makefile.mk
 include test/config/Makefile.mk
 include test/offload/Makefile.mk
 include test/ops/Makefile.mk

@@ -122,7 +122,7 @@ static int check_counts(struct run *run, const struct dataset *data, int64_t *us
         else if (useful[i] < data->shards[i].samples)
             run_say(run, SHERD_LOG_WARNING,
                     "%" PRId64 " of the %" PRId64 " samples in %s add nothing: every label after their first "
-                                                  "is -100, as when an answer is cut off",
+                    "is -100, as when an answer is cut off",
                     data->shards[i].samples - useful[i], data->shards[i].samples,
                     data->shards[i].labels.path);
     return 0;

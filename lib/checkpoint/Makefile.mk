@@ -1,13 +1,14 @@
 libengine_la_SOURCES += \
-	lib/checkpoint/buffers.c lib/checkpoint/buffers.h \
 	lib/checkpoint/catalog.c lib/checkpoint/catalog.h \
 	lib/checkpoint/checkpoint.c lib/checkpoint/checkpoint.h \
 	lib/checkpoint/checksum.h \
 	lib/checkpoint/claim.c lib/checkpoint/claim.h \
 	lib/checkpoint/claimant.c lib/checkpoint/claimant.h \
 	lib/checkpoint/compare.c \
+	lib/checkpoint/contents.h \
+	lib/checkpoint/convert.c \
 	lib/checkpoint/durable.c lib/checkpoint/durable.h \
-	lib/checkpoint/export.c \
+	lib/checkpoint/export.c lib/checkpoint/export.h \
 	lib/checkpoint/export_files.c lib/checkpoint/export_files.h \
 	lib/checkpoint/export_folder.c lib/checkpoint/export_folder.h \
 	lib/checkpoint/extent_reader.c lib/checkpoint/extent_reader.h \
@@ -15,11 +16,11 @@ libengine_la_SOURCES += \
 	lib/checkpoint/file_writer.c lib/checkpoint/file_writer.h \
 	lib/checkpoint/folder.c lib/checkpoint/folder.h \
 	lib/checkpoint/header.c lib/checkpoint/header.h \
-	lib/checkpoint/import.c \
+	lib/checkpoint/import.c lib/checkpoint/import.h \
 	lib/checkpoint/input_file.c lib/checkpoint/input_file.h \
 	lib/checkpoint/json_reader.c lib/checkpoint/json_reader.h \
 	lib/checkpoint/lease.c lib/checkpoint/lease.h \
-	lib/checkpoint/load.c \
+	lib/checkpoint/load.c lib/checkpoint/load.h \
 	lib/checkpoint/manifest.h \
 	lib/checkpoint/manifest_read.c \
 	lib/checkpoint/manifest_write.c \
@@ -28,8 +29,7 @@ libengine_la_SOURCES += \
 	lib/checkpoint/page_writer.c lib/checkpoint/page_writer.h \
 	lib/checkpoint/presence.h \
 	lib/checkpoint/safetensors.c lib/checkpoint/safetensors.h \
-	lib/checkpoint/save.c \
-	lib/checkpoint/saver.h \
+	lib/checkpoint/save.c lib/checkpoint/save.h \
 	lib/checkpoint/shard.c lib/checkpoint/shard.h \
 	lib/checkpoint/shard_header.c lib/checkpoint/shard_header.h \
 	lib/checkpoint/shard_writer.c lib/checkpoint/shard_writer.h \

@@ -5,10 +5,9 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "lib/call.h"
+#include "base/text.h"
 #include "lib/checkpoint/catalog.h"
 #include "lib/checkpoint/user_data.h"
-#include "lib/config/text.h"
 
 int sherd_checkpoint_read(struct sherd_checkpoint *checkpoint, const char *dir, const char *found)
 {

@@ -10,9 +10,10 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/arith.h"
 #include "base/clock.h"
 #include "base/directory.h"
-#include "lib/call.h"
+#include "base/fp_env.h"
 #include "lib/checkpoint/durable.h"
 #include "lib/checkpoint/presence.h"
 
@@ -289,9 +290,12 @@ int sherd_claim_create(const char *dir, sherd_claim **claim)
     *claim = NULL;
     SHERD_TRY(sherd_check_folder_argument(dir));
     sherd_absolute_path(absolute, dir);
+    fenv_t callers;
+    sherd_fp_enter(&callers);
     int status = sherd_claim_open(absolute, claim);
     if (!status)
         status = sherd_claim_take_turn(*claim, true, NULL);
+    sherd_fp_leave(&callers);
     if (!status) {
         sherd_claim_end_turn(*claim);
         return 0;

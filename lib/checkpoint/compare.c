@@ -2,8 +2,9 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/arith.h"
 #include "base/fp_env.h"
-#include "lib/call.h"
+#include "kernels/kernels.h"
 #include "lib/checkpoint/weight_files.h"
 
 enum { PIECE_ELEMENTS = 1 << 14 };

@@ -7,11 +7,11 @@
 
 #include "base/alloc.h"
 #include "base/arith.h"
+#include "base/text.h"
 #include "lib/checkpoint/durable.h"
 #include "lib/checkpoint/header.h"
 #include "lib/checkpoint/text_file.h"
 #include "lib/checkpoint/weight_files.h"
-#include "lib/config/text.h"
 
 #define DEFAULT_FILE_BYTES INT64_C(5000000000)
 #define OPENING            SHERD_HEADER_OPENING "}"

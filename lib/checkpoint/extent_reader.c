@@ -6,17 +6,17 @@
 #include "lib/checkpoint/presence.h"
 
 int sherd_extent_reader_open(struct sherd_extent_reader *reader, const struct sherd_checkpoint *checkpoint,
-                             struct sherd_extents extents, sherd_engine *engine)
+                             struct sherd_extents extents, struct sherd_storage *storage)
 {
     *reader = (struct sherd_extent_reader){.checkpoint = checkpoint,
-                                           .group = engine ? engine->group : NULL,
-                                           .ledger = engine ? &engine->storage.ledger : &reader->own_ledger,
+                                           .group = storage ? storage->context->group : NULL,
+                                           .ledger = storage ? &storage->ledger : &reader->own_ledger,
                                            .next = extents.items,
                                            .end = extents.items ? extents.items + extents.count : NULL};
-    struct sherd_stream_plan buffers = sherd_plan_file_stream(engine ? &engine->plan : NULL);
+    struct sherd_stream_plan buffers = sherd_plan_file_stream(storage ? storage->plan : NULL);
     struct sherd_io_options io = {.depth = buffers.slots, .request_bytes = buffers.slot_bytes};
     return sherd_stream_init(&reader->stream, buffers.slots, buffers.slot_bytes, false,
-                             engine ? &engine->storage.io : &io, reader->ledger);
+                             storage ? &storage->io : &io, reader->ledger);
 }
 
 void sherd_extent_reader_close(struct sherd_extent_reader *reader)

@@ -3,9 +3,10 @@
 #ifndef SHERD_LIB_CHECKPOINT_EXTENT_READER_H
 #define SHERD_LIB_CHECKPOINT_EXTENT_READER_H
 
-#include "lib/checkpoint/buffers.h"
 #include "lib/checkpoint/extents.h"
 #include "lib/checkpoint/input_file.h"
+#include "lib/plan/file_buffers.h"
+#include "lib/runtime/storage.h"
 
 struct sherd_open_shard {
     int number;
@@ -27,10 +28,10 @@ struct sherd_extent_reader {
     struct sherd_range unread[SHERD_FILE_SLOTS]; /* the bytes of the file that each slot has yet to deliver */
 };
 
-/* With an engine, which may be NULL, it stays within the plan and answers the other ranks. The checkpoint and
-   the extents must outlive the reader. Close it even if this fails. */
+/* With an engine's storage, which may be NULL, it stays within the plan and answers the other ranks. The
+   checkpoint and the extents must outlive the reader. Close it even if this fails. */
 int sherd_extent_reader_open(struct sherd_extent_reader *reader, const struct sherd_checkpoint *checkpoint,
-                             struct sherd_extents extents, sherd_engine *engine);
+                             struct sherd_extents extents, struct sherd_storage *storage);
 void sherd_extent_reader_close(struct sherd_extent_reader *reader);
 
 /* Lends the next bytes, at least one and at most *size, until the next call. */

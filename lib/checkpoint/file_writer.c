@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
-#include "lib/checkpoint/buffers.h"
 #include "lib/checkpoint/durable.h"
+#include "lib/plan/file_buffers.h"
 
 /* Small enough to be hashed while the copy is still in the cache. */
 enum { MOST_BYTES_PER_PUT = 256 << 10 };

@@ -5,7 +5,7 @@
 #define SHERD_LIB_CHECKPOINT_FILE_WRITER_H
 
 #include "lib/checkpoint/checksum.h"
-#include "lib/storage.h"
+#include "lib/runtime/storage.h"
 
 /* All zero is closed. */
 struct sherd_file_writer {

@@ -1,15 +1,14 @@
-/* sherd_import_weights: check everything, agree, and only then copy. */
+#include "lib/checkpoint/import.h"
+
 #include <string.h>
 
 #include "base/alloc.h"
-#include "base/hash.h"
-#include "lib/budget.h"
-#include "lib/call.h"
-#include "lib/checkpoint/buffers.h"
 #include "lib/checkpoint/match.h"
 #include "lib/checkpoint/presence.h"
 #include "lib/checkpoint/slice_writer.h"
 #include "lib/checkpoint/weight_files.h"
+#include "lib/plan/file_buffers.h"
+#include "lib/plan/footprint.h"
 #include "mpi/collective.h"
 
 enum { MOST_BUFFERED = 1 << 20 };
@@ -21,9 +20,8 @@ struct transfer {
 };
 
 struct import {
-    sherd_engine *engine;
-    const char *path, *prefix;
-    const char *tied_name, *alias; /* or NULL */
+    const struct sherd_context *context;
+    struct sherd_import_request request;
     struct sherd_weight_files files;
     struct transfer *transfers; /* by the plan's members */
     char *buffer;
@@ -32,7 +30,8 @@ struct import {
 
 static struct sherd_stored_tensor *use(const struct import *import, const char *name)
 {
-    struct sherd_stored_tensor *stored = sherd_weight_files_match(&import->files, import->prefix, name);
+    struct sherd_stored_tensor *stored =
+        sherd_weight_files_match(&import->files, import->request.prefix, name);
     if (stored)
         stored->is_used = true;
     return stored;
@@ -41,18 +40,18 @@ static struct sherd_stored_tensor *use(const struct import *import, const char *
 static int find_source(const struct import *import, const char *name,
                        const struct sherd_stored_tensor **source)
 {
-    bool is_tied = import->tied_name && strcmp(name, import->tied_name) == 0;
+    bool is_tied = import->request.tied_name && strcmp(name, import->request.tied_name) == 0;
     const struct sherd_stored_tensor *own = use(import, name),
-                                     *twin = is_tied ? use(import, import->alias) : NULL;
+                                     *twin = is_tied ? use(import, import->request.alias) : NULL;
     *source = own ? own : twin;
-    return *source ? 0 : SHERD_FAIL(SHERD_ERR_FORMAT, "%s has no tensor \"%s\"", import->path, name);
+    return *source ? 0 : SHERD_FAIL(SHERD_ERR_FORMAT, "%s has no tensor \"%s\"", import->request.path, name);
 }
 
 static int plan_transfer(const struct import *import, const struct sherd_member *member,
                          struct transfer *transfer)
 {
-    const struct sherd_tensor *target = &import->engine->model.tensors[member->tensor];
-    struct sherd_range held = sherd_plan_owned(&import->engine->plan, member);
+    const struct sherd_tensor *target = &import->context->model->tensors[member->tensor];
+    struct sherd_range held = sherd_plan_owned(import->context->plan, member);
     *transfer = (struct transfer){.first = held.first, .count = sherd_range_size(held)};
     SHERD_TRY(find_source(import, target->name, &transfer->source));
     const struct sherd_stored_tensor *source = transfer->source;
@@ -73,9 +72,9 @@ static void mention_unused(const struct import *import)
         }
     }
     if (count > 0)
-        sherd_logf(&import->engine->logger, SHERD_LOG_NOTICE,
+        sherd_logf(import->context->logger, SHERD_LOG_NOTICE,
                    "ignoring %zu tensor%s of %s that the model lacks, such as \"%s\"", count,
-                   count > 1 ? "s" : "", import->path, example);
+                   count > 1 ? "s" : "", import->request.path, example);
 }
 
 /* Reads on from where the transfer has got to. */
@@ -86,7 +85,7 @@ static int fill_buffer(struct import *import, struct transfer *left)
     SHERD_TRY(sherd_safetensors_read(left->source, left->first, import->buffer_count, import->buffer));
     left->first += import->buffer_count;
     left->count -= import->buffer_count;
-    return sherd_stay_present(import->engine->group);
+    return sherd_stay_present(import->context->group);
 }
 
 static int check_finite(struct import *import, struct transfer left)
@@ -94,7 +93,7 @@ static int check_finite(struct import *import, struct transfer left)
     const struct sherd_stored_tensor *source = left.source;
     while (left.count > 0) {
         SHERD_TRY(fill_buffer(import, &left));
-        if (!sherd_all_finite(import->engine->kernels, import->buffer, source->type, import->buffer_count))
+        if (!sherd_all_finite(import->context->kernels, import->buffer, source->type, import->buffer_count))
             return SHERD_FAIL(SHERD_ERR_FORMAT, "%s: tensor \"%s\" has Inf or NaN", source->file->path,
                               source->name);
     }
@@ -102,24 +101,25 @@ static int check_finite(struct import *import, struct transfer left)
 }
 
 /* Files may hold more tensors than the model, and a plan may fill its budget. */
-static int64_t room_for_headers(const sherd_engine *engine)
+static int64_t room_for_headers(const struct sherd_context *context)
 {
     enum { UNCOUNTED_BYTES = 1 << 20 };
-    if (engine->settings.host_memory == 0)
+    if (context->plan->host_budget == 0)
         return INT64_MAX;
-    return sherd_budget_host_share(engine) - sherd_plan_host_bytes(&engine->plan) +
-           sherd_checkpoint_table_bytes(&engine->plan, &engine->model) + UNCOUNTED_BYTES;
+    return context->plan->host_budget - sherd_plan_host_bytes(context->plan) +
+           sherd_checkpoint_table_bytes(context->plan, context->model) + UNCOUNTED_BYTES;
 }
 
 static int check_files(struct import *import)
 {
-    const struct sherd_model *model = &import->engine->model;
-    const struct sherd_plan *plan = &import->engine->plan;
+    const struct sherd_model *model = import->context->model;
+    const struct sherd_plan *plan = import->context->plan;
     /* No checkpoint is being read or written, so the plan's room for that is free. */
     struct sherd_stream_plan room = sherd_plan_file_stream(plan);
     import->buffer_capacity =
         sherd_min(room.slots * room.slot_bytes / (int64_t)sizeof(double), MOST_BUFFERED);
-    SHERD_TRY(sherd_weight_files_open_within(&import->files, import->path, room_for_headers(import->engine)));
+    SHERD_TRY(sherd_weight_files_open_within(&import->files, import->request.path,
+                                             room_for_headers(import->context)));
     SHERD_TRY(SHERD_ALLOCATE(import->transfers, plan->member_count));
     SHERD_TRY(SHERD_ALLOCATE(import->buffer, import->buffer_capacity * (int64_t)sizeof(double)));
     for (int i = 0; i < plan->member_count; i++)
@@ -137,65 +137,29 @@ static int supply(void *context, const struct sherd_member *member, int field, i
 {
     (void)field;
     struct import *import = context;
-    struct transfer *left = &import->transfers[member - import->engine->plan.members];
+    struct transfer *left = &import->transfers[member - import->context->plan->members];
     for (int64_t done = 0, part; done < count; done += part, import->buffer_used += part) {
         if (import->buffer_used == import->buffer_count)
             SHERD_TRY(fill_buffer(import, left));
         part = sherd_min(count - done, import->buffer_count - import->buffer_used);
-        sherd_convert(import->engine->kernels, (char *)values + done * sherd_type_size(type), type,
+        sherd_convert(import->context->kernels, (char *)values + done * sherd_type_size(type), type,
                       import->buffer + import->buffer_used * sherd_type_size(left->source->type),
                       left->source->type, part);
     }
     return 0;
 }
 
-static int import_weights(struct import *import, int *verdict)
+int sherd_import_files(struct sherd_storage *storage, const struct sherd_import_request *request,
+                       int *verdict)
 {
-    SHERD_TRY(sherd_save_conclude(import->engine));
-    SHERD_TRY(sherd_group_agree(import->engine->group, check_files(import), verdict));
-    if (*verdict)
-        return 0;
-    mention_unused(import);
-    return sherd_overwrite_slices(import->engine, 1, supply, import);
-}
-
-static int call(struct import import, int checked)
-{
-    sherd_engine *engine = import.engine;
-    import.prefix = import.prefix ? import.prefix : "";
-    const char *const arguments[] = {import.prefix, import.path, import.tied_name, import.alias};
-    uint64_t hash = 0;
-    for (int i = 0; i < SHERD_COUNT_OF(arguments); i++)
-        hash = sherd_hash_text(hash, arguments[i]);
-    SHERD_TRY(sherd_call_begin(engine, SHERD_OP_IMPORT_WEIGHTS, 0, hash,
-                               checked ? checked : sherd_check_pointer(import.path, "path")));
-    int verdict = 0, status = import_weights(&import, &verdict);
+    struct import import = {storage->context, .request = *request};
+    int status = sherd_group_agree(storage->context->group, check_files(&import), verdict);
+    if (!status && !*verdict) {
+        mention_unused(&import);
+        status = sherd_overwrite_slices(storage, 1, supply, &import);
+    }
     sherd_weight_files_close(&import.files);
     free(import.transfers);
     free(import.buffer);
-    SHERD_TRY(sherd_call_end(engine, status));
-    return verdict;
-}
-
-int sherd_import_weights(sherd_engine *engine, const char *path, const char *prefix)
-{
-    return call((struct import){.engine = engine, .path = path, .prefix = prefix},
-                sherd_check_nothing_held(engine, "sherd_import_weights"));
-}
-
-static int check_tie(const sherd_engine *engine, const char *name, const char *alias)
-{
-    SHERD_TRY(sherd_check_nothing_held(engine, "sherd_import_tied_weights"));
-    SHERD_TRY(sherd_check_pointer(name, "name"));
-    if (!sherd_model_has_tensor(&engine->model, name))
-        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "the model has no tensor \"%s\"", name);
-    return sherd_check_pointer(alias, "alias");
-}
-
-int sherd_import_tied_weights(sherd_engine *engine, const char *path, const char *prefix, const char *name,
-                              const char *alias)
-{
-    return call(
-        (struct import){.engine = engine, .path = path, .prefix = prefix, .tied_name = name, .alias = alias},
-        check_tie(engine, name, alias));
+    return status;
 }

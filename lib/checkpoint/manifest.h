@@ -4,8 +4,8 @@
 
 #include <jansson.h>
 
+#include "lib/checkpoint/contents.h"
 #include "lib/checkpoint/input_file.h"
-#include "lib/engine.h"
 
 struct sherd_text_file;
 
@@ -84,23 +84,22 @@ int sherd_manifest_read_value(const struct sherd_manifest *manifest, const struc
 
 /* ---- Writing ---- */
 
-static inline int sherd_shard_count(const sherd_engine *engine)
+static inline int sherd_shard_count(const struct sherd_contents *contents)
 {
-    return engine->plan.ranks * (int)sherd_max(engine->model.most_pieces, 1);
+    return contents->context->plan->ranks * (int)sherd_max(contents->context->model->most_pieces, 1);
 }
 
 /* Shards are numbered in the order of their ranges, which with shard groups is not that of the ranks. */
-static inline int sherd_shard_number(const sherd_engine *engine, int piece, int rank)
+static inline int sherd_shard_number(const struct sherd_contents *contents, int piece, int rank)
 {
-    return piece * engine->plan.ranks + sherd_slice_number(engine->plan.partition, rank);
+    return piece * contents->context->plan->ranks +
+           sherd_slice_number(contents->context->plan->partition, rank);
 }
 
-const char *sherd_manifest_optimizer(const sherd_engine *engine);
-
-/* Writes all of a manifest but its shards, from the engine as it is now, into the empty file at `path`. The
-   caller frees *draft in any case. */
-int sherd_manifest_begin(struct sherd_text_file **draft, const char *path, const sherd_engine *engine,
-                         uint64_t id, int64_t serial);
+/* Writes all of a manifest but its shards, from the contents as they are now, into the empty file at `path`.
+   The caller frees *draft in any case. */
+int sherd_manifest_begin(struct sherd_text_file **draft, const char *path,
+                         const struct sherd_contents *contents, uint64_t id, int64_t serial);
 
 /* Completes the file, and makes it durable. */
 int sherd_manifest_finish(struct sherd_text_file *draft, const struct sherd_shard_record *shards,

@@ -52,16 +52,6 @@ static json_t *scaler_json(const struct sherd_loss_scaler *scaler)
                      (json_int_t)scaler->clean_steps);
 }
 
-const char *sherd_manifest_optimizer(const sherd_engine *engine)
-{
-    static const char *const names[] = {[SHERD_ADAM] = "adam",
-                                        [SHERD_SGD] = "sgd",
-                                        [SHERD_ADAGRAD] = "adagrad",
-                                        [SHERD_LION] = "lion",
-                                        [SHERD_LAMB] = "lamb"};
-    return engine->model.rule ? "custom" : names[engine->settings.optimizer.kind];
-}
-
 /* Takes over the value. */
 static bool print_json(FILE *out, json_t *value)
 {
@@ -70,7 +60,7 @@ static bool print_json(FILE *out, json_t *value)
     return printed;
 }
 
-static int print_facts(FILE *out, const sherd_engine *engine, uint64_t id, int64_t serial)
+static int print_facts(FILE *out, const struct sherd_contents *contents, uint64_t id, int64_t serial)
 {
     const struct {
         const char *key;
@@ -82,10 +72,10 @@ static int print_facts(FILE *out, const sherd_engine *engine, uint64_t id, int64
         {"serial", json_integer(serial)},
         {"writer", json_string(PACKAGE_STRING)},
         {"time", time_json()},
-        {"precision", json_string(sherd_type_name(engine->settings.working_type))},
-        {"optimizer", json_string(sherd_manifest_optimizer(engine))},
-        {"counters", counters_json(&engine->counters)},
-        {"loss_scaler", scaler_json(&engine->scaler)},
+        {"precision", json_string(sherd_type_name(contents->context->settings->working_type))},
+        {"optimizer", json_string(contents->optimizer->saved_name)},
+        {"counters", counters_json(&contents->state->counters)},
+        {"loss_scaler", scaler_json(&contents->state->scaler)},
     };
     bool complete = true;
     for (int i = 0; i < SHERD_COUNT_OF(members); i++) {
@@ -114,17 +104,17 @@ static void print_name(FILE *out, const char *before, const char *name)
     fputc('"', out);
 }
 
-static int print_optimizer(FILE *out, const sherd_engine *engine)
+static int print_optimizer(FILE *out, const struct sherd_contents *contents)
 {
     bool complete = true;
     fputs(" \"states\": [", out);
-    for (int state = 0; state < engine->plan.array_count - SHERD_ARRAY_STATE; state++)
-        print_name(out, state ? ", " : "", engine->state_names[state]);
+    for (int state = 0; state < contents->context->plan->array_count - SHERD_ARRAY_STATE; state++)
+        print_name(out, state ? ", " : "", contents->optimizer->states[state]);
     fputs("],\n \"rates\": [", out);
-    for (int i = 0; i < engine->model.group_count; i++) {
-        const struct sherd_parameter_group *group = &engine->model.groups[i];
+    for (int i = 0; i < contents->context->model->group_count; i++) {
+        double rate = contents->state->callers_rates[i];
         fputs(i ? ", " : "", out);
-        complete &= print_json(out, group->rate_is_callers ? json_real(group->callers_rate) : json_null());
+        complete &= print_json(out, rate >= 0 ? json_real(rate) : json_null());
     }
     fputs("],\n", out);
     return complete ? 0 : SHERD_OUT_OF_MEMORY();
@@ -134,7 +124,7 @@ static void print_user_data(FILE *out, const struct sherd_user_data *data)
 {
     char escaped[SHERD_LONGEST_ESCAPED_NAME + 1];
     fputs(" \"user_data\": {", out);
-    for (int i = 0; data && i < data->count; i++) {
+    for (int i = 0; i < data->count; i++) {
         const struct sherd_user_value *value = &data->values[i];
         fputs(i ? ", \"" : "\"", out);
         print_escaped(out, value->name);
@@ -150,13 +140,13 @@ static void print_user_data(FILE *out, const struct sherd_user_data *data)
 }
 
 /* Of a local tensor, in the order of the shards. */
-static int print_ranges(FILE *out, const sherd_engine *engine, const struct sherd_tensor *tensor)
+static int print_ranges(FILE *out, const struct sherd_contents *contents, const struct sherd_tensor *tensor)
 {
-    int ranks = engine->plan.ranks, *rank_of;
+    int ranks = contents->context->plan->ranks, *rank_of;
     SHERD_TRY(SHERD_ALLOCATE(rank_of, ranks));
     for (int rank = 0; rank < ranks; rank++)
-        rank_of[sherd_shard_number(engine, 0, rank)] = rank;
-    for (int shard = 0; shard < sherd_shard_count(engine); shard++) {
+        rank_of[sherd_shard_number(contents, 0, rank)] = rank;
+    for (int shard = 0; shard < sherd_shard_count(contents); shard++) {
         struct sherd_range range = shard < ranks ? tensor->ranges[rank_of[shard]]
                                                  : (struct sherd_range){tensor->count, tensor->count};
         fprintf(out, "%s[%" PRId64 ", %" PRId64 "]", shard ? ", " : ", \"ranges\": [", range.first,
@@ -167,21 +157,20 @@ static int print_ranges(FILE *out, const sherd_engine *engine, const struct sher
     return 0;
 }
 
-static int print_tensors(FILE *out, const sherd_engine *engine)
+static int print_tensors(FILE *out, const struct sherd_contents *contents)
 {
     fputs(" \"tensors\": [", out);
-    for (int id = 0; id < engine->model.tensor_count; id++) {
-        const struct sherd_tensor *tensor = &engine->model.tensors[id];
-        const struct sherd_tensor_state *state = &engine->tensors[id];
+    for (int id = 0; id < contents->context->model->tensor_count; id++) {
+        const struct sherd_tensor *tensor = &contents->context->model->tensors[id];
         print_name(out, id ? ",\n  {\"name\": " : "\n  {\"name\": ", tensor->name);
         fprintf(out, ", \"dtype\": \"%s\", \"shape\": [",
-                sherd_dtype_name(sherd_precise_type(sherd_plan_member(&engine->plan, id))));
+                sherd_dtype_name(sherd_precise_type(sherd_plan_member(contents->context->plan, id))));
         for (int axis = 0; axis < tensor->ndim; axis++)
             fprintf(out, "%s%" PRId64, axis ? ", " : "", tensor->shape[axis]);
         fprintf(out, "], \"frozen\": %s, \"trainable\": %s, \"updates\": %" PRId64,
-                tensor->flags & SHERD_FROZEN ? "true" : "false", state->trainable ? "true" : "false",
-                state->updates);
-        SHERD_TRY(tensor->is_local ? print_ranges(out, engine, tensor) : 0);
+                tensor->flags & SHERD_FROZEN ? "true" : "false",
+                contents->state->trainable[id] ? "true" : "false", contents->state->updates[id]);
+        SHERD_TRY(tensor->is_local ? print_ranges(out, contents, tensor) : 0);
         fputc('}', out);
     }
     fputs("],\n", out);
@@ -199,8 +188,8 @@ static int flush(struct sherd_text_file *draft)
                       draft->size, SHERD_MOST_JSON_BYTES);
 }
 
-int sherd_manifest_begin(struct sherd_text_file **draft, const char *path, const sherd_engine *engine,
-                         uint64_t id, int64_t serial)
+int sherd_manifest_begin(struct sherd_text_file **draft, const char *path,
+                         const struct sherd_contents *contents, uint64_t id, int64_t serial)
 {
     SHERD_TRY(SHERD_ALLOCATE(*draft, 0));
     SHERD_TRY(sherd_text_open(*draft, path, true));
@@ -211,10 +200,10 @@ int sherd_manifest_begin(struct sherd_text_file **draft, const char *path, const
         return SHERD_OUT_OF_MEMORY();
     XXH3_64bits_reset((*draft)->hash);
 
-    SHERD_TRY(print_facts(out, engine, id, serial));
-    SHERD_TRY(print_optimizer(out, engine));
-    print_user_data(out, engine->saver.user_data);
-    SHERD_TRY(print_tensors(out, engine));
+    SHERD_TRY(print_facts(out, contents, id, serial));
+    SHERD_TRY(print_optimizer(out, contents));
+    print_user_data(out, contents->user_data);
+    SHERD_TRY(print_tensors(out, contents));
     return flush(*draft);
 }
 

@@ -82,22 +82,23 @@ static int match_state(const char *state, const struct sherd_checkpoint *checkpo
     return SHERD_FAIL(SHERD_ERR_CONFIG, "%s has no optimizer state \"%s\"" ADVICE, checkpoint->folder, state);
 }
 
-static int match_optimizer(struct sherd_match *match, const sherd_engine *engine,
+static int match_optimizer(struct sherd_match *match, const struct sherd_contents *contents,
                            const struct sherd_checkpoint *checkpoint)
 {
-    const char *saved = checkpoint->manifest.optimizer, *configured = sherd_manifest_optimizer(engine);
+    const char *saved = checkpoint->manifest.optimizer, *configured = contents->optimizer->saved_name;
     if (strcmp(saved, configured) != 0)
         return SHERD_FAIL(SHERD_ERR_CONFIG, "%s was trained with the optimizer \"%s\", not \"%s\"" ADVICE,
                           checkpoint->folder, saved, configured);
-    for (int state = 0; state < engine->plan.array_count - SHERD_ARRAY_STATE; state++)
-        SHERD_TRY(match_state(engine->state_names[state], checkpoint, &match->fields[match->field_count++]));
+    for (int state = 0; state < contents->context->plan->array_count - SHERD_ARRAY_STATE; state++)
+        SHERD_TRY(match_state(contents->optimizer->states[state], checkpoint,
+                              &match->fields[match->field_count++]));
     return 0;
 }
 
-int sherd_match_checkpoint(struct sherd_match *match, const sherd_engine *engine,
+int sherd_match_checkpoint(struct sherd_match *match, const struct sherd_contents *contents,
                            const struct sherd_checkpoint *checkpoint, bool weights_only)
 {
-    const struct sherd_model *model = &engine->model;
+    const struct sherd_model *model = contents->context->model;
     *match = (struct sherd_match){.field_count = 1};
     SHERD_TRY(SHERD_ALLOCATE(match->tensors, model->tensor_count));
     for (int i = 0; i < model->tensor_count; i++)
@@ -105,5 +106,5 @@ int sherd_match_checkpoint(struct sherd_match *match, const sherd_engine *engine
     if (weights_only)
         return 0;
     SHERD_TRY(refuse_spare_tensors(match, model->tensor_count, checkpoint));
-    return match_optimizer(match, engine, checkpoint);
+    return match_optimizer(match, contents, checkpoint);
 }

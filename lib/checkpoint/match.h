@@ -8,14 +8,14 @@
 int sherd_check_fit(const struct sherd_tensor *tensor, const char *path, const char *name, const char *dtype,
                     int ndim, const int64_t *shape);
 
-/* The manifest's numbers for the engine's tensors and fields. */
+/* The manifest's numbers for the model's tensors and fields. */
 struct sherd_match {
     int *tensors;
     int fields[1 + SHERD_MAX_STATES], field_count;
 };
 
 /* The caller frees match->tensors in any case. */
-int sherd_match_checkpoint(struct sherd_match *match, const sherd_engine *engine,
+int sherd_match_checkpoint(struct sherd_match *match, const struct sherd_contents *contents,
                            const struct sherd_checkpoint *checkpoint, bool weights_only);
 
 #endif

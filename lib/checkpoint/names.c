@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/status.h"
-#include "lib/config/text.h"
+#include "base/text.h"
 
 #define SAVE_PREFIX   "sherd-"
 #define ESCAPE_DIGITS "0123456789ABCDEF"

@@ -1,6 +1,5 @@
-/* A save has three parts. Starting is collective: rank 0 prepares the folder, and each rank opens its shard.
-   Writing is local, and advances with the engine's other work or on a worker. Concluding is collective again:
-   rank 0 commits the manifest if every shard is durable. */
+#include "lib/checkpoint/save.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
@@ -8,15 +7,15 @@
 
 #include "base/alloc.h"
 #include "base/directory.h"
-#include "base/hash.h"
-#include "lib/call.h"
+#include "base/worker.h"
 #include "lib/checkpoint/claimant.h"
 #include "lib/checkpoint/folder.h"
 #include "lib/checkpoint/shard_writer.h"
-#include "lib/checkpoint/user_data.h"
 #include "mpi/collective.h"
 
 struct sherd_save {
+    const struct sherd_contents *contents;
+    struct sherd_group *group;
     char dir[PATH_MAX];                        /* as the caller spelt it, for messages */
     char absolute[PATH_MAX], folder[PATH_MAX]; /* the same, whatever the working directory; and the tag's */
     struct sherd_folder *claimed;              /* on rank 0 */
@@ -67,39 +66,33 @@ static int write_on_worker(void *writer, bool *finished)
     return sherd_shard_writer_step(writer, true, finished);
 }
 
-static void advance(sherd_engine *engine, bool may_sleep)
+static void advance(struct sherd_saver *saver, bool may_sleep)
 {
-    struct sherd_save *save = engine->saver.save;
+    struct sherd_save *save = saver->save;
     bool finished = false, busy = true;
     save->status = save->worker ? sherd_worker_poll(save->worker, &busy)
                                 : sherd_shard_writer_step(&save->writer, may_sleep, &finished);
     int64_t activity = save->writer.activity;
-    engine->group->activity += activity != save->activity_seen;
+    save->group->activity += activity != save->activity_seen;
     save->activity_seen = activity;
     if (save->status)
         snprintf(save->message, sizeof save->message, "%s", sherd_last_error());
     if (save->status || finished || !busy)
-        stop_writing(&engine->saver);
+        stop_writing(saver);
 }
 
-void sherd_save_advance(sherd_engine *engine)
+void sherd_save_advance(struct sherd_saver *saver)
 {
-    if (engine->saver.writing)
-        advance(engine, false);
+    if (saver->writing)
+        advance(saver, false);
 }
 
 /* For a caller with nothing else to do, which may as well sleep until the disk answers. */
-static bool has_written(sherd_engine *engine)
+static bool has_written(struct sherd_saver *saver)
 {
-    if (engine->saver.writing)
-        advance(engine, true);
-    return !engine->saver.writing;
-}
-
-int sherd_save_await_unit(sherd_engine *engine, int unit)
-{
-    SHERD_WAIT_UNTIL(engine->group, !engine->units[unit].being_saved);
-    return 0;
+    if (saver->writing)
+        advance(saver, true);
+    return !saver->writing;
 }
 
 /* ---- Concluding ---- */
@@ -125,33 +118,34 @@ static int commit(struct sherd_save *save, int shard_count)
 }
 
 /* Ends the save for good or ill. No rank goes on before the folder is in order. */
-static int clean_up(sherd_engine *engine, int verdict)
+static int clean_up(struct sherd_saver *saver, int verdict)
 {
-    struct sherd_saver *saver = &engine->saver;
     struct sherd_save *save = saver->save;
+    const struct sherd_context *context = save->contents->context;
     if (verdict)
         hold_verdict(saver, save->dir, save->tag.text, verdict);
     /* NFS would keep a file that is deleted while it is open. */
     sherd_manifest_free_draft(save->manifest);
     save->manifest = NULL;
     if (save->claimed && sherd_folder_tidy(save->claimed, verdict ? 0 : saver->keep) && !verdict)
-        sherd_logf(&engine->logger, SHERD_LOG_WARNING, "the checkpoint is saved, but old files remain: %s",
+        sherd_logf(context->logger, SHERD_LOG_WARNING, "the checkpoint is saved, but old files remain: %s",
                    sherd_last_error());
     forget_save(saver);
-    return sherd_group_barrier(engine->group);
+    return sherd_group_barrier(context->group);
 }
 
-int sherd_save_conclude(sherd_engine *engine)
+int sherd_save_conclude(struct sherd_saver *saver)
 {
-    struct sherd_group *group = engine->group;
-    struct sherd_save *save = engine->saver.save;
+    struct sherd_save *save = saver->save;
     if (!save)
         return 0;
-    SHERD_WAIT_UNTIL(group, has_written(engine));
+    const struct sherd_context *context = save->contents->context;
+    struct sherd_group *group = context->group;
+    SHERD_WAIT_UNTIL(group, has_written(saver));
     int verdict, written = save->status ? SHERD_FAIL(save->status, "%s", save->message) : 0;
     SHERD_TRY(sherd_group_agree(group, written, &verdict));
     if (!verdict) {
-        int count = sherd_shard_count(engine);
+        int count = sherd_shard_count(save->contents);
         SHERD_TRY(sherd_group_share(group, save->shards, count * (int64_t)sizeof *save->shards));
         int stopped = sherd_group_agree(group, group->rank == 0 ? commit(save, count) : 0, &verdict);
         if (stopped) {
@@ -160,28 +154,28 @@ int sherd_save_conclude(sherd_engine *engine)
         }
     }
     bool caller_is_away = save->in_background;
-    SHERD_TRY(clean_up(engine, verdict));
+    SHERD_TRY(clean_up(saver, verdict));
     if (verdict && caller_is_away)
-        sherd_logf(&engine->logger, SHERD_LOG_WARNING, "%s", engine->saver.message);
+        sherd_logf(context->logger, SHERD_LOG_WARNING, "%s", saver->message);
     return 0;
 }
 
 /* ---- Starting ---- */
 
-static int prepare_folder(sherd_engine *engine, struct sherd_save *save)
+static int prepare_folder(struct sherd_saver *saver, struct sherd_save *save)
 {
     int64_t serial;
     save->id = sherd_unique_number();
-    SHERD_TRY(sherd_folders_choose(&engine->saver.folders, save->absolute, engine->group));
-    save->claimed = engine->saver.folders;
+    SHERD_TRY(sherd_folders_choose(&saver->folders, save->absolute, save->group));
+    save->claimed = saver->folders;
     SHERD_TRY(sherd_folder_prepare(save->claimed, save->tag.text, save->id, &serial));
     char folder[PATH_MAX], draft[PATH_MAX];
     SHERD_TRY(sherd_join_path(folder, save->absolute, save->tag.text));
     SHERD_TRY(sherd_join_path(draft, folder, sherd_draft_name(save->id).text));
-    return sherd_manifest_begin(&save->manifest, draft, engine, save->id, serial);
+    return sherd_manifest_begin(&save->manifest, draft, save->contents, save->id, serial);
 }
 
-static int open_shard(sherd_engine *engine, struct sherd_save *save)
+static int open_shard(struct sherd_save *save)
 {
     char draft[PATH_MAX];
     SHERD_TRY(sherd_join_path(save->folder, save->absolute, save->tag.text));
@@ -189,103 +183,58 @@ static int open_shard(sherd_engine *engine, struct sherd_save *save)
     if (access(draft, F_OK) != 0)
         return SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno,
                                 "all ranks must see the same folder, but rank 0's file is not at %s", draft);
-    SHERD_TRY(SHERD_ALLOCATE(save->shards, sherd_shard_count(engine)));
-    SHERD_TRY(sherd_shard_writer_open(&save->writer, engine, save->folder, save->id, save->shards));
-    if (save->in_background && engine->site.threads_allowed)
+    SHERD_TRY(SHERD_ALLOCATE(save->shards, sherd_shard_count(save->contents)));
+    SHERD_TRY(sherd_shard_writer_open(&save->writer, save->contents, save->folder, save->id, save->shards));
+    if (save->in_background && save->contents->context->may_start_threads)
         return sherd_worker_create(write_on_worker, &save->writer, &save->worker);
     return 0;
 }
 
-static int start(sherd_engine *engine, const char *dir, const char *tag, bool in_background)
+static int start(struct sherd_saver *saver, const struct sherd_contents *contents, const char *dir,
+                 const char *tag, bool in_background)
 {
-    struct sherd_group *group = engine->group;
-    SHERD_TRY(sherd_update_finish(engine));
-    SHERD_TRY(SHERD_ALLOCATE(engine->saver.save, 1));
-    struct sherd_save *save = engine->saver.save;
+    struct sherd_group *group = contents->context->group;
+    SHERD_TRY(sherd_storage_quiesce(contents->storage));
+    SHERD_TRY(SHERD_ALLOCATE(saver->save, 1));
+    struct sherd_save *save = saver->save;
+    save->contents = contents;
+    save->group = group;
     save->in_background = in_background;
     snprintf(save->dir, sizeof save->dir, "%s", dir);
     sherd_absolute_path(save->absolute, dir);
     if (tag && *tag)
         snprintf(save->tag.text, sizeof save->tag.text, "%s", tag);
     else
-        snprintf(save->tag.text, sizeof save->tag.text, "global_step%lld", (long long)engine->counters.steps);
+        snprintf(save->tag.text, sizeof save->tag.text, "global_step%lld",
+                 (long long)contents->state->counters.steps);
 
     int verdict;
-    SHERD_TRY(sherd_group_agree(group, group->rank == 0 ? prepare_folder(engine, save) : 0, &verdict));
+    SHERD_TRY(sherd_group_agree(group, group->rank == 0 ? prepare_folder(saver, save) : 0, &verdict));
     if (!verdict) {
         SHERD_TRY(sherd_group_share(group, &save->id, sizeof save->id));
-        SHERD_TRY(sherd_group_agree(group, open_shard(engine, save), &verdict));
+        SHERD_TRY(sherd_group_agree(group, open_shard(save), &verdict));
     }
     if (verdict)
-        return clean_up(engine, verdict);
-    engine->saver.writing = true;
+        return clean_up(saver, verdict);
+    saver->writing = true;
     if (save->worker)
         sherd_worker_start(save->worker);
     return 0;
 }
 
-/* ---- The public calls ---- */
-
-int sherd_check_checkpoint_call(const sherd_engine *engine, const char *call, const char *dir,
-                                const char *tag)
+int sherd_save_start(struct sherd_saver *saver, const struct sherd_contents *contents, const char *dir,
+                     const char *tag, bool in_background)
 {
-    SHERD_TRY(sherd_check_nothing_held(engine, call));
-    SHERD_TRY(sherd_check_folder_argument(dir));
-    if (engine->accumulation.micro_steps > 0 || engine->accumulation.begun)
-        return SHERD_FAIL(SHERD_ERR_STATE,
-                          "%s cannot be called in the middle of an accumulation, since a checkpoint holds no "
-                          "gradients; call it after a boundary, or after sherd_clear_gradients",
-                          call);
-    return tag && *tag ? sherd_check_tag(tag) : 0;
-}
-
-static int check_save(const sherd_engine *engine, const char *dir, const char *tag, int flags)
-{
-    SHERD_TRY(sherd_check_checkpoint_call(engine, "sherd_save", dir, tag));
-    if (flags & ~SHERD_SAVE_BACKGROUND)
-        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "%d is not a set of SHERD_SAVE flags", flags);
-    return 0;
-}
-
-static int save(sherd_engine *engine, const char *dir, const char *tag, bool in_background)
-{
-    SHERD_TRY(sherd_save_conclude(engine));
-    if (engine->saver.verdict)
+    SHERD_TRY(sherd_save_conclude(saver));
+    if (saver->verdict)
         return 0;
-    SHERD_TRY(start(engine, dir, tag, in_background));
-    return in_background ? 0 : sherd_save_conclude(engine);
-}
-
-int sherd_save(sherd_engine *engine, const char *dir, const char *tag, int flags)
-{
-    SHERD_TRY(sherd_call_begin(engine, SHERD_OP_SAVE, 0, sherd_hash_text((uint64_t)flags, tag),
-                               check_save(engine, dir, tag, flags)));
-    SHERD_TRY(sherd_call_end(engine, save(engine, dir, tag, flags & SHERD_SAVE_BACKGROUND)));
-    return sherd_save_take_verdict(&engine->saver);
-}
-
-int sherd_finish_save(sherd_engine *engine)
-{
-    SHERD_TRY(sherd_call_begin(engine, SHERD_OP_FINISH_SAVE, 0, 0, sherd_check_pointer(engine, "engine")));
-    SHERD_TRY(sherd_call_end(engine, sherd_save_conclude(engine)));
-    return sherd_save_take_verdict(&engine->saver);
-}
-
-int sherd_keep_checkpoints(sherd_engine *engine, int count)
-{
-    int checked = sherd_check_pointer(engine, "engine");
-    if (!checked && count < 0)
-        checked = SHERD_FAIL(SHERD_ERR_ARGUMENT, "%d checkpoints cannot be kept", count);
-    SHERD_TRY(sherd_call_begin(engine, SHERD_OP_KEEP_CHECKPOINTS, 0, (uint64_t)count, checked));
-    engine->saver.keep = count;
-    return sherd_call_end(engine, 0);
+    SHERD_TRY(start(saver, contents, dir, tag, in_background));
+    return in_background ? 0 : sherd_save_conclude(saver);
 }
 
 void sherd_saver_destroy(struct sherd_saver *saver)
 {
     forget_save(saver);
     sherd_folders_close(saver->folders);
-    sherd_user_data_free(saver->user_data);
-    free(saver->source_folder);
     *saver = (struct sherd_saver){0};
 }

@@ -6,28 +6,29 @@
 
 #include "lib/checkpoint/shard.h"
 
-static struct sherd_range slice_of(const sherd_engine *engine, int tensor, int piece)
+static struct sherd_range slice_of(const struct sherd_contents *contents, int tensor, int piece)
 {
-    const struct sherd_tensor *whole = &engine->model.tensors[tensor];
+    const struct sherd_tensor *whole = &contents->context->model->tensors[tensor];
     if (piece >= whole->piece_count)
         return (struct sherd_range){whole->count, whole->count};
-    const struct sherd_member *member = sherd_plan_piece(&engine->plan, tensor, piece);
-    return sherd_member_elements(member, engine->plan.units[member->unit].slice);
+    const struct sherd_member *member = sherd_plan_piece(contents->context->plan, tensor, piece);
+    return sherd_member_elements(member, contents->context->plan->units[member->unit].slice);
 }
 
 /* Of the fragments of an array, the first has the entry. */
 static int format_entry(struct sherd_shard_header *header, char *text)
 {
-    const sherd_engine *engine = header->engine;
+    const struct sherd_contents *contents = header->contents;
     const struct sherd_fragment *fragment = &header->fragment;
     int tensor = fragment->member->tensor, state = fragment->array - SHERD_ARRAY_STATE;
-    struct sherd_range slice = slice_of(engine, tensor, fragment->piece);
+    struct sherd_range slice = slice_of(contents, tensor, fragment->piece);
     if (fragment->elements.first != slice.first)
         return 0;
     char name[2 * SHERD_LONGEST_ESCAPED_NAME + 2];
-    char *colon = sherd_escape_name(name, state < 0 ? SHERD_WEIGHTS_FIELD : engine->state_names[state]);
+    char *colon =
+        sherd_escape_name(name, state < 0 ? SHERD_WEIGHTS_FIELD : contents->optimizer->states[state]);
     *colon = ':';
-    sherd_escape_name(colon + 1, engine->model.tensors[tensor].name);
+    sherd_escape_name(colon + 1, contents->context->model->tensors[tensor].name);
     int64_t count = sherd_range_size(slice), begin = header->entered_bytes;
     header->entered_bytes += count * sherd_type_size(sherd_fragment_type(fragment));
     return sherd_format_entry(text, name, sherd_fragment_type(fragment), 1, &count, begin);
@@ -35,10 +36,10 @@ static int format_entry(struct sherd_shard_header *header, char *text)
 
 static int format_next(struct sherd_shard_header *header, char *text)
 {
-    int tensor = header->tensor, count = header->engine->model.tensor_count;
+    int tensor = header->tensor, count = header->contents->context->model->tensor_count;
     header->tensor += tensor <= count;
     if (tensor < count) {
-        struct sherd_range range = slice_of(header->engine, tensor, header->fragment.piece);
+        struct sherd_range range = slice_of(header->contents, tensor, header->fragment.piece);
         return sprintf(text, "%s%" PRId64 ":%" PRId64, tensor ? " " : "", range.first, range.end);
     }
     if (tensor == count)
@@ -59,18 +60,19 @@ static void rewind_to_opening(struct sherd_shard_header *header, uint64_t id, st
     header->is_closed = false;
     int64_t declared = header->size - SHERD_HEADER_LENGTH_SIZE;
     memcpy(header->text, &declared, sizeof declared);
-    int length = sprintf(header->text + SHERD_HEADER_LENGTH_SIZE,
-                         SHERD_HEADER_OPENING ",\"" SHERD_SHARD_ID_KEY "\":\"%s\",\"" SHERD_SHARD_NUMBER_KEY
-                                              "\":\"%d\",\"" SHERD_SHARD_RANGES_KEY "\":\"",
-                         sherd_hex(id).text,
-                         sherd_shard_number(header->engine, first.piece, header->engine->plan.rank));
+    int length =
+        sprintf(header->text + SHERD_HEADER_LENGTH_SIZE,
+                SHERD_HEADER_OPENING ",\"" SHERD_SHARD_ID_KEY "\":\"%s\",\"" SHERD_SHARD_NUMBER_KEY
+                                     "\":\"%d\",\"" SHERD_SHARD_RANGES_KEY "\":\"",
+                sherd_hex(id).text,
+                sherd_shard_number(header->contents, first.piece, header->contents->context->plan->rank));
     header->at_hand = (struct sherd_range){0, SHERD_HEADER_LENGTH_SIZE + length};
 }
 
-int sherd_shard_header_begin(struct sherd_shard_header *header, const sherd_engine *engine, uint64_t id,
-                             struct sherd_fragment first)
+int sherd_shard_header_begin(struct sherd_shard_header *header, const struct sherd_contents *contents,
+                             uint64_t id, struct sherd_fragment first)
 {
-    header->engine = engine;
+    header->contents = contents;
     rewind_to_opening(header, id, first);
     int64_t length = header->at_hand.end;
     while (!header->is_closed)

@@ -9,7 +9,7 @@
 struct sherd_shard_header {
     int64_t size, data_bytes;
 
-    const sherd_engine *engine;
+    const struct sherd_contents *contents;
     int tensor;                     /* whose range comes next */
     struct sherd_fragment fragment; /* whose entry comes next */
     int64_t entered_bytes;
@@ -19,8 +19,8 @@ struct sherd_shard_header {
 };
 
 /* Sets the sizes for the shard that starts with `first`. */
-int sherd_shard_header_begin(struct sherd_shard_header *header, const sherd_engine *engine, uint64_t id,
-                             struct sherd_fragment first);
+int sherd_shard_header_begin(struct sherd_shard_header *header, const struct sherd_contents *contents,
+                             uint64_t id, struct sherd_fragment first);
 
 /* Returns *size bytes from `offset`, which is below the header's size and never falls or leaps. */
 const char *sherd_shard_header_text(struct sherd_shard_header *header, int64_t offset, int64_t *size);

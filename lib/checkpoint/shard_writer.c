@@ -2,7 +2,6 @@
 
 #include "base/alloc.h"
 #include "lib/checkpoint/names.h"
-#include "lib/engine.h"
 
 enum { MOST_BYTES_PER_STEP = 16 << 20 };
 
@@ -11,28 +10,29 @@ static void release_units(struct sherd_shard_writer *writer, int position)
 {
     for (; writer->released < position; writer->released++) {
         int unit = writer->order[writer->released];
-        const struct sherd_unit_layout *layout = &writer->engine->plan.units[unit].layout;
+        const struct sherd_unit_layout *layout = &writer->contents->context->plan->units[unit].layout;
         bool is_needed = false;
         for (int i = 0; i < layout->member_count; i++)
             is_needed |= layout->members[i].piece < writer->piece;
         if (!is_needed)
-            writer->engine->units[unit].being_saved = false;
+            writer->contents->storage->guards[unit].being_saved = false;
     }
 }
 
 static int shard_number(const struct sherd_shard_writer *writer)
 {
-    return sherd_shard_number(writer->engine, writer->piece, writer->engine->plan.rank);
+    return sherd_shard_number(writer->contents, writer->piece, writer->contents->context->plan->rank);
 }
 
 static int begin_shard(struct sherd_shard_writer *writer, int piece)
 {
-    struct sherd_fragment first = sherd_first_fragment(&writer->engine->plan, writer->order, piece, true);
+    struct sherd_fragment first =
+        sherd_first_fragment(writer->contents->context->plan, writer->order, piece, true);
     writer->piece = piece;
     writer->released = 0;
     release_units(writer, first.position);
     sherd_slice_reader_start(&writer->source, first);
-    SHERD_TRY(sherd_shard_header_begin(&writer->header, writer->engine, writer->id, first));
+    SHERD_TRY(sherd_shard_header_begin(&writer->header, writer->contents, writer->id, first));
     int64_t bytes = writer->header.size + writer->header.data_bytes;
     writer->records[shard_number(writer)].bytes = bytes;
     SHERD_TRY(sherd_join_path(writer->path, writer->folder,
@@ -47,34 +47,34 @@ static int end_shard(struct sherd_shard_writer *writer, bool *finished)
     return *finished ? 0 : begin_shard(writer, writer->piece - 1);
 }
 
-int sherd_shard_writer_open(struct sherd_shard_writer *writer, sherd_engine *engine, const char *folder,
-                            uint64_t id, struct sherd_shard_record *records)
+int sherd_shard_writer_open(struct sherd_shard_writer *writer, const struct sherd_contents *contents,
+                            const char *folder, uint64_t id, struct sherd_shard_record *records)
 {
-    const struct sherd_plan *plan = &engine->plan;
+    const struct sherd_plan *plan = contents->context->plan;
     SHERD_TRY(SHERD_ALLOCATE(writer->order, plan->unit_count));
-    writer->engine = engine;
+    writer->contents = contents;
     writer->folder = folder;
     writer->id = id;
     writer->records = records;
     /* The update will want the units in this order too. */
     for (int i = 0; i < plan->unit_count; i++) {
-        writer->order[i] = engine->use_order[i];
-        engine->units[i].being_saved = true;
+        writer->order[i] = contents->order[i];
+        contents->storage->guards[i].being_saved = true;
     }
-    SHERD_TRY(sherd_slice_reader_open(&writer->source, &engine->storage));
-    SHERD_TRY(sherd_file_writer_open(&writer->file, &engine->storage));
-    return begin_shard(writer, sherd_shard_count(engine) / plan->ranks - 1);
+    SHERD_TRY(sherd_slice_reader_open(&writer->source, contents->storage));
+    SHERD_TRY(sherd_file_writer_open(&writer->file, contents->storage));
+    return begin_shard(writer, sherd_shard_count(contents) / plan->ranks - 1);
 }
 
 void sherd_shard_writer_close(struct sherd_shard_writer *writer)
 {
     sherd_file_writer_close(&writer->file);
     sherd_slice_reader_close(&writer->source);
-    for (int i = 0; writer->engine && i < writer->engine->plan.unit_count; i++)
-        writer->engine->units[i].being_saved = false;
+    for (int i = 0; writer->contents && i < writer->contents->context->plan->unit_count; i++)
+        writer->contents->storage->guards[i].being_saved = false;
     free(writer->order);
     writer->order = NULL;
-    writer->engine = NULL;
+    writer->contents = NULL;
 }
 
 /* Passes the next bytes, if they are at hand, to the file, if it has room. */

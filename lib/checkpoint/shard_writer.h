@@ -15,7 +15,7 @@
 
 /* All zero is closed. */
 struct sherd_shard_writer {
-    sherd_engine *engine;
+    const struct sherd_contents *contents;
     const char *folder;
     uint64_t id;
     struct sherd_shard_record *records;
@@ -35,8 +35,8 @@ struct sherd_shard_writer {
 
 /* The writer sets this rank's `records`, which are by shard. They and `folder` must outlive it. Close it even
    if this fails. */
-int sherd_shard_writer_open(struct sherd_shard_writer *writer, sherd_engine *engine, const char *folder,
-                            uint64_t id, struct sherd_shard_record *records);
+int sherd_shard_writer_open(struct sherd_shard_writer *writer, const struct sherd_contents *contents,
+                            const char *folder, uint64_t id, struct sherd_shard_record *records);
 
 /* Lets go of all units. */
 void sherd_shard_writer_close(struct sherd_shard_writer *writer);

@@ -1,7 +1,7 @@
 #include "lib/checkpoint/slice_reader.h"
 
 #include "base/status.h"
-#include "lib/checkpoint/buffers.h"
+#include "lib/plan/file_buffers.h"
 
 static bool is_saved(const struct sherd_member *member, int array)
 {

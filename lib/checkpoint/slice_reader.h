@@ -4,18 +4,7 @@
 #ifndef SHERD_LIB_CHECKPOINT_SLICE_READER_H
 #define SHERD_LIB_CHECKPOINT_SLICE_READER_H
 
-#include "lib/storage.h"
-
-/* The array that has a tensor's weights at full precision. */
-static inline int sherd_precise_array(const struct sherd_member *member)
-{
-    return member->types[SHERD_LAYOUT_MASTER] == SHERD_ABSENT ? SHERD_ARRAY_WEIGHTS : SHERD_ARRAY_MASTER;
-}
-
-static inline int sherd_precise_type(const struct sherd_member *member)
-{
-    return member->types[sherd_array_layout(sherd_precise_array(member))];
-}
+#include "lib/runtime/storage.h"
 
 enum { SHERD_ALL_PIECES = -1 };
 

@@ -4,7 +4,7 @@
 #include "mpi/collective.h"
 
 struct writer {
-    sherd_engine *engine;
+    struct sherd_storage *storage;
     struct sherd_stream *stream;
     sherd_slice_source source;
     void *context;
@@ -21,7 +21,7 @@ static int fill_block(const struct writer *writer, const struct sherd_view views
     void *values = sherd_view_at(views[array], member, block->first);
     SHERD_TRY(writer->source(writer->context, member, field, type, values, block->count));
     if (array == SHERD_ARRAY_MASTER)
-        sherd_convert(writer->engine->kernels,
+        sherd_convert(writer->storage->context->kernels,
                       sherd_view_at(views[SHERD_ARRAY_WEIGHTS], member, block->first),
                       member->types[SHERD_LAYOUT_WEIGHTS], values, type, block->count);
     return 0;
@@ -29,15 +29,13 @@ static int fill_block(const struct writer *writer, const struct sherd_view views
 
 static int write_field(const struct writer *writer, const struct sherd_unit_plan *unit, int field)
 {
-    sherd_engine *engine = writer->engine;
+    struct sherd_storage *storage = writer->storage;
     unsigned arrays = field ? SHERD_BIT(SHERD_ARRAY_STATE + field - 1)
                             : SHERD_BIT(SHERD_ARRAY_WEIGHTS) | SHERD_BIT(SHERD_ARRAY_MASTER);
     for (int64_t first = unit->shard.first; first < unit->shard.end;) {
-        struct sherd_range tile = sherd_plan_tile(&engine->plan, unit, first);
+        struct sherd_range tile = sherd_plan_tile(storage->plan, unit, first);
         struct sherd_view views[SHERD_ARRAYS];
-        SHERD_WAIT_UNTIL(engine->group, sherd_stream_has_room(writer->stream));
-        sherd_storage_push(&engine->storage, writer->stream, unit, tile, 0, arrays);
-        SHERD_WAIT_UNTIL(engine->group, sherd_storage_front(writer->stream, unit, tile, views));
+        SHERD_TRY(sherd_storage_open_tile(storage, writer->stream, unit, tile, 0, arrays, views));
         for (struct sherd_block block = sherd_blocks(&unit->layout, tile); sherd_next_block(&block);)
             SHERD_TRY(fill_block(writer, views, field, &block));
         sherd_stream_pop(writer->stream);
@@ -47,17 +45,15 @@ static int write_field(const struct writer *writer, const struct sherd_unit_plan
     return 0;
 }
 
-int sherd_overwrite_slices(sherd_engine *engine, int field_count, sherd_slice_source source, void *context)
+int sherd_overwrite_slices(struct sherd_storage *storage, int field_count, sherd_slice_source source,
+                           void *context)
 {
-    struct writer writer = {engine, &engine->storage.streams[SHERD_STREAM_UPDATE], source, context};
-    SHERD_TRY(sherd_prefetch_flush(engine));
-    SHERD_TRY(sherd_update_finish(engine));
-    for (int unit = 0; unit < engine->plan.unit_count; unit++)
+    struct writer writer = {storage, &storage->streams[SHERD_STREAM_UPDATE], source, context};
+    SHERD_TRY(sherd_storage_quiesce(storage));
+    for (int unit = 0; unit < storage->plan->unit_count; unit++)
         for (int field = 0; field < field_count; field++)
-            SHERD_TRY(write_field(&writer, &engine->plan.units[unit], field));
-    SHERD_WAIT_UNTIL(engine->group, sherd_stream_is_empty(writer.stream));
-    for (int unit = 0; unit < engine->plan.unit_count; unit++)
-        sherd_fetch_invalidate(engine, unit);
+            SHERD_TRY(write_field(&writer, &storage->plan->units[unit], field));
+    SHERD_WAIT_UNTIL(storage->context->group, sherd_stream_is_empty(writer.stream));
     /* So that no rank reports success while another has failed. */
-    return sherd_group_barrier(engine->group);
+    return sherd_group_barrier(storage->context->group);
 }

@@ -3,7 +3,7 @@
 #ifndef SHERD_LIB_CHECKPOINT_SLICE_WRITER_H
 #define SHERD_LIB_CHECKPOINT_SLICE_WRITER_H
 
-#include "lib/engine.h"
+#include "lib/runtime/storage.h"
 
 /* Supplies the next values of a field, at most a block of them. Field 0 is the weights at full precision, and
    the optimizer's states follow. */
@@ -16,8 +16,9 @@ static inline int64_t sherd_slice_turn(const struct sherd_plan *plan, const stru
     return (int64_t)member->unit * (1 + SHERD_MAX_STATES) * plan->member_count + (member - plan->members);
 }
 
-/* (C) Replaces the first `field_count` fields. No unit may be held, and no save under way. All ranks must
+/* (C) Replaces the first `field_count` fields. No unit may be gathered, and no save under way. All ranks must
    have met in this call already, since neighbours may read each other's weights until then. */
-int sherd_overwrite_slices(sherd_engine *engine, int field_count, sherd_slice_source source, void *context);
+int sherd_overwrite_slices(struct sherd_storage *storage, int field_count, sherd_slice_source source,
+                           void *context);
 
 #endif

@@ -8,7 +8,8 @@
 #include <sys/stat.h>
 
 #include "base/alloc.h"
-#include "lib/call.h"
+#include "base/arith.h"
+
 #include "lib/checkpoint/input_file.h"
 #include "lib/checkpoint/names.h"
 
@@ -110,7 +111,8 @@ int sherd_hash_tokenizer_file(const char *folder, const char *name, char line[SH
     return status;
 }
 
-static int store_hashes(sherd_engine *engine, const char *folder, const struct sherd_tokenizer_files *list)
+static int store_hashes(struct sherd_user_data *data, int64_t room, const char *folder,
+                        const struct sherd_tokenizer_files *list)
 {
     char *text;
     size_t size = 0;
@@ -121,27 +123,23 @@ static int store_hashes(sherd_engine *engine, const char *folder, const struct s
         size += strlen(text + size);
     }
     if (!status)
-        status = sherd_set_user_data(engine, SHERD_TOKENIZER_HASHES, text,
-                                     list->has_tokenizer ? (int64_t)size : -1);
+        status = sherd_user_data_set(data, SHERD_TOKENIZER_HASHES, text,
+                                     list->has_tokenizer ? (int64_t)size : -1, room);
     free(text);
     return status;
 }
 
-int sherd_set_source_folder(sherd_engine *engine, const char *dir)
+int sherd_note_source_folder(struct sherd_user_data *data, const char *dir, int64_t room)
 {
-    SHERD_TRY(sherd_check_pointer(engine, "engine"));
-    SHERD_TRY(sherd_check_folder_argument(dir));
-    if (engine->site.rank > 0)
-        return 0;
     char *folder = realpath(dir, NULL);
     if (!folder)
         return SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno, "cannot open the folder %s", dir);
-    free(engine->saver.source_folder);
-    engine->saver.source_folder = folder;
+    free(data->source_folder);
+    data->source_folder = folder;
     struct sherd_tokenizer_files list;
     int status = sherd_list_tokenizer_files(&list, folder);
     if (!status)
-        status = store_hashes(engine, folder, &list);
+        status = store_hashes(data, room, folder, &list);
     sherd_free_tokenizer_files(&list);
     return status;
 }

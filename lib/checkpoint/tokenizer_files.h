@@ -6,6 +6,8 @@
 #include <limits.h>
 #include <stdbool.h>
 
+#include "lib/checkpoint/user_data.h"
+
 /* The user data that hold a line for each of these files of the model's own folder. */
 #define SHERD_TOKENIZER_HASHES "sherd.tokenizer"
 
@@ -27,5 +29,8 @@ enum { SHERD_HASH_LINE_SIZE = NAME_MAX + 64 };
 
 /* Writes the file's line for SHERD_TOKENIZER_HASHES. */
 int sherd_hash_tokenizer_file(const char *folder, const char *name, char line[SHERD_HASH_LINE_SIZE]);
+
+/* Remembers the folder, and puts those lines into the user data, within their `room`. */
+int sherd_note_source_folder(struct sherd_user_data *data, const char *dir, int64_t room);
 
 #endif

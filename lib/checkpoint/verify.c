@@ -2,7 +2,6 @@
 
 #include "base/alloc.h"
 #include "base/fp_env.h"
-#include "lib/call.h"
 #include "lib/checkpoint/checksum.h"
 #include "lib/checkpoint/extent_reader.h"
 #include "lib/checkpoint/shard.h"
@@ -20,7 +19,7 @@ static int hash_file(struct sherd_extent_reader *reader, int64_t size, XXH3_stat
     return 0;
 }
 
-static int verify_shard(const struct sherd_checkpoint *checkpoint, int number, sherd_engine *engine,
+static int verify_shard(const struct sherd_checkpoint *checkpoint, int number, struct sherd_storage *storage,
                         XXH3_state_t *hash)
 {
     const struct sherd_shard_record *record = &checkpoint->manifest.shards[number];
@@ -29,7 +28,7 @@ static int verify_shard(const struct sherd_checkpoint *checkpoint, int number, s
     struct sherd_shard shard;
     int status = sherd_shard_open(&shard, checkpoint->folder, &checkpoint->manifest, number);
     if (!status)
-        status = sherd_extent_reader_open(&reader, checkpoint, (struct sherd_extents){&whole, 1}, engine);
+        status = sherd_extent_reader_open(&reader, checkpoint, (struct sherd_extents){&whole, 1}, storage);
     if (!status)
         status = hash_file(&reader, record->bytes, hash);
     if (!status && XXH3_64bits_digest(hash) != record->checksum)
@@ -40,13 +39,13 @@ static int verify_shard(const struct sherd_checkpoint *checkpoint, int number, s
     return status;
 }
 
-int sherd_verify_shards(const struct sherd_checkpoint *checkpoint, sherd_engine *engine)
+int sherd_verify_shards(const struct sherd_checkpoint *checkpoint, struct sherd_storage *storage)
 {
     XXH3_state_t *hash = XXH3_createState();
     int status = hash ? 0 : SHERD_OUT_OF_MEMORY();
-    for (int64_t number = engine ? engine->plan.rank : 0;
-         !status && number < checkpoint->manifest.shard_count; number += engine ? engine->plan.ranks : 1)
-        status = verify_shard(checkpoint, (int)number, engine, hash);
+    for (int64_t number = storage ? storage->plan->rank : 0;
+         !status && number < checkpoint->manifest.shard_count; number += storage ? storage->plan->ranks : 1)
+        status = verify_shard(checkpoint, (int)number, storage, hash);
     XXH3_freeState(hash);
     return status;
 }

@@ -4,7 +4,7 @@
 
 #include "lib/checkpoint/checkpoint.h"
 
-/* Takes this rank's share of the shards, or without an engine all of them. */
-int sherd_verify_shards(const struct sherd_checkpoint *checkpoint, sherd_engine *engine);
+/* Takes this rank's share of the shards, or without an engine's storage all of them. */
+int sherd_verify_shards(const struct sherd_checkpoint *checkpoint, struct sherd_storage *storage);
 
 #endif

@@ -1,10 +1,10 @@
-/* Whether the effective values fit together, and what Sherd will not do of what they ask. */
+#include "lib/config/checks.h"
+
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/arith.h"
 #include "base/types.h"
-#include "lib/config/resolve.h"
 
 /* Adds a problem that starts with the key's place, name and value. */
 static void object_to(struct sherd_resolution *resolution, int status, int id, const char *complaint)

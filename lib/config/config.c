@@ -106,11 +106,6 @@ int sherd_config_set_log(sherd_config *config, sherd_log_function log, void *con
     return 0;
 }
 
-struct sherd_logger sherd_config_logger(const sherd_config *config)
-{
-    return config ? config->logger : (struct sherd_logger){0};
-}
-
 static int copy_value(int id, const struct sherd_value *value, char *text, int64_t size)
 {
     struct sherd_value_text found = sherd_value_text(&sherd_keys[id], value);

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/arith.h"
-#include "lib/config/text.h"
+#include "base/text.h"
 
 struct reader {
     const char *source;
@@ -202,11 +202,11 @@ static int read_multiline(struct reader *reader, const char **text)
 
 /* The length of the number or literal at the start of `text`, or 0. Python's spellings are among them, since
    many configs were printed by it. */
-static size_t scan_literal(const char *text, enum sherd_node_kind *kind)
+static size_t scan_literal(const char *text, enum sherd_json_node_kind *kind)
 {
     static const struct {
         const char *text;
-        enum sherd_node_kind kind;
+        enum sherd_json_node_kind kind;
     } literals[] = {{"true", SHERD_NODE_BOOLEAN},    {"True", SHERD_NODE_BOOLEAN},
                     {"false", SHERD_NODE_BOOLEAN},   {"False", SHERD_NODE_BOOLEAN},
                     {"null", SHERD_NODE_NULL},       {"None", SHERD_NODE_NULL},
@@ -227,7 +227,7 @@ static bool ends_literal(const char *text)
     return !*text || is_one_of(*text, "\r\n,]}#") || (*text == '/' && is_one_of(text[1], "/*"));
 }
 
-static int read_unquoted(struct reader *reader, struct sherd_node *node)
+static int read_unquoted(struct reader *reader, struct sherd_json_node *node)
 {
     if (!*reader->at || is_one_of(*reader->at, ",:]}"))
         return unexpected(reader, "a value");
@@ -245,7 +245,7 @@ static int read_unquoted(struct reader *reader, struct sherd_node *node)
     return 0;
 }
 
-static int read_value(struct reader *reader, struct sherd_node *node);
+static int read_value(struct reader *reader, struct sherd_json_node *node);
 
 static int read_name(struct reader *reader, const char **name)
 {
@@ -268,17 +268,18 @@ static int read_name(struct reader *reader, const char **name)
 }
 
 /* Searching an object for repeats takes quadratic time, which the limit on values keeps short. */
-static int read_child(struct reader *reader, const struct sherd_node *parent, struct sherd_node **link)
+static int read_child(struct reader *reader, const struct sherd_json_node *parent,
+                      struct sherd_json_node **link)
 {
     if (++reader->values > SHERD_HJSON_MAX_VALUES)
         return FAIL(reader, "more than the limit of %d values", SHERD_HJSON_MAX_VALUES);
-    struct sherd_node *child = sherd_arena_allocate(reader->arena, sizeof *child);
+    struct sherd_json_node *child = sherd_arena_allocate(reader->arena, sizeof *child);
     if (!child)
         return SHERD_ERR_MEMORY;
-    *child = (struct sherd_node){.line = reader->line, .text = ""};
+    *child = (struct sherd_json_node){.line = reader->line, .text = ""};
     if (parent->kind == SHERD_NODE_OBJECT) {
         SHERD_TRY(read_name(reader, &child->name));
-        const struct sherd_node *earlier = sherd_hjson_member(parent, child->name);
+        const struct sherd_json_node *earlier = sherd_hjson_member(parent, child->name);
         if (earlier)
             return FAIL(reader, "the key `%s` was already given on line %d", sherd_excerpt(child->name).text,
                         earlier->line);
@@ -288,12 +289,12 @@ static int read_child(struct reader *reader, const struct sherd_node *parent, st
 }
 
 /* Reads up to `closer`, which is NUL for an object without braces. */
-static int read_children(struct reader *reader, struct sherd_node *parent, char closer)
+static int read_children(struct reader *reader, struct sherd_json_node *parent, char closer)
 {
     if (++reader->depth > SHERD_HJSON_MAX_DEPTH)
         return FAIL(reader, "nested deeper than the limit of %d levels", SHERD_HJSON_MAX_DEPTH);
     SHERD_TRY(skip_space_and_comments(reader));
-    for (struct sherd_node **link = &parent->children; *reader->at != closer; link = &(*link)->next) {
+    for (struct sherd_json_node **link = &parent->children; *reader->at != closer; link = &(*link)->next) {
         if (!*reader->at)
             return FAIL(reader, "the text ends without a %c for the bracket of line %d", closer,
                         parent->line);
@@ -307,7 +308,7 @@ static int read_children(struct reader *reader, struct sherd_node *parent, char 
     return 0;
 }
 
-static int read_value(struct reader *reader, struct sherd_node *node)
+static int read_value(struct reader *reader, struct sherd_json_node *node)
 {
     if (is_one_of(*reader->at, "{[")) {
         bool object = *reader->at++ == '{';
@@ -322,7 +323,7 @@ static int read_value(struct reader *reader, struct sherd_node *node)
 
 /* ---- Whole texts ---- */
 
-static int start(struct reader *reader, size_t length, struct sherd_node *root)
+static int start(struct reader *reader, size_t length, struct sherd_json_node *root)
 {
     if (length > SHERD_HJSON_MAX_BYTES)
         return SHERD_FAIL(SHERD_ERR_CONFIG, "%s: larger than the limit of %d bytes for a config",
@@ -337,11 +338,11 @@ static int start(struct reader *reader, size_t length, struct sherd_node *root)
         reader->at += 3;
     reader->line_start = reader->at;
     SHERD_TRY(skip_space_and_comments(reader));
-    *root = (struct sherd_node){.kind = SHERD_NODE_OBJECT, .line = reader->line, .text = ""};
+    *root = (struct sherd_json_node){.kind = SHERD_NODE_OBJECT, .line = reader->line, .text = ""};
     return 0;
 }
 
-static int read_to_end(struct reader *reader, struct sherd_node *root)
+static int read_to_end(struct reader *reader, struct sherd_json_node *root)
 {
     SHERD_TRY(read_value(reader, root));
     SHERD_TRY(skip_space_and_comments(reader));
@@ -349,7 +350,7 @@ static int read_to_end(struct reader *reader, struct sherd_node *root)
 }
 
 int sherd_hjson_read_document(const char *source, const char *text, size_t length, struct sherd_arena *arena,
-                              struct sherd_node *root)
+                              struct sherd_json_node *root)
 {
     struct reader reader = {.source = source, .at = text, .line = 1, .arena = arena};
     SHERD_TRY(start(&reader, length, root));
@@ -359,16 +360,16 @@ int sherd_hjson_read_document(const char *source, const char *text, size_t lengt
 }
 
 int sherd_hjson_read_value(const char *source, const char *text, size_t length, struct sherd_arena *arena,
-                           struct sherd_node *root)
+                           struct sherd_json_node *root)
 {
     struct reader reader = {.source = source, .at = text, .line = 1, .arena = arena};
     SHERD_TRY(start(&reader, length, root));
     return read_to_end(&reader, root);
 }
 
-const struct sherd_node *sherd_hjson_member(const struct sherd_node *object, const char *name)
+const struct sherd_json_node *sherd_hjson_member(const struct sherd_json_node *object, const char *name)
 {
-    const struct sherd_node *member = object->kind == SHERD_NODE_OBJECT ? object->children : NULL;
+    const struct sherd_json_node *member = object->kind == SHERD_NODE_OBJECT ? object->children : NULL;
     while (member && strcmp(member->name, name) != 0)
         member = member->next;
     return member;

@@ -3,13 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-static const struct sherd_choice optimizer_names[] = {{"Adam", SHERD_ADAM},
-                                                      {"AdamW", SHERD_ADAMW},
-                                                      {"SGD", SHERD_SGD},
-                                                      {"Adagrad", SHERD_ADAGRAD},
-                                                      {"Lion", SHERD_LION},
-                                                      {"Lamb", SHERD_LAMB},
-                                                      {0}};
+#include "sherd_base.h"
 
 static const struct sherd_choice scheduler_names[] = {{"WarmupLR", SHERD_WARMUP},
                                                       {"WarmupDecayLR", SHERD_WARMUP_DECAY},
@@ -42,12 +36,6 @@ static const struct sherd_choice validation_names[] = {{"ignore", 0}, {"warn", 1
 #define OFFLOAD_PARAM ZERO "offload_param."
 
 enum {
-    ADAMS = 1 << SHERD_ADAM | 1 << SHERD_ADAMW,
-    SGD = 1 << SHERD_SGD,
-    ADAGRAD = 1 << SHERD_ADAGRAD,
-    LION = 1 << SHERD_LION,
-    LAMB = 1 << SHERD_LAMB,
-
     WARMUP = 1 << SHERD_WARMUP,
     DECAY = 1 << SHERD_WARMUP_DECAY,
     COSINE = 1 << SHERD_WARMUP_COSINE,
@@ -65,6 +53,22 @@ const struct sherd_key sherd_keys[SHERD_KEY_COUNT] = {
 #include "lib/config/keys.def"
 #undef KEY
 };
+
+struct sherd_choice sherd_key_choice(const struct sherd_key *key, int number)
+{
+    if (key == &sherd_keys[SHERD_KEY_OPTIMIZER_TYPE])
+        return (struct sherd_choice){sherd_optimizer_kinds[number].name, number};
+    return key->choices ? key->choices[number] : (struct sherd_choice){0};
+}
+
+unsigned sherd_key_optimizers(const struct sherd_key *key)
+{
+    int64_t parameter = key - &sherd_keys[SHERD_KEY_FIRST_PARAMETER];
+    unsigned owners = 0;
+    for (int i = 0; parameter >= 0 && parameter < SHERD_PARAMETERS && sherd_optimizer_kinds[i].name; i++)
+        owners |= (unsigned)(sherd_optimizer_kinds[i].keys >> parameter & 1) << i;
+    return owners;
+}
 
 int sherd_find_key(const char *name)
 {

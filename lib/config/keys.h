@@ -2,13 +2,14 @@
 #ifndef SHERD_LIB_CONFIG_KEYS_H
 #define SHERD_LIB_CONFIG_KEYS_H
 
-#include "lib/config/settings.h"
+#include "lib/optim/optimizers.h"
 
 enum sherd_key_id {
 #define KEY(id, ...) SHERD_KEY_##id,
 #include "lib/config/keys.def"
 #undef KEY
-    SHERD_KEY_COUNT
+    SHERD_KEY_COUNT,
+    SHERD_KEY_FIRST_PARAMETER = SHERD_KEY_WEIGHT_DECAY + 1 /* of lib/optim/keys.def */
 };
 
 enum sherd_key_type {
@@ -48,9 +49,6 @@ enum sherd_key_flag {
     SHERD_OFF_UNLESS_ENABLED = 1 << 11 /* a feature whose other members do not switch it on */
 };
 
-/* The one choice of optimizer.type that is no sherd_optimizer_kind. */
-enum { SHERD_ADAMW = SHERD_LAMB + 1 };
-
 /* A list ends with a NULL name. Of several names with one meaning, the first is the one shown. */
 struct sherd_choice {
     const char *name;
@@ -64,7 +62,7 @@ struct sherd_key {
     enum sherd_key_effect effect;
     double low, high; /* a `high` of 0 means no limit */
     const struct sherd_choice *choices;
-    unsigned optimizers, schedulers; /* a bit for each type that has this parameter; 0: it is no parameter */
+    unsigned schedulers; /* a bit for each type that has this parameter; 0: it is no scheduler's */
     unsigned flags;
     const char *alias;
     const char *heading; /* starts a part of the manual */
@@ -72,6 +70,12 @@ struct sherd_key {
 };
 
 extern const struct sherd_key sherd_keys[SHERD_KEY_COUNT];
+
+/* The key's choices in turn. After the last, or if it has none, the name is NULL. */
+struct sherd_choice sherd_key_choice(const struct sherd_key *key, int number);
+
+/* A bit for each optimizer that has this parameter; 0 for any other key. */
+unsigned sherd_key_optimizers(const struct sherd_key *key);
 
 /* The key with this name or alias, or -1. */
 int sherd_find_key(const char *name);

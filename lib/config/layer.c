@@ -36,7 +36,7 @@ static const struct old_spelling {
     {"zero_optimization.stage3_gather_fp16_weights_on_model_save", SHERD_KEY_GATHER_ON_SAVE, NULL},
 };
 
-static struct sherd_value located(const struct loader *loader, const struct sherd_node *node,
+static struct sherd_value located(const struct loader *loader, const struct sherd_json_node *node,
                                   struct sherd_value value)
 {
     value.origin = loader->origin;
@@ -45,14 +45,14 @@ static struct sherd_value located(const struct loader *loader, const struct sher
     return value;
 }
 
-static struct sherd_place place_of(const struct loader *loader, const struct sherd_node *node)
+static struct sherd_place place_of(const struct loader *loader, const struct sherd_json_node *node)
 {
     struct sherd_value nothing = located(loader, node, (struct sherd_value){0});
     return sherd_value_place(&nothing);
 }
 
 /* Takes the last error as a problem at `node`. */
-static void complain(struct loader *loader, const struct sherd_node *node, int status)
+static void complain(struct loader *loader, const struct sherd_json_node *node, int status)
 {
     if (loader->origin == SHERD_FROM_FILE)
         sherd_add_problem(&loader->problems, status, "%s: %s", place_of(loader, node).text,
@@ -68,10 +68,10 @@ static void keep_warning(struct sherd_layer *layer, const char *warning)
     layer->warning_count++;
 }
 
-static void warn(struct loader *loader, const struct sherd_node *node, const char *format, ...)
+static void warn(struct loader *loader, const struct sherd_json_node *node, const char *format, ...)
     SHERD_PRINTF(3, 4);
 
-static void warn(struct loader *loader, const struct sherd_node *node, const char *format, ...)
+static void warn(struct loader *loader, const struct sherd_json_node *node, const char *format, ...)
 {
     char message[SHERD_MESSAGE_SIZE] = "";
     sherd_append(message, sizeof message, "%s: ", place_of(loader, node).text);
@@ -88,7 +88,7 @@ static void warn(struct loader *loader, const struct sherd_node *node, const cha
         complain(loader, node, SHERD_ERR_MEMORY);
 }
 
-static void load_key(struct loader *loader, int id, const struct sherd_node *node)
+static void load_key(struct loader *loader, int id, const struct sherd_json_node *node)
 {
     const struct sherd_key *key = &sherd_keys[id];
     struct sherd_value value;
@@ -124,9 +124,9 @@ static const struct old_spelling *find_old_spelling(const char *name)
 }
 
 static void load_old_spelling(struct loader *loader, const struct old_spelling *old,
-                              const struct sherd_node *node)
+                              const struct sherd_json_node *node)
 {
-    struct sherd_node meaning = *node;
+    struct sherd_json_node meaning = *node;
     bool truth;
     if (old->if_true && node->kind != SHERD_NODE_NULL && !sherd_node_is_auto(node)) {
         if (!sherd_node_as_boolean(node, &truth)) {
@@ -155,9 +155,9 @@ static bool is_comment(const char *name)
 }
 
 /* Looks inside unknown sections too. */
-static void note_stray_rate(struct loader *loader, const char *name, const struct sherd_node *node)
+static void note_stray_rate(struct loader *loader, const char *name, const struct sherd_json_node *node)
 {
-    for (const struct sherd_node *child = node->children; child && node->kind == SHERD_NODE_OBJECT;
+    for (const struct sherd_json_node *child = node->children; child && node->kind == SHERD_NODE_OBJECT;
          child = child->next)
         if (!is_comment(child->name))
             note_stray_rate(loader, path_of(name, child->name).text, child);
@@ -171,7 +171,7 @@ static void note_stray_rate(struct loader *loader, const char *name, const struc
         complain(loader, node, SHERD_ERR_MEMORY);
 }
 
-static void report_unknown(struct loader *loader, const char *name, const struct sherd_node *node)
+static void report_unknown(struct loader *loader, const char *name, const struct sherd_json_node *node)
 {
     struct sherd_phrase shown = sherd_excerpt(name);
     loader->unknown_at_top += node->name && strcmp(name, node->name) == 0;
@@ -188,13 +188,13 @@ static void report_unknown(struct loader *loader, const char *name, const struct
         warn(loader, node, "ignoring unknown key %s%s", shown.text, sherd_suggestion(name).text);
 }
 
-static void load_node(struct loader *loader, const char *name, const struct sherd_node *node,
+static void load_node(struct loader *loader, const char *name, const struct sherd_json_node *node,
                       bool in_feature);
 
-static void load_members(struct loader *loader, const char *section, const struct sherd_node *object,
+static void load_members(struct loader *loader, const char *section, const struct sherd_json_node *object,
                          bool in_feature)
 {
-    for (const struct sherd_node *member = object->children; member; member = member->next) {
+    for (const struct sherd_json_node *member = object->children; member; member = member->next) {
         bool old_bf16 = !*section && strcmp(member->name, "bfloat16") == 0;
         struct path path = path_of(section, old_bf16 ? "bf16" : member->name);
         if (is_comment(member->name))
@@ -208,16 +208,17 @@ static void load_members(struct loader *loader, const char *section, const struc
     }
 }
 
-static void clear_section(struct loader *loader, const char *section, const struct sherd_node *node)
+static void clear_section(struct loader *loader, const char *section, const struct sherd_json_node *node)
 {
     for (int id = 0; id < SHERD_KEY_COUNT; id++)
         if (sherd_key_is_inside(&sherd_keys[id], section))
             load_key(loader, id,
-                     &(struct sherd_node){.kind = SHERD_NODE_NULL, .line = node->line, .text = ""});
+                     &(struct sherd_json_node){.kind = SHERD_NODE_NULL, .line = node->line, .text = ""});
 }
 
 /* A feature may hold any keys, of which we know at most a few. */
-static void load_node(struct loader *loader, const char *name, const struct sherd_node *node, bool in_feature)
+static void load_node(struct loader *loader, const char *name, const struct sherd_json_node *node,
+                      bool in_feature)
 {
     int id = sherd_find_key(name);
     const struct old_spelling *old = find_old_spelling(name);
@@ -263,7 +264,7 @@ static int finish(struct loader *loader, int status, struct sherd_layer *layer)
 }
 
 /* The YAML of accelerate reads as Hjson, with some keys of its deepspeed_config at the top level. */
-static int check_file_is_ours(const struct loader *loader, const struct sherd_node *root)
+static int check_file_is_ours(const struct loader *loader, const struct sherd_json_node *root)
 {
     if (sherd_hjson_member(root, "compute_environment") || sherd_hjson_member(root, "distributed_type"))
         return SHERD_FAIL(SHERD_ERR_CONFIG,
@@ -271,7 +272,7 @@ static int check_file_is_ours(const struct loader *loader, const struct sherd_no
                           "deepspeed_config_file names, or write one",
                           loader->source);
     int64_t keys = 0;
-    for (const struct sherd_node *member = root->children; member; member = member->next)
+    for (const struct sherd_json_node *member = root->children; member; member = member->next)
         keys += !is_comment(member->name);
     if (keys == 0 || loader->unknown_at_top < keys)
         return 0;
@@ -289,7 +290,7 @@ int sherd_layer_read(struct sherd_layer *layer, const char *path, const char *te
     loader.source = sherd_arena_copy(&loader.fresh.arena, source, strlen(source));
     if (!loader.source)
         return SHERD_ERR_MEMORY;
-    struct sherd_node root;
+    struct sherd_json_node root;
     int status = sherd_hjson_read_document(source, text, length, &loader.tree, &root);
     if (!status)
         load_members(&loader, "", &root, false);
@@ -321,7 +322,7 @@ int sherd_layer_assign(struct sherd_layer *layer, int origin, const char *name, 
     struct loader loader = {.origin = origin, .source = origin == SHERD_FROM_SET ? "override" : "the caller"};
     struct path path = usual_name(name);
     int id = sherd_find_key(path.text);
-    struct sherd_node node = {.text = ""};
+    struct sherd_json_node node = {.text = ""};
     int status = 0;
     if (id >= 0 || sherd_is_section(path.text) || find_old_spelling(path.text))
         status = sherd_value_parse(id >= 0 ? &sherd_keys[id] : NULL, path.text, text, &loader.tree, &node);

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "lib/config/text.h"
+#include "base/text.h"
 
 static const char indent[] = "\n  ";
 

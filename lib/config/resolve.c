@@ -4,9 +4,8 @@
 #include <string.h>
 
 #include "base/arith.h"
+#include "lib/config/checks.h"
 #include "lib/config/handle.h"
-
-const char sherd_auto_source[] = "default, for \"auto\"";
 
 static int read_defaults(struct sherd_value *defaults, struct sherd_arena *arena)
 {
@@ -14,7 +13,7 @@ static int read_defaults(struct sherd_value *defaults, struct sherd_arena *arena
         const struct sherd_key *key = &sherd_keys[id];
         if (!key->fallback)
             continue;
-        struct sherd_node node;
+        struct sherd_json_node node;
         SHERD_TRY(sherd_value_parse(key, key->name, key->fallback, arena, &node));
         SHERD_TRY(sherd_value_convert(key, &node, arena, &defaults[id]));
         defaults[id].origin = SHERD_FROM_DEFAULT;
@@ -39,9 +38,9 @@ static void log_warnings(const struct sherd_layer *layer, const struct sherd_log
 static const struct sherd_value *foreign_to(const struct sherd_resolution *resolution,
                                             const struct sherd_key *key)
 {
-    unsigned owners = key->optimizers | key->schedulers;
+    unsigned owners = sherd_key_optimizers(key) | key->schedulers;
     const struct sherd_value *type =
-        &resolution->values[key->optimizers ? SHERD_KEY_OPTIMIZER_TYPE : SHERD_KEY_SCHEDULER_TYPE];
+        &resolution->values[key->schedulers ? SHERD_KEY_SCHEDULER_TYPE : SHERD_KEY_OPTIMIZER_TYPE];
     bool applies = !owners || (type->integer != SHERD_OTHER_CHOICE && owners >> type->integer & 1);
     return applies ? NULL : type;
 }
@@ -174,11 +173,12 @@ static void derive_batch(struct sherd_resolution *resolution)
 static void derive_optimizer(struct sherd_value *values)
 {
     int64_t type = values[SHERD_KEY_OPTIMIZER_TYPE].integer;
-    if (type == SHERD_ADAGRAD) {
-        default_to_real(&values[SHERD_KEY_LR], 1e-2, "default for Adagrad");
-        default_to_real(&values[SHERD_KEY_EPS], 1e-10, "default for Adagrad");
-    }
-    if (type == SHERD_ADAMW && !values[SHERD_KEY_DECOUPLED].integer)
+    if (type == SHERD_OTHER_CHOICE)
+        return;
+    const struct sherd_optimizer_kind *kind = &sherd_optimizer_kinds[type];
+    for (const struct sherd_own_default *own = kind->defaults; own->key; own++)
+        default_to_real(&values[sherd_find_key(own->key)], own->value, own->reason);
+    if (strcmp(kind->name, "AdamW") == 0 && !values[SHERD_KEY_DECOUPLED].integer)
         values[SHERD_KEY_DECOUPLED] = derived_integer(true, "always, for AdamW");
     /* Hugging Face fills an "auto" decay with 0, whichever Adam it is. */
     if (values[SHERD_KEY_TORCH_ADAM].integer && values[SHERD_KEY_DECOUPLED].integer &&
@@ -322,23 +322,4 @@ int sherd_resolve(struct sherd_resolution *resolution, const sherd_config *confi
     derive_groups(resolution, defaults);
     sherd_check_resolution(resolution, defaults);
     return sherd_report_problems(&resolution->problems);
-}
-
-int sherd_working_type(const struct sherd_resolution *resolution)
-{
-    const struct sherd_value *values = resolution->values;
-    return values[SHERD_KEY_FP64].integer   ? SHERD_F64
-           : values[SHERD_KEY_FP16].integer ? SHERD_F16
-           : values[SHERD_KEY_BF16].integer ? SHERD_BF16
-                                            : SHERD_F32;
-}
-
-bool sherd_has_effect(const struct sherd_resolution *resolution, int id)
-{
-    const struct sherd_value *values = resolution->values;
-    if (id != SHERD_KEY_LR || values[id].origin == SHERD_FROM_NOWHERE)
-        return sherd_keys[id].effect == SHERD_SHARED || sherd_keys[id].effect == SHERD_LOCAL;
-    int64_t scheduler = values[SHERD_KEY_SCHEDULER_TYPE].integer;
-    return scheduler == SHERD_CONSTANT_RATE || scheduler == SHERD_WARMUP_COSINE ||
-           values[SHERD_KEY_WARMUP_MAX_LR].origin == SHERD_FROM_OTHER_KEYS;
 }

@@ -20,26 +20,15 @@ static void copy_path(char *path, const struct sherd_value *value)
 static struct sherd_optimizer_settings optimizer_settings(const struct sherd_value *values)
 {
     const double *betas = values[SHERD_KEY_BETAS].list;
-    int64_t type = INTEGER(OPTIMIZER_TYPE);
-    return (struct sherd_optimizer_settings){
-        .kind = type == SHERD_ADAMW ? SHERD_ADAM : (enum sherd_optimizer_kind)type,
-        .lr = REAL(LR),
-        .weight_decay = REAL(WEIGHT_DECAY),
-        .beta1 = betas ? betas[0] : 0,
-        .beta2 = betas ? betas[1] : 0,
-        .eps = REAL(EPS),
-        .decoupled = INTEGER(DECOUPLED),
-        .bias_correction = INTEGER(BIAS_CORRECTION),
-        .amsgrad = INTEGER(AMSGRAD),
-        .momentum = REAL(MOMENTUM),
-        .dampening = REAL(DAMPENING),
-        .nesterov = INTEGER(NESTEROV),
-        .lr_decay = REAL(LR_DECAY),
-        .initial_accumulator = REAL(INITIAL_ACCUMULATOR),
-        .eps_inside_sqrt = INTEGER(EPS_INSIDE_SQRT),
-        .min_coeff = REAL(MIN_COEFF),
-        .max_coeff = REAL(MAX_COEFF),
-    };
+    struct sherd_optimizer_settings optimizer = {.kind = (int)INTEGER(OPTIMIZER_TYPE),
+                                                 .lr = REAL(LR),
+                                                 .weight_decay = REAL(WEIGHT_DECAY),
+                                                 .beta1 = betas ? betas[0] : 0,
+                                                 .beta2 = betas ? betas[1] : 0};
+    for (int i = 0, id = SHERD_KEY_FIRST_PARAMETER; i < SHERD_PARAMETERS; i++, id++)
+        optimizer.parameters[i] =
+            sherd_keys[id].type == SHERD_TYPE_REAL ? values[id].real : (double)values[id].integer;
+    return optimizer;
 }
 
 /* A bound that follows the optimizer's rate is left out, because each group has its own. */

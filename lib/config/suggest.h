@@ -2,7 +2,7 @@
 #ifndef SHERD_LIB_CONFIG_SUGGEST_H
 #define SHERD_LIB_CONFIG_SUGGEST_H
 
-#include "lib/config/text.h"
+#include "base/text.h"
 
 /* The end of a message about the unknown dotted key `name`, such as "; did you mean aio?". It is empty if no
    key or section is close. */

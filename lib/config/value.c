@@ -10,7 +10,7 @@
 
 /* ---- Scalars. Quotes make no difference to them: "12" is a number, and "false" is false. ---- */
 
-bool sherd_node_as_boolean(const struct sherd_node *node, bool *truth)
+bool sherd_node_as_boolean(const struct sherd_json_node *node, bool *truth)
 {
     static const char *const words[] = {"false", "true", "0", "1", "no", "yes", "off", "on"};
     for (int i = 0; i < SHERD_COUNT_OF(words); i++) {
@@ -22,12 +22,12 @@ bool sherd_node_as_boolean(const struct sherd_node *node, bool *truth)
     return false;
 }
 
-bool sherd_node_is_auto(const struct sherd_node *node)
+bool sherd_node_is_auto(const struct sherd_json_node *node)
 {
     return sherd_same_word(node->text, "auto");
 }
 
-static bool as_real(const struct sherd_node *node, double *real)
+static bool as_real(const struct sherd_json_node *node, double *real)
 {
     if (sherd_same_word(node->text, "inf") || sherd_same_word(node->text, "Infinity")) {
         *real = INFINITY;
@@ -44,7 +44,7 @@ static bool in_range(const struct sherd_key *key, double real)
     return key->high == 0 || (key->flags & SHERD_BELOW_HIGH ? real < key->high : real <= key->high);
 }
 
-static bool as_allowed_real(const struct sherd_key *key, const struct sherd_node *node, double *real)
+static bool as_allowed_real(const struct sherd_key *key, const struct sherd_json_node *node, double *real)
 {
     bool truth;
     if (key->flags & SHERD_BOOLEAN_IS_NUMBER && node->kind == SHERD_NODE_BOOLEAN &&
@@ -58,7 +58,7 @@ static bool as_allowed_real(const struct sherd_key *key, const struct sherd_node
 }
 
 /* A lone letter is binary, as in job scripts. */
-static bool as_bytes(const struct sherd_node *node, double *bytes)
+static bool as_bytes(const struct sherd_json_node *node, double *bytes)
 {
     static const struct {
         const char *name;
@@ -78,7 +78,8 @@ static bool as_bytes(const struct sherd_node *node, double *bytes)
 }
 
 /* Where a key has no upper limit, numbers such as 1e20 that stand for "any amount" become INT64_MAX. */
-static bool as_allowed_integer(const struct sherd_key *key, const struct sherd_node *node, int64_t *integer)
+static bool as_allowed_integer(const struct sherd_key *key, const struct sherd_json_node *node,
+                               int64_t *integer)
 {
     double real;
     if (!as_real(node, &real) && !(key->type == SHERD_TYPE_BYTES && as_bytes(node, &real)))
@@ -92,23 +93,23 @@ static bool as_allowed_integer(const struct sherd_key *key, const struct sherd_n
     return true;
 }
 
-static bool is_string(const struct sherd_node *node)
+static bool is_string(const struct sherd_json_node *node)
 {
     return node->kind == SHERD_NODE_STRING || node->kind == SHERD_NODE_BARE;
 }
 
-static bool as_choice(const struct sherd_key *key, const struct sherd_node *node, struct sherd_value *value)
+static bool as_choice(const struct sherd_key *key, const struct sherd_json_node *node,
+                      struct sherd_value *value)
 {
-    const struct sherd_choice *match = key->choices;
-    while (match->name && !sherd_same_word(match->name, node->text))
-        match++;
-    if (!match->name)
+    struct sherd_choice match, first;
+    for (int i = 0; (match = sherd_key_choice(key, i)).name && !sherd_same_word(match.name, node->text);)
+        i++;
+    if (!match.name)
         return false;
-    const struct sherd_choice *first = key->choices;
-    while (first->meaning != match->meaning)
-        first++;
-    value->integer = first->meaning;
-    value->text = first->name;
+    for (int i = 0; (first = sherd_key_choice(key, i)).meaning != match.meaning;)
+        i++;
+    value->integer = first.meaning;
+    value->text = first.name;
     return true;
 }
 
@@ -119,11 +120,11 @@ struct switches {
 };
 
 /* Looks for the outermost members named "enabled". */
-static void find_switches(const struct sherd_node *node, struct switches *switches)
+static void find_switches(const struct sherd_json_node *node, struct switches *switches)
 {
-    const struct sherd_node *enabled = sherd_hjson_member(node, "enabled");
+    const struct sherd_json_node *enabled = sherd_hjson_member(node, "enabled");
     if (!enabled) {
-        for (const struct sherd_node *child = node->children; child; child = child->next)
+        for (const struct sherd_json_node *child = node->children; child; child = child->next)
             find_switches(child, switches);
         return;
     }
@@ -133,9 +134,9 @@ static void find_switches(const struct sherd_node *node, struct switches *switch
     switches->on |= truth;
 }
 
-static bool asks_for_anything(const struct sherd_node *node)
+static bool asks_for_anything(const struct sherd_json_node *node)
 {
-    for (const struct sherd_node *child = node->children; child; child = child->next)
+    for (const struct sherd_json_node *child = node->children; child; child = child->next)
         if (asks_for_anything(child))
             return true;
     bool truth = *node->text && node->kind != SHERD_NODE_NULL && !sherd_node_is_auto(node);
@@ -143,7 +144,7 @@ static bool asks_for_anything(const struct sherd_node *node)
     return truth;
 }
 
-static bool is_switched_on(const struct sherd_key *key, const struct sherd_node *node)
+static bool is_switched_on(const struct sherd_key *key, const struct sherd_json_node *node)
 {
     struct switches switches = {0};
     find_switches(node, &switches);
@@ -154,7 +155,7 @@ static bool is_switched_on(const struct sherd_key *key, const struct sherd_node 
 
 /* ---- From nodes to values ---- */
 
-static int refuse(const struct sherd_key *key, const struct sherd_node *node)
+static int refuse(const struct sherd_key *key, const struct sherd_json_node *node)
 {
     struct sherd_phrase allowed = sherd_allowed_values(key);
     if (node->kind == SHERD_NODE_OBJECT || node->kind == SHERD_NODE_LIST)
@@ -167,10 +168,10 @@ static int refuse(const struct sherd_key *key, const struct sherd_node *node)
                       swallowed ? " (unquoted text runs to the end of its line)" : "");
 }
 
-static int convert_list(const struct sherd_key *key, const struct sherd_node *node, struct sherd_arena *arena,
-                        struct sherd_value *value)
+static int convert_list(const struct sherd_key *key, const struct sherd_json_node *node,
+                        struct sherd_arena *arena, struct sherd_value *value)
 {
-    for (const struct sherd_node *item = node->children; item; item = item->next)
+    for (const struct sherd_json_node *item = node->children; item; item = item->next)
         value->count++;
     bool fits = key->type == SHERD_TYPE_PAIR ? value->count == 2
                                              : value->count >= 1 && value->count <= SHERD_MAX_BOUNDS;
@@ -180,14 +181,14 @@ static int convert_list(const struct sherd_key *key, const struct sherd_node *no
     if (!next)
         return SHERD_ERR_MEMORY;
     value->list = next;
-    for (const struct sherd_node *item = node->children; item; item = item->next)
+    for (const struct sherd_json_node *item = node->children; item; item = item->next)
         if (!as_allowed_real(key, item, next++))
             return refuse(key, item);
     return 0;
 }
 
-static int convert_text(const struct sherd_key *key, const struct sherd_node *node, struct sherd_arena *arena,
-                        struct sherd_value *value)
+static int convert_text(const struct sherd_key *key, const struct sherd_json_node *node,
+                        struct sherd_arena *arena, struct sherd_value *value)
 {
     if (!is_string(node) && node->kind != SHERD_NODE_NUMBER)
         return refuse(key, node);
@@ -204,24 +205,12 @@ static int convert_text(const struct sherd_key *key, const struct sherd_node *no
     return value->text ? 0 : SHERD_ERR_MEMORY;
 }
 
-json_t *sherd_path_list(const char *text)
-{
-    json_t *list = json_loads(text, 0, NULL);
-    bool valid = json_array_size(list) >= 1 && json_array_size(list) <= SHERD_MAX_PATHS;
-    for (size_t i = 0; valid && i < json_array_size(list); i++)
-        valid = json_string_length(json_array_get(list, i)) > 0;
-    if (valid)
-        return list;
-    json_decref(list);
-    return NULL;
-}
-
-static int convert_texts(const struct sherd_key *key, const struct sherd_node *node,
+static int convert_texts(const struct sherd_key *key, const struct sherd_json_node *node,
                          struct sherd_arena *arena, struct sherd_value *value)
 {
     json_t *list = json_array();
     bool valid = node->children != NULL;
-    for (const struct sherd_node *item = node->children; item && valid; item = item->next)
+    for (const struct sherd_json_node *item = node->children; item && valid; item = item->next)
         valid = is_string(item) && *item->text && json_array_append_new(list, json_string(item->text)) == 0;
     char text[SHERD_PATH_SIZE + 1] = "";
     valid = valid && json_array_size(list) <= SHERD_MAX_PATHS &&
@@ -229,10 +218,11 @@ static int convert_texts(const struct sherd_key *key, const struct sherd_node *n
     json_decref(list);
     if (!valid)
         return refuse(key, node);
-    return convert_text(key, &(struct sherd_node){.kind = SHERD_NODE_STRING, .text = text}, arena, value);
+    return convert_text(key, &(struct sherd_json_node){.kind = SHERD_NODE_STRING, .text = text}, arena,
+                        value);
 }
 
-static int convert_given(const struct sherd_key *key, const struct sherd_node *node,
+static int convert_given(const struct sherd_key *key, const struct sherd_json_node *node,
                          struct sherd_arena *arena, struct sherd_value *value)
 {
     bool truth = false;
@@ -274,8 +264,8 @@ static int convert_given(const struct sherd_key *key, const struct sherd_node *n
     return 0;
 }
 
-int sherd_value_convert(const struct sherd_key *key, const struct sherd_node *node, struct sherd_arena *arena,
-                        struct sherd_value *value)
+int sherd_value_convert(const struct sherd_key *key, const struct sherd_json_node *node,
+                        struct sherd_arena *arena, struct sherd_value *value)
 {
     *value = (struct sherd_value){.state = SHERD_VALUE_GIVEN};
     double real;
@@ -290,9 +280,9 @@ int sherd_value_convert(const struct sherd_key *key, const struct sherd_node *no
 }
 
 int sherd_value_parse(const struct sherd_key *key, const char *name, const char *text,
-                      struct sherd_arena *arena, struct sherd_node *node)
+                      struct sherd_arena *arena, struct sherd_json_node *node)
 {
-    *node = (struct sherd_node){.kind = SHERD_NODE_STRING, .text = text};
+    *node = (struct sherd_json_node){.kind = SHERD_NODE_STRING, .text = text};
     json_t *list = key && key->flags & SHERD_MAY_BE_LIST ? sherd_path_list(text) : NULL;
     bool is_list = list != NULL;
     json_decref(list);
@@ -302,7 +292,7 @@ int sherd_value_parse(const struct sherd_key *key, const char *name, const char 
     if (status != SHERD_ERR_CONFIG || !key || key->type == SHERD_TYPE_FEATURE)
         return status;
     /* For so short a text, what the key allows says more than the syntax error. */
-    return refuse(key, &(struct sherd_node){.kind = SHERD_NODE_STRING, .text = text});
+    return refuse(key, &(struct sherd_json_node){.kind = SHERD_NODE_STRING, .text = text});
 }
 
 /* ---- From values to text ---- */
@@ -378,8 +368,7 @@ struct sherd_phrase sherd_allowed_values(const struct sherd_key *key)
                      SHERD_MAX_BOUNDS);
     if (key->flags & SHERD_MAY_BE_LIST)
         sherd_append(phrase.text, sizeof phrase.text, ", or a list of up to %d paths", SHERD_MAX_PATHS);
-    for (const struct sherd_choice *choice = key->choices; choice && choice->name; choice++)
-        sherd_append(phrase.text, sizeof phrase.text, "%s %s", choice == key->choices ? "" : ",",
-                     choice->name);
+    for (int i = 0; sherd_key_choice(key, i).name; i++)
+        sherd_append(phrase.text, sizeof phrase.text, "%s %s", i ? "," : "", sherd_key_choice(key, i).name);
     return phrase;
 }

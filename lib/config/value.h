@@ -2,9 +2,9 @@
 #ifndef SHERD_LIB_CONFIG_VALUE_H
 #define SHERD_LIB_CONFIG_VALUE_H
 
+#include "base/text.h"
 #include "lib/config/hjson.h"
 #include "lib/config/keys.h"
-#include "lib/config/text.h"
 
 enum sherd_value_state {
     SHERD_VALUE_ABSENT,
@@ -39,17 +39,17 @@ struct sherd_place {
 };
 
 /* Sets all of *value but its origin. The message says what the key allows, but not where the node is. */
-int sherd_value_convert(const struct sherd_key *key, const struct sherd_node *node, struct sherd_arena *arena,
-                        struct sherd_value *value);
+int sherd_value_convert(const struct sherd_key *key, const struct sherd_json_node *node,
+                        struct sherd_arena *arena, struct sherd_value *value);
 
 /* Turns a value written as for sherd_config_set into a node. `key` is NULL for a section. */
 int sherd_value_parse(const struct sherd_key *key, const char *name, const char *text,
-                      struct sherd_arena *arena, struct sherd_node *node);
+                      struct sherd_arena *arena, struct sherd_json_node *node);
 
 /* True, false and their other spellings; returns false for anything else. */
-bool sherd_node_as_boolean(const struct sherd_node *node, bool *truth);
+bool sherd_node_as_boolean(const struct sherd_json_node *node, bool *truth);
 
-bool sherd_node_is_auto(const struct sherd_node *node);
+bool sherd_node_is_auto(const struct sherd_json_node *node);
 
 /* The reverse of parsing and converting. Equal values give equal text. */
 struct sherd_value_text sherd_value_text(const struct sherd_key *key, const struct sherd_value *value);

@@ -9,7 +9,6 @@
 #include <sys/stat.h>
 
 #include "models/lm/config.h"
-#include "models/lm/survey.h"
 #include "models/support.h"
 
 /* ---- Names ---- */

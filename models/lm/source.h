@@ -3,15 +3,7 @@
 #define SHERD_MODELS_LM_SOURCE_H
 
 #include "models/lm/spec.h"
-
-struct sherd_lm_source {
-    char *name;
-    bool is_folder, has_weights, has_tokenizer;
-    bool is_tie_unchecked; /* the weights could not be read to see whether the head is the embedding */
-    char *weights;         /* the path to import, if there are any */
-    char *nested_weights;  /* or else a file of weights in a subfolder, or NULL */
-    char *config;          /* the config.json for checkpoints and exports */
-};
+#include "models/lm/survey.h"
 
 #define SHERD_LM_HEAD_NAME "lm_head.weight"
 

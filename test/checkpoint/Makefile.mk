@@ -8,6 +8,7 @@ checkpoint_test_libs = test/checkpoint/libsubject.la test/engine/librig.la $(MOD
 portable_checkpoint_libs = test/checkpoint/libsubject.la test/models/libfiles.la $(PORTABLE_TEST_LIBS)
 
 checkpoint_tests = \
+	test/checkpoint/shard_writer \
 	test/checkpoint/restart \
 	test/checkpoint/load \
 	test/checkpoint/damage \
@@ -29,6 +30,7 @@ endif
 check_PROGRAMS += $(checkpoint_tests)
 TESTS += $(checkpoint_tests)
 
+test_checkpoint_shard_writer_LDADD = $(MODULE_TEST_LIBS)
 test_checkpoint_restart_LDADD = $(checkpoint_test_libs)
 test_checkpoint_load_LDADD = $(portable_checkpoint_libs)
 test_checkpoint_load_LDFLAGS = $(DEVICE_TEST_FLAGS)

@@ -1,3 +1,7 @@
+check_PROGRAMS += test/command/plan
+TESTS += test/command/plan
+test_command_plan_LDADD = $(offload_test_libs)
+
 EXTRA_DIST += test/command/data test/command/make_data.py
 
 if HAVE_BLAS

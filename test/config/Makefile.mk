@@ -3,8 +3,6 @@ config_tests = \
 	test/config/fuzz \
 	test/config/manual \
 	test/config/meaning \
-	test/config/monitor \
-	test/config/rates \
 	test/config/reader
 check_PROGRAMS += $(config_tests)
 TESTS += $(config_tests)
@@ -19,8 +17,6 @@ test_config_command_LDADD = $(config_test_libs)
 test_config_fuzz_LDADD = $(config_test_libs)
 test_config_manual_LDADD = $(config_test_libs)
 test_config_meaning_LDADD = $(config_test_libs)
-test_config_monitor_LDADD = $(config_test_libs)
-test_config_rates_LDADD = $(config_test_libs)
 test_config_reader_LDADD = $(config_test_libs)
 
 update-config-manual: test/config/manual$(EXEEXT)
@@ -32,8 +28,10 @@ FUZZ_SECONDS = 120
 fuzz-config:
 	$(FUZZ_CC) $(AM_CPPFLAGS) -std=c11 -g -O1 -fsanitize=fuzzer,address,undefined,float-cast-overflow \
 		-fno-sanitize-recover=all -o test/config/libfuzzer $(top_srcdir)/test/config/fuzz_target.c \
-		$(top_srcdir)/base/log.c $(top_srcdir)/base/status.c $(top_srcdir)/lib/config/*.c \
-		$(top_srcdir)/lib/schedule.c $(JANSSON_LIBS) -lm
+		$(top_srcdir)/base/log.c $(top_srcdir)/base/status.c $(top_srcdir)/base/text.c \
+		$(top_srcdir)/lib/config/*.c \
+		$(top_srcdir)/lib/optim/optimizers.c $(top_srcdir)/lib/optim/schedule.c \
+		$(top_srcdir)/lib/plan/settings.c $(JANSSON_LIBS) -lm
 	$(MKDIR_P) test/config/corpus
 	test/config/libfuzzer -max_total_time=$(FUZZ_SECONDS) test/config/corpus $(top_srcdir)/test/config/seeds
 CLEANFILES += test/config/libfuzzer test/config/corpus/*

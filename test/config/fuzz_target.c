@@ -6,7 +6,8 @@
 #include <string.h>
 
 #include "lib/config/handle.h"
-#include "lib/schedule.h"
+#include "lib/config/settings.h"
+#include "lib/optim/schedule.h"
 
 enum { RANKS = 2 };
 

@@ -1,4 +1,4 @@
-"""Records DeepSpeed's own schedules and loss scales for test/config/rates.
+"""Records DeepSpeed's own schedules and loss scales for test/optim/schedule.
 
 Needs torch and deepspeed:  DS_ACCELERATOR=cpu python test/config/make_fixtures.py
 """

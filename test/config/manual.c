@@ -35,9 +35,10 @@ static void put_line(FILE *page, const char *text)
 static void append_owners(char *text, size_t size, unsigned owners, enum sherd_key_id type)
 {
     const char *separator = "; for ";
-    for (const struct sherd_choice *choice = sherd_keys[type].choices; choice->name; choice++) {
-        if (owners >> choice->meaning & 1) {
-            sherd_append(text, size, "%s%s", separator, choice->name);
+    struct sherd_choice choice;
+    for (int i = 0; (choice = sherd_key_choice(&sherd_keys[type], i)).name; i++) {
+        if (owners >> choice.meaning & 1) {
+            sherd_append(text, size, "%s%s", separator, choice.name);
             separator = ", ";
         }
     }
@@ -62,7 +63,7 @@ static void put_key(FILE *page, const struct sherd_key *key)
         sherd_append(facts, sizeof facts, "; 0 means the default");
     if (key->flags & SHERD_MINUS_ONE_IS_AUTO)
         sherd_append(facts, sizeof facts, "; -1 means \"auto\"");
-    append_owners(facts, sizeof facts, key->optimizers, SHERD_KEY_OPTIMIZER_TYPE);
+    append_owners(facts, sizeof facts, sherd_key_optimizers(key), SHERD_KEY_OPTIMIZER_TYPE);
     append_owners(facts, sizeof facts, key->schedulers, SHERD_KEY_SCHEDULER_TYPE);
     if (key->alias)
         sherd_append(facts, sizeof facts, "; also spelt %s", key->alias);

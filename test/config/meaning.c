@@ -4,9 +4,15 @@
 #include <string.h>
 
 #include "base/arith.h"
+#include "base/text.h"
 #include "base/types.h"
-#include "lib/config/text.h"
+#include "lib/optim/optimizers.h"
 #include "test/config/support.h"
+
+static bool is_kind(struct sherd_optimizer_settings optimizer, const char *name)
+{
+    return strcmp(sherd_optimizer_kinds[optimizer.kind].name, name) == 0;
+}
 
 static const char hugging_face_style[] =
     "train_batch_size: auto\n train_micro_batch_size_per_gpu: auto\n gradient_accumulation_steps: auto\n"
@@ -53,9 +59,9 @@ static void no_config_is_adamw_in_fp32(void)
     CHECK(settings.accumulation_steps == 1 && settings.micro_batch_size == 0 &&
           settings.managed_accumulation);
     CHECK(settings.accumulation_type == SHERD_ABSENT && settings.communication_type == SHERD_ABSENT);
-    CHECK(settings.optimizer.kind == SHERD_ADAM && settings.optimizer.decoupled);
+    CHECK(is_kind(settings.optimizer, "AdamW") && settings.optimizer.parameters[SHERD_PARAMETER_DECOUPLED]);
     CHECK(settings.optimizer.lr == 1e-3 && settings.optimizer.beta2 == 0.999 &&
-          settings.optimizer.eps == 1e-8);
+          settings.optimizer.parameters[SHERD_PARAMETER_EPS] == 1e-8);
     CHECK(settings.timeout == 1800 && settings.aio_block_size == 0 && settings.host_memory == 0);
 }
 
@@ -95,23 +101,27 @@ static struct sherd_optimizer_settings optimizer(const char *type, const char *p
 
 static void each_optimizer_has_its_defaults(void)
 {
-    CHECK(optimizer("Adam", "").decoupled && !optimizer("Adam", "adam_w_mode: false").decoupled);
-    CHECK(optimizer("AdamW", "adam_w_mode: false").decoupled);
+    CHECK(optimizer("Adam", "").parameters[SHERD_PARAMETER_DECOUPLED] &&
+          !optimizer("Adam", "adam_w_mode: false").parameters[SHERD_PARAMETER_DECOUPLED]);
+    CHECK(optimizer("AdamW", "adam_w_mode: false").parameters[SHERD_PARAMETER_DECOUPLED]);
     CHECK_EQUAL(optimizer("Adam", "torch_adam: true").weight_decay, 0.01);
     CHECK_EQUAL(optimizer("Adam", "torch_adam: true, weight_decay: 0").weight_decay, 0);
     CHECK_EQUAL(optimizer("Adam", "torch_adam: true, adam_w_mode: false").weight_decay, 0);
     struct sherd_optimizer_settings o = optimizer("Adam", "amsgrad: true, bias_correction: false");
-    CHECK(o.amsgrad && !o.bias_correction);
+    CHECK(o.parameters[SHERD_PARAMETER_AMSGRAD] && !o.parameters[SHERD_PARAMETER_BIAS_CORRECTION]);
     o = optimizer("Adagrad", "lr_decay: 2, initial_accumulator_value: 3");
-    CHECK(o.kind == SHERD_ADAGRAD && o.lr == 0.01 && o.eps == 1e-10);
-    CHECK(o.lr_decay == 2 && o.initial_accumulator == 3);
+    CHECK(is_kind(o, "Adagrad") && o.lr == 0.01 && o.parameters[SHERD_PARAMETER_EPS] == 1e-10);
+    CHECK(o.parameters[SHERD_PARAMETER_LR_DECAY] == 2 &&
+          o.parameters[SHERD_PARAMETER_INITIAL_ACCUMULATOR] == 3);
     o = optimizer("sgd", "momentum: 0.5, nesterov: true");
-    CHECK(o.kind == SHERD_SGD && o.momentum == 0.5 && o.nesterov && !o.decoupled);
-    CHECK_EQUAL(optimizer("SGD", "dampening: 0.25").dampening, 0.25);
+    CHECK(is_kind(o, "SGD") && o.parameters[SHERD_PARAMETER_MOMENTUM] == 0.5 &&
+          o.parameters[SHERD_PARAMETER_NESTEROV] && !o.parameters[SHERD_PARAMETER_DECOUPLED]);
+    CHECK_EQUAL(optimizer("SGD", "dampening: 0.25").parameters[SHERD_PARAMETER_DAMPENING], 0.25);
     o = optimizer("Lamb", "eps_inside_sqrt: true");
-    CHECK(o.kind == SHERD_LAMB && o.eps_inside_sqrt && o.min_coeff == 0.01 && o.max_coeff == 10);
+    CHECK(is_kind(o, "Lamb") && o.parameters[SHERD_PARAMETER_EPS_INSIDE_SQRT] &&
+          o.parameters[SHERD_PARAMETER_MIN_COEFF] == 0.01 && o.parameters[SHERD_PARAMETER_MAX_COEFF] == 10);
     o = optimizer("Lion", "");
-    CHECK(o.kind == SHERD_LION && o.beta1 == 0.9 && o.beta2 == 0.999);
+    CHECK(is_kind(o, "Lion") && o.beta1 == 0.9 && o.beta2 == 0.999);
 }
 
 static void the_batch_triple_is_completed(void)

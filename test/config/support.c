@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "lib/config/text.h"
+#include "base/text.h"
 
 static void transcribe(void *context, int level, const char *message)
 {

@@ -3,8 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/engine.h"
-#include "lib/pointers.h"
+#include "lib/api/engine.h"
 #include "test/support/harness.h"
 
 enum { MOST_ENGINES = 8, MOST_MIRRORS = 256, MOST_PARCELS = 512, ALIGNMENT = 64 };
@@ -203,14 +202,14 @@ static void reflect(sherd_engine *engine, int id, int piece, enum role role, voi
 static int implied_piece(const sherd_engine *engine, int tensor)
 {
     int piece = 0;
-    sherd_acquired_pieces(engine, tensor, &piece);
+    sherd_acquired_pieces(&engine->acquirer, &engine->model.tensors[tensor], &piece);
     return piece;
 }
 
 static bool is_valid(const sherd_engine *engine, const struct mirror *mirror)
 {
-    const struct sherd_unit_state *unit = &engine->units[mirror->unit];
-    return mirror->role == ADDED_TO ? unit->gradient != NULL : unit->holds > 0 || engine->in_gather_scope;
+    return mirror->role == ADDED_TO ? engine->acquirer.units[mirror->unit].gradient != NULL
+                                    : sherd_holds(&engine->acquirer, mirror->unit);
 }
 
 static void forget_mirrors(struct caller *caller, bool all)

@@ -6,7 +6,7 @@
 #ifndef SHERD_TEST_DEVICE_CALLER_H
 #define SHERD_TEST_DEVICE_CALLER_H
 
-#include "lib/gpu/cuda.h"
+#include "lib/runtime/gpu/cuda.h"
 #include "sherd.h"
 #include "test/emulator/emulator.h"
 

@@ -1,7 +1,7 @@
 /* The library as it is installed, with CUDA's own runtime or without any, where it finds no GPU. */
 #include <stdlib.h>
 
-#include "lib/gpu/cuda.h"
+#include "lib/runtime/gpu/cuda.h"
 #include "test/engine/rig.h"
 
 static void cuda_is_refused_with_the_reason(void)

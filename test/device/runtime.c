@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/engine.h"
+#include "lib/api/engine.h"
 #include "test/device/caller.h"
 #include "test/engine/rig.h"
 
@@ -76,11 +76,12 @@ static void a_gather_and_a_reduction_complete_while_the_caller_computes(void)
         REQUIRE_OK(sherd_release(engine, A));
 
         hand_in(engine, B, 1);
-        int64_t queued = engine->reducer.queued;
+        int64_t queued = engine->reduce_scatter.queued;
         hold_stream(engine);
-        for (double deadline = MPI_Wtime() + 5; engine->reducer.completed < queued && MPI_Wtime() < deadline;)
+        for (double deadline = MPI_Wtime() + 5;
+             engine->reduce_scatter.completed < queued && MPI_Wtime() < deadline;)
             REQUIRE_OK(sherd_progress(engine));
-        CHECK_EQUAL(engine->reducer.completed, queued);
+        CHECK_EQUAL(engine->reduce_scatter.completed, queued);
         emulator_let_go();
         REQUIRE_OK(sherd_step(engine));
         CHECK(field_is(engine, B, "weights", -2, 0));
@@ -108,12 +109,12 @@ static void ranks_take_equally_near_gpus_in_turn_and_leave_the_selection(void)
 static void a_rank_takes_the_gpu_on_its_socket(void)
 {
     char path[PATH_SIZE];
-    snprintf(path, sizeof path, "%s/test/offload/two_sockets.xml", test_source_dir());
+    snprintf(path, sizeof path, "%s/test/runtime/two_sockets.xml", test_source_dir());
     setenv("HWLOC_XMLFILE", path, 1);
     struct job job = job_on(RANKS);
     sherd_engine *engine = make_engine(&job, make_config(&job, ON_DEVICE));
     unsetenv("HWLOC_XMLFILE");
-    struct sherd_topology *topology = &engine->site.topology;
+    struct sherd_topology *topology = &engine->affinity.topology;
     /* By each rank's socket. The second of two ranks on one socket goes far rather than share. */
     static const int sockets[4][RANKS] = {{0, 1}, {1, 0}, {0, 0}, {1, 1}};
     static const int gpus[4][RANKS] = {{0, 1}, {1, 0}, {0, 1}, {1, 0}};
@@ -121,7 +122,7 @@ static void a_rank_takes_the_gpu_on_its_socket(void)
         unsigned socket = (unsigned)sockets[i][job.rank];
         sherd_topology_locate(topology,
                               hwloc_get_obj_by_type(topology->machine, HWLOC_OBJ_PACKAGE, socket)->cpuset);
-        REQUIRE_OK(sherd_gpu_choose(engine));
+        REQUIRE_OK(sherd_gpu_choose(&engine->gpu, engine->group, &engine->settings, topology));
         CHECK_EQUAL(statistic(engine, "gpu"), gpus[i][job.rank]);
     }
     CHECK_OK(sherd_free(engine));

@@ -11,9 +11,9 @@ run() {
 }
 
 status=0
-run engine/property engine/accumulation engine/training engine/precision engine/optimizers engine/access \
-    engine/local engine/reproducible engine/reports checkpoint/load checkpoint/background checkpoint/export
-run engine/split engine/tied offload/floor
+run engine/property runtime/accumulation runtime/acquire optim/boundary optim/optimizers runtime/access \
+    engine/local engine/reproducible api/stats checkpoint/load checkpoint/background checkpoint/export
+run engine/split runtime/second_sums plan/footprint
 if [ "$TEST_DEVICE" = emulator ]; then
     export TEST_CASES=15
     run sequences/sequences
@@ -22,5 +22,5 @@ if [ "$TEST_DEVICE" = emulator ]; then
     run engine/property
 fi
 unset TEST_DIRECT TEST_RANKS # this one starts without a launcher
-run engine/start_up
+run api/create
 exit $status

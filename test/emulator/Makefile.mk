@@ -13,7 +13,7 @@ CLEANFILES += $(emulated_objects) $(emulated_objects:.lo=.d)
 
 check_LTLIBRARIES += test/emulator/libemulated.la test/emulator/libabsent.la
 test_emulator_libemulated_la_SOURCES = \
-	lib/gpu/cuda.c \
+	lib/runtime/gpu/cuda.c \
 	test/emulator/block.c test/emulator/block.h \
 	test/emulator/copies.c \
 	test/emulator/emulator.h \

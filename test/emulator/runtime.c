@@ -138,7 +138,7 @@ cudaError_t cudaSetDevice(int device)
     return cudaSuccess;
 }
 
-/* test/offload/two_sockets.xml has one of these on each socket. */
+/* test/runtime/two_sockets.xml has one of these on each socket. */
 cudaError_t cudaDeviceGetPCIBusId(char *text, int size, int device)
 {
     check_gpu(device);

@@ -1,10 +1,6 @@
 failure_tests = \
 	test/failure/campaign \
-	test/failure/divergence \
 	test/failure/endurance \
-	test/failure/join \
-	test/failure/misuse \
-	test/failure/mpi_error \
 	test/failure/resources \
 	test/failure/traps
 check_PROGRAMS += $(failure_tests)
@@ -13,10 +9,6 @@ TESTS += $(failure_tests)
 check_LTLIBRARIES += test/failure/libtoy.la
 test_failure_libtoy_la_SOURCES = test/failure/toy.c test/failure/toy.h
 failure_test_libs = test/failure/libtoy.la $(TEST_LIBS)
-test_failure_divergence_LDADD = $(failure_test_libs)
-test_failure_join_LDADD = $(ENGINE_TEST_LIBS)
-test_failure_misuse_LDADD = $(failure_test_libs)
-test_failure_mpi_error_LDADD = $(TEST_LIBS)
 test_failure_traps_LDADD = $(failure_test_libs)
 
 # The linker sends the library's calls of these, and nobody else's, through faults.c.

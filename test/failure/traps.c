@@ -225,6 +225,9 @@ static void save_and_load(sherd_engine *engine)
     WORKS(sherd_compare_tied_weights(dir, NULL, "w", "w", &(int){0}));
     if (statistic(engine, "rank") > 0)
         return;
+    sherd_claim *claim;
+    WORKS(sherd_claim_create(dir, &claim));
+    STRICTLY(sherd_claim_free(claim));
     WORKS(sherd_checkpoint_open(dir, NULL, &checkpoint));
     WORKS(sherd_checkpoint_verify(checkpoint));
     WORKS(sherd_checkpoint_stat(checkpoint, "bytes", &number));

@@ -52,7 +52,7 @@ struct move {
 // clang-format on
 
 /* Each list ends with {0}. main.c draws from them all. */
-extern const struct move training_moves[], steering_moves[], field_moves[], file_moves[];
+extern const struct move training_moves[], control_moves[], field_moves[], file_moves[];
 
 /* ---- For moves ---- */
 

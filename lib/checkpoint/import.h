@@ -1,0 +1,17 @@
+/* Reads weights from safetensors files: checks everything, agrees, and only then copies. */
+#ifndef SHERD_LIB_CHECKPOINT_IMPORT_H
+#define SHERD_LIB_CHECKPOINT_IMPORT_H
+
+#include "lib/runtime/storage.h"
+
+struct sherd_import_request {
+    const char *path, *prefix;
+    const char *tied_name, *alias; /* or NULL */
+};
+
+/* (C) No unit may be gathered, and no save under way. *verdict is a refusal that has changed nothing, or 0.
+ */
+int sherd_import_files(struct sherd_storage *storage, const struct sherd_import_request *request,
+                       int *verdict);
+
+#endif

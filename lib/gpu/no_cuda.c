@@ -1,8 +1,0 @@
-#include <stddef.h>
-
-#include "lib/gpu/cuda.h"
-
-const struct sherd_device_calls *sherd_cuda_calls(void)
-{
-    return NULL;
-}

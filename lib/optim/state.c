@@ -1,0 +1,33 @@
+#include "lib/optim/state.h"
+
+#include "base/alloc.h"
+
+int sherd_training_state_allocate(struct sherd_training_state *state, const struct sherd_model *model)
+{
+    SHERD_TRY(SHERD_ALLOCATE(state->trainable, model->tensor_count));
+    SHERD_TRY(SHERD_ALLOCATE(state->updates, model->tensor_count));
+    SHERD_TRY(SHERD_ALLOCATE(state->callers_rates, model->group_count));
+    for (int tensor = 0; tensor < model->tensor_count; tensor++)
+        state->trainable[tensor] = !(model->tensors[tensor].flags & SHERD_FROZEN);
+    for (int group = 0; group < model->group_count; group++)
+        state->callers_rates[group] = -1;
+    return 0;
+}
+
+void sherd_training_state_destroy(struct sherd_training_state *state)
+{
+    free(state->trainable);
+    free(state->updates);
+    free(state->callers_rates);
+}
+
+struct sherd_rates sherd_next_rates(const struct sherd_training_state *state,
+                                    const struct sherd_settings *settings, const struct sherd_model *model,
+                                    int group)
+{
+    struct sherd_rates rates =
+        sherd_schedule_rates(settings, group, model->groups[group].lr, state->counters.updates);
+    if (state->callers_rates[group] >= 0)
+        rates.lr = state->callers_rates[group];
+    return rates;
+}

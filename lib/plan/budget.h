@@ -1,0 +1,21 @@
+/* Finds the fastest plan that fits sherd.host_memory and sherd.device_memory, and says why one does not fit.
+ */
+#ifndef SHERD_LIB_PLAN_BUDGET_H
+#define SHERD_LIB_PLAN_BUDGET_H
+
+#include "lib/plan/plan.h"
+
+#define SHERD_MIB (1024. * 1024)
+
+/* Raises the request's thrift, and sets its spills and evictions, as far as the budgets need. */
+void sherd_budget_fit(struct sherd_plan_request *request);
+
+int sherd_budget_check(const struct sherd_plan *plan, const struct sherd_plan_request *request);
+
+/* These fail, and name settings that would help, unless `sharers` ranks like this one fit `limit` bytes. The
+   message gives `whose` before the limit. */
+int sherd_check_host_memory(const struct sherd_plan *plan, const struct sherd_plan_request *request,
+                            int64_t limit, int sharers, const char *whose);
+int sherd_check_device_memory(const struct sherd_plan *plan, int64_t limit, int sharers, const char *whose);
+
+#endif

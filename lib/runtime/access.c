@@ -1,0 +1,488 @@
+/* All ranks walk the tensor's chunks in the same order, and take part in those that they hold or want. That
+   order makes waiting for one message at a time free of deadlock. */
+#include "lib/runtime/access.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/parallel.h"
+#include "mpi/collective.h"
+
+enum { SLAB_ELEMENTS = 8 * SHERD_BLOCK };
+
+int sherd_accessor_init(struct sherd_accessor *accessor, struct sherd_prefetcher *prefetcher,
+                        const struct sherd_gradients *gradients)
+{
+    *accessor = (struct sherd_accessor){prefetcher->context, prefetcher->gather->storage, prefetcher,
+                                        gradients, NULL};
+    return SHERD_ALLOCATE(accessor->requests, accessor->context->plan->ranks);
+}
+
+void sherd_accessor_destroy(struct sherd_accessor *accessor)
+{
+    free(accessor->requests);
+}
+
+struct walk {
+    const struct sherd_accessor *accessor;
+    const struct sherd_context *context;
+    const struct sherd_access *access;
+    const struct sherd_unit_plan *unit;
+    const struct sherd_member *member;
+    enum sherd_team_id team;
+    struct sherd_roster holders; /* that team: who have the member between them, this rank among them */
+    bool writing, adding;        /* the latter to the fp64 values that have been read so far */
+    char *values;                /* not changed when writing */
+    int array, type;             /* where the values are at full precision; messages have this type too */
+    double divisor;              /* of the current holder's stored gradient; otherwise 1 */
+    struct sherd_range hull;     /* of all ranks' ranges */
+    struct sherd_view views[SHERD_ARRAYS];
+};
+
+static struct walk begin_walk(const struct sherd_accessor *accessor, const struct sherd_access *access,
+                              bool writing)
+{
+    const int *types = sherd_plan_member(accessor->context->plan, access->tensor)->types;
+    bool mastered = access->array == SHERD_ARRAY_WEIGHTS && types[SHERD_LAYOUT_MASTER] != SHERD_ABSENT;
+    int array = mastered ? SHERD_ARRAY_MASTER : access->array;
+    return (struct walk){.accessor = accessor,
+                         .context = accessor->context,
+                         .access = access,
+                         .writing = writing,
+                         .array = array,
+                         .type = types[sherd_array_layout(array)],
+                         .divisor = array == SHERD_ARRAY_SUM ? access->divisor : 1};
+}
+
+static const struct sherd_tensor *tensor_of(const struct walk *walk)
+{
+    return &walk->context->model->tensors[walk->access->tensor];
+}
+
+static void turn_to_holders(struct walk *walk, const struct sherd_unit_plan *unit, enum sherd_team_id team)
+{
+    walk->unit = unit;
+    walk->team = team;
+    walk->holders = sherd_team_roster(walk->context->plan->partition, team);
+}
+
+/* Returns whether any rank's range reaches into the piece. */
+static bool turn_to_piece(struct walk *walk, int piece)
+{
+    const struct sherd_plan *plan = walk->context->plan;
+    const struct sherd_tensor *tensor = tensor_of(walk);
+    walk->member = sherd_plan_piece(plan, walk->access->tensor, piece);
+    turn_to_holders(walk, &plan->units[walk->member->unit],
+                    tensor->is_local ? SHERD_TEAM_ALL : SHERD_TEAM_SHARDS);
+    struct sherd_range all =
+        tensor->pieces ? tensor->pieces[piece].elements : (struct sherd_range){0, tensor->count};
+    return sherd_range_size(sherd_intersect(all, walk->hull)) > 0;
+}
+
+/* ---- This rank's tiles ---- */
+
+static struct sherd_stream *stream_of(const struct walk *walk)
+{
+    return &walk->accessor->storage->streams[SHERD_STREAM_UPDATE];
+}
+
+static int quiesce(const struct walk *walk)
+{
+    if (walk->writing && walk->access->array == SHERD_ARRAY_WEIGHTS)
+        SHERD_TRY(sherd_prefetch_flush(walk->accessor->prefetcher));
+    return sherd_storage_quiesce(walk->accessor->storage);
+}
+
+/* `tile` is only the part that the tensor needs, so a small tensor costs little I/O. */
+static int open_tile(struct walk *walk, struct sherd_range tile)
+{
+    unsigned arrays = SHERD_BIT(walk->array) | (walk->writing ? SHERD_BIT(walk->access->array) : 0);
+    if (walk->writing && walk->array != SHERD_ARRAY_SUM)
+        SHERD_TRY(sherd_storage_await_save(walk->accessor->storage, walk->member->unit));
+    return sherd_storage_open_tile(walk->accessor->storage, stream_of(walk), walk->unit, tile, arrays,
+                                   walk->writing ? arrays : 0, walk->views);
+}
+
+static int end_piece(const struct walk *walk)
+{
+    SHERD_WAIT_UNTIL(walk->context->group, sherd_stream_is_empty(stream_of(walk)));
+    if (walk->writing && walk->access->array == SHERD_ARRAY_WEIGHTS)
+        sherd_all_gather_invalidate(walk->accessor->prefetcher->gather, walk->member->unit);
+    return 0;
+}
+
+static void *stored_at(const struct walk *walk, int64_t element)
+{
+    return sherd_view_at(walk->views[walk->array], walk->member, element);
+}
+
+/* Brings what depends on freshly written elements into line: working weights, or a gradient's norm. */
+static void derive(const struct walk *walk, struct sherd_range elements, int source)
+{
+    const struct sherd_member *member = walk->member;
+    if (walk->array == SHERD_ARRAY_MASTER)
+        sherd_convert(walk->context->kernels,
+                      sherd_view_at(walk->views[SHERD_ARRAY_WEIGHTS], member, elements.first),
+                      member->types[SHERD_LAYOUT_WEIGHTS], stored_at(walk, elements.first), walk->type,
+                      sherd_range_size(elements));
+    if (walk->array != SHERD_ARRAY_SUM)
+        return;
+    for (struct sherd_block block = sherd_blocks(&walk->unit->layout, sherd_member_blocks(member, elements));
+         sherd_next_block(&block);)
+        sherd_adder_record(walk->accessor->gradients->adder, walk->unit, &block,
+                           sherd_block_squares(walk->context->kernels, stored_at(walk, block.first),
+                                               walk->type, block.count),
+                           source);
+}
+
+/* Puts the master's extra bits back wherever the working weight is what it was. */
+static void keep_unedited(const struct walk *walk, float *edited, const float *master, int64_t count)
+{
+    const struct sherd_kernels *kernels = walk->context->kernels;
+    int working = walk->member->types[SHERD_LAYOUT_WEIGHTS];
+    uint16_t before[SHERD_BLOCK], after[SHERD_BLOCK];
+    for (int64_t first = 0; first < count; first += SHERD_BLOCK) {
+        int64_t part = sherd_min(SHERD_BLOCK, count - first);
+        kernels->from_f32(before, working, master + first, part);
+        kernels->from_f32(after, working, edited + first, part);
+        for (int64_t i = 0; i < part; i++)
+            if (before[i] == after[i])
+                edited[first + i] = master[first + i];
+    }
+}
+
+static void store(const struct walk *walk, struct sherd_range elements, void *values, int source)
+{
+    int64_t count = sherd_range_size(elements);
+    if (walk->access->is_edit && walk->array == SHERD_ARRAY_MASTER)
+        keep_unedited(walk, values, stored_at(walk, elements.first), count);
+    memcpy(stored_at(walk, elements.first), values, (size_t)(count * sherd_type_size(walk->type)));
+    derive(walk, elements, source);
+}
+
+/* ---- The caller's values ---- */
+
+static void convert_scaled(const struct sherd_kernels *kernels, char *to, int to_type, const char *from,
+                           int from_type, int64_t count, double divisor)
+{
+    if (divisor == 1) {
+        sherd_convert(kernels, to, to_type, from, from_type, count);
+        return;
+    }
+    struct sherd_block_buffer wide;
+    for (int64_t i = 0; i < count; i += SHERD_BLOCK) {
+        int64_t part = sherd_min(SHERD_BLOCK, count - i);
+        sherd_convert(kernels, &wide, SHERD_F64, from + i * sherd_type_size(from_type), from_type, part);
+        kernels->f64->divide(&wide, &wide, divisor, part);
+        sherd_convert(kernels, to + i * sherd_type_size(to_type), to_type, &wide, SHERD_F64, part);
+    }
+}
+
+static char *value_at(const struct walk *walk, int64_t element)
+{
+    return walk->values + (element - walk->access->range.first) * sherd_type_size(walk->access->type);
+}
+
+static void add_to_values(const struct walk *walk, struct sherd_range elements, const char *stored)
+{
+    const struct sherd_kernels *kernels = walk->context->kernels;
+    struct sherd_block_buffer term;
+    for (int64_t i = elements.first; i < elements.end; i += SHERD_BLOCK) {
+        int64_t part = sherd_min(SHERD_BLOCK, elements.end - i);
+        convert_scaled(kernels, (char *)&term, SHERD_F64,
+                       stored + (i - elements.first) * sherd_type_size(walk->type), walk->type, part,
+                       walk->divisor);
+        sherd_block_add(kernels, value_at(walk, i), SHERD_F64, false, &term, SHERD_F64, 1, part);
+    }
+}
+
+static void deliver(const struct walk *walk, struct sherd_range elements, const void *stored)
+{
+    if (walk->adding)
+        add_to_values(walk, elements, stored);
+    else
+        convert_scaled(walk->context->kernels, value_at(walk, elements.first), walk->access->type, stored,
+                       walk->type, sherd_range_size(elements), walk->divisor);
+}
+
+static void collect(const struct walk *walk, struct sherd_range elements, void *to_store)
+{
+    convert_scaled(walk->context->kernels, to_store, walk->type, value_at(walk, elements.first),
+                   walk->access->type, sherd_range_size(elements), 1 / walk->divisor);
+}
+
+/* ---- One chunk; `holder` is one of the walk's holders ---- */
+
+static int read_chunk(const struct walk *walk, struct sherd_range chunk, int holder)
+{
+    char *scratch = walk->accessor->storage->scratch.data;
+    int rank = walk->context->plan->rank;
+    struct sherd_roster group = walk->holders;
+    bool serving = holder == rank;
+    for (int reader = serving ? group.first : rank; reader < (serving ? group.first + group.size : rank + 1);
+         reader++) {
+        struct sherd_range wanted = sherd_intersect(walk->accessor->requests[reader].range, chunk);
+        int64_t bytes = sherd_range_size(wanted) * sherd_type_size(walk->type);
+        if (bytes == 0)
+            continue;
+        if (reader != rank) {
+            memcpy(scratch, stored_at(walk, wanted.first), (size_t)bytes);
+            SHERD_TRY(sherd_group_send(walk->context->group, scratch, bytes, reader));
+            continue;
+        }
+        if (holder != rank)
+            SHERD_TRY(sherd_group_receive(walk->context->group, scratch, bytes, holder));
+        deliver(walk, wanted, holder == rank ? stored_at(walk, wanted.first) : scratch);
+    }
+    return 0;
+}
+
+static int send_to_holders(const struct walk *walk, int64_t bytes, int holder)
+{
+    int stride = walk->holders.size;
+    for (int peer = holder % stride; peer < walk->context->plan->ranks; peer += stride)
+        if (peer != walk->context->plan->rank)
+            SHERD_TRY(
+                sherd_group_send(walk->context->group, walk->accessor->storage->scratch.data, bytes, peer));
+    return 0;
+}
+
+/* Whether a lower rank writes all of these elements too. A writer and a holder cut their chunks differently,
+   so whether a message is sent must follow from its own elements alone. */
+static bool is_overruled(const struct walk *walk, int writer, struct sherd_range given)
+{
+    for (const struct sherd_access_request *lower = walk->accessor->requests;
+         lower < walk->accessor->requests + writer; lower++)
+        if (lower->range.first <= given.first && given.end <= lower->range.end)
+            return true;
+    return false;
+}
+
+static int write_chunk(const struct walk *walk, struct sherd_range chunk, int holder)
+{
+    char *scratch = walk->accessor->storage->scratch.data;
+    int rank = walk->context->plan->rank;
+    for (int writer = walk->context->plan->ranks - 1; writer >= 0; writer--) {
+        struct sherd_range given = sherd_intersect(walk->accessor->requests[writer].range, chunk);
+        int64_t bytes = sherd_range_size(given) * sherd_type_size(walk->type);
+        if (bytes == 0 || (writer != rank && holder != rank) || is_overruled(walk, writer, given))
+            continue;
+        if (writer == rank) {
+            collect(walk, given, scratch);
+            SHERD_TRY(send_to_holders(walk, bytes, holder));
+        } else {
+            SHERD_TRY(sherd_group_receive(walk->context->group, scratch, bytes, writer));
+        }
+        if (holder == rank)
+            store(walk, given, scratch, writer);
+    }
+    return 0;
+}
+
+/* ---- The walk ---- */
+
+/* `member` and `blocks` are as the holder has them. */
+static int walk_chunks(const struct walk *walk, const struct sherd_member *member, struct sherd_range blocks,
+                       int holder)
+{
+    for (int64_t block = blocks.first; block < blocks.end;) {
+        struct sherd_range chunk = sherd_grid_cell(walk->context->plan->chunk_blocks, block, blocks);
+        struct sherd_range elements = sherd_intersect(sherd_member_elements(member, chunk), walk->hull);
+        SHERD_TRY(walk->writing ? write_chunk(walk, elements, holder) : read_chunk(walk, elements, holder));
+        block = chunk.end;
+    }
+    return 0;
+}
+
+static int walk_own_shard(struct walk *walk)
+{
+    const struct sherd_plan *plan = walk->context->plan;
+    struct sherd_range blocks =
+        sherd_intersect(sherd_member_blocks(walk->member, walk->hull), walk->unit->shard);
+    for (int64_t block = blocks.first; block < blocks.end;) {
+        struct sherd_range tile = sherd_grid_cell(plan->tile_blocks, block, blocks);
+        SHERD_TRY(open_tile(walk, tile));
+        SHERD_TRY(walk_chunks(walk, walk->member, tile, plan->rank));
+        sherd_stream_pop(stream_of(walk));
+        block = tile.end;
+    }
+    return 0;
+}
+
+/* Where the walk's local tensor lies in another rank's unit. */
+static struct sherd_member member_on(const struct walk *walk, int holder)
+{
+    const struct sherd_tensor *tensors = walk->context->model->tensors;
+    struct sherd_range range = tensors[walk->member->tensor].ranges[holder];
+    struct sherd_member there = {.origin = range.first, .count = sherd_range_size(range)};
+    for (const struct sherd_member *before = walk->unit->layout.members; before < walk->member; before++)
+        there.first_block +=
+            sherd_ceil_div(sherd_range_size(tensors[before->tensor].ranges[holder]), SHERD_BLOCK);
+    return there;
+}
+
+static int walk_other_shard(const struct walk *walk, int holder)
+{
+    const struct sherd_unit_layout *layout = &walk->unit->layout;
+    struct sherd_member member = layout->is_local ? member_on(walk, holder) : *walk->member;
+    struct sherd_range blocks = sherd_member_blocks(&member, walk->access->range);
+    if (!layout->is_local)
+        blocks = sherd_intersect(blocks, sherd_member_slice(walk->context->plan->partition, layout,
+                                                            walk->team, holder - walk->holders.first));
+    return walk_chunks(walk, &member, blocks, holder);
+}
+
+static int share_requests(struct walk *walk)
+{
+    size_t size = (size_t)walk->context->plan->ranks * sizeof *walk->accessor->requests;
+    memset(walk->accessor->requests, 0, size);
+    walk->accessor->requests[walk->context->plan->rank] =
+        (struct sherd_access_request){walk->access->range, walk->divisor};
+    SHERD_TRY(sherd_group_share(walk->context->group, walk->accessor->requests, (int64_t)size));
+    walk->hull = (struct sherd_range){tensor_of(walk)->count, 0};
+    for (int rank = 0; rank < walk->context->plan->ranks; rank++) {
+        struct sherd_range range = walk->accessor->requests[rank].range;
+        if (range.first < range.end)
+            walk->hull = (struct sherd_range){sherd_min(walk->hull.first, range.first),
+                                              sherd_max(walk->hull.end, range.end)};
+    }
+    return 0;
+}
+
+static int walk_holders(struct walk *walk)
+{
+    for (int holder = walk->holders.first; holder < walk->holders.first + walk->holders.size; holder++) {
+        walk->divisor = walk->accessor->requests[holder].divisor;
+        SHERD_TRY(holder == walk->context->plan->rank ? walk_own_shard(walk)
+                                                      : walk_other_shard(walk, holder));
+    }
+    return end_piece(walk);
+}
+
+/* Adds in fp64, so that the result is rounded to the caller's type only once. */
+static int read_slab_of_both_sums(struct walk walk, const struct sherd_unit_plan *second,
+                                  struct sherd_range slab, double *total)
+{
+    const struct walk callers = walk;
+    struct sherd_access access = *walk.access;
+    access.range = sherd_intersect(access.range, slab);
+    access.type = SHERD_F64;
+    walk.access = &access;
+    walk.values = (char *)total;
+    walk.hull = slab;
+    SHERD_TRY(walk_holders(&walk));
+    walk.adding = true;
+    turn_to_holders(&walk, second, SHERD_TEAM_ALL);
+    SHERD_TRY(walk_holders(&walk));
+    if (sherd_range_size(access.range) > 0)
+        sherd_convert(walk.context->kernels, value_at(&callers, access.range.first), callers.access->type,
+                      total, SHERD_F64, sherd_range_size(access.range));
+    return 0;
+}
+
+/* A read leaves the two sums apart, or it would change the bits of the update. */
+static int read_both_sums(const struct walk *walk, const struct sherd_unit_plan *second)
+{
+    const struct sherd_member *member = walk->member;
+    struct sherd_range wanted =
+        sherd_intersect(walk->hull, (struct sherd_range){member->origin, member->origin + member->count});
+    double *total;
+    SHERD_TRY(SHERD_ALLOCATE(total, SLAB_ELEMENTS));
+    int status = 0;
+    for (int64_t first = wanted.first; !status && first < wanted.end; first += SLAB_ELEMENTS)
+        status = read_slab_of_both_sums(
+            *walk, second, (struct sherd_range){first, sherd_min(first + SLAB_ELEMENTS, wanted.end)}, total);
+    free(total);
+    return status;
+}
+
+static int walk_piece(struct walk *walk)
+{
+    const struct sherd_unit_plan *second =
+        sherd_second_sum_of(walk->accessor->gradients->second_sums, walk->member->unit);
+    return walk->array == SHERD_ARRAY_SUM && second ? read_both_sums(walk, second) : walk_holders(walk);
+}
+
+static int walk_tensor(struct walk *walk)
+{
+    SHERD_TRY(quiesce(walk));
+    bool changes_squares = walk->writing && walk->array == SHERD_ARRAY_SUM;
+    SHERD_TRY(changes_squares ? sherd_adder_download(walk->accessor->gradients->adder) : 0);
+    SHERD_TRY(share_requests(walk));
+
+    for (int piece = 0; piece < tensor_of(walk)->piece_count; piece++)
+        if (turn_to_piece(walk, piece))
+            SHERD_TRY(walk_piece(walk));
+    return changes_squares ? sherd_adder_upload(walk->accessor->gradients->adder) : 0;
+}
+
+int sherd_access_read(const struct sherd_accessor *accessor, const struct sherd_access *access, void *values)
+{
+    struct walk walk = begin_walk(accessor, access, false);
+    walk.values = values;
+    return walk_tensor(&walk);
+}
+
+int sherd_access_write(const struct sherd_accessor *accessor, const struct sherd_access *access,
+                       const void *values)
+{
+    struct walk walk = begin_walk(accessor, access, true);
+    walk.values = (char *)values;
+    return walk_tensor(&walk);
+}
+
+/* ---- Filling ---- */
+
+struct filling {
+    const struct walk *walk;
+    struct sherd_distribution from;
+};
+
+static void fill_blocks(void *context, struct sherd_range blocks)
+{
+    const struct filling *f = context;
+    const struct sherd_kernels *kernels = f->walk->context->kernels;
+    struct sherd_block_buffer values;
+    for (struct sherd_block block = sherd_blocks(&f->walk->unit->layout, blocks); sherd_next_block(&block);) {
+        if (f->from.kind == SHERD_CONSTANT)
+            for (int64_t i = 0; i < block.count; i++)
+                values.f64[i] = f->from.scale;
+        else
+            (f->from.kind == SHERD_NORMAL ? kernels->normal : kernels->uniform)(
+                values.f64, f->from.key, block.first, block.count, f->from.scale);
+        sherd_convert(kernels, stored_at(f->walk, block.first), f->walk->type, &values, SHERD_F64,
+                      block.count);
+        derive(f->walk, (struct sherd_range){block.first, block.first + block.count},
+               f->walk->context->plan->rank);
+    }
+}
+
+static int fill_piece(struct walk *walk, struct filling *filling)
+{
+    struct sherd_range blocks =
+        sherd_intersect(sherd_member_blocks(walk->member, walk->hull), walk->unit->shard);
+    for (int64_t block = blocks.first; block < blocks.end;) {
+        struct sherd_range tile = sherd_grid_cell(walk->context->plan->tile_blocks, block, blocks);
+        SHERD_TRY(open_tile(walk, tile));
+        sherd_parallel_for(walk->context->threads, tile, fill_blocks, filling);
+        sherd_stream_pop(stream_of(walk));
+        block = tile.end;
+    }
+    return end_piece(walk);
+}
+
+int sherd_fill(const struct sherd_accessor *accessor, int tensor, int array,
+               struct sherd_distribution distribution)
+{
+    struct sherd_access access = {.tensor = tensor, .array = array};
+    struct walk walk = begin_walk(accessor, &access, true);
+    struct filling filling = {&walk, distribution};
+    walk.hull = (struct sherd_range){0, tensor_of(&walk)->count};
+    SHERD_TRY(quiesce(&walk));
+    /* This also waits for neighbours that are still reading shared weights. */
+    SHERD_TRY(sherd_group_share(walk.context->group, &filling.from, sizeof filling.from));
+    for (int piece = 0; piece < tensor_of(&walk)->piece_count; piece++)
+        if (turn_to_piece(&walk, piece))
+            SHERD_TRY(fill_piece(&walk, &filling));
+    return 0;
+}

@@ -1,0 +1,7 @@
+kernels_tests = \
+	test/kernels/kernels
+check_PROGRAMS += $(kernels_tests)
+TESTS += $(kernels_tests)
+EXTRA_DIST += test/kernels/neon-under-qemu
+
+test_kernels_kernels_LDADD = $(TEST_LIBS)
