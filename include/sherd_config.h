@@ -28,7 +28,7 @@ SHERD_API int sherd_config_copy(const sherd_config *config, sherd_config **copy)
 
 /* Reads JSON or Hjson of at most 1 MiB. A key that was read before takes the new value. Unknown keys are no
    error: sherd_create and sherd_config_describe warn of them. They fail only if one looks like a learning
-   rate and no rate is set. A file none of whose keys is known is refused at once. */
+   rate and no rate is set. A file that is empty, or none of whose keys is known, is refused at once. */
 SHERD_API int sherd_config_read_file(sherd_config *config, const char *path);
 SHERD_API int sherd_config_read_string(sherd_config *config, const char *text);
 

@@ -354,6 +354,10 @@ int sherd_hjson_read_document(const char *source, const char *text, size_t lengt
 {
     struct reader reader = {.source = source, .at = text, .line = 1, .arena = arena};
     SHERD_TRY(start(&reader, length, root));
+    if (!*reader.at) {
+        root->kind = SHERD_NODE_NULL;
+        return 0;
+    }
     if (*reader.at == '[')
         return FAIL(&reader, "a config is an object of keys and values, not a list");
     return *reader.at == '{' ? read_to_end(&reader, root) : read_children(&reader, root, '\0');

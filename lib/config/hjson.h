@@ -25,7 +25,7 @@ struct sherd_json_node {
 };
 
 /* `text` has `length` bytes and then a NUL. Messages start with `source` and the line. A document is an
-   object whose braces are optional. */
+   object whose braces are optional, or null if it has only spaces and comments. */
 int sherd_hjson_read_document(const char *source, const char *text, size_t length, struct sherd_arena *arena,
                               struct sherd_json_node *root);
 int sherd_hjson_read_value(const char *source, const char *text, size_t length, struct sherd_arena *arena,

@@ -266,6 +266,9 @@ static int finish(struct loader *loader, int status, struct sherd_layer *layer)
 /* The YAML of accelerate reads as Hjson, with some keys of its deepspeed_config at the top level. */
 static int check_file_is_ours(const struct loader *loader, const struct sherd_json_node *root)
 {
+    if (root->kind == SHERD_NODE_NULL)
+        return SHERD_FAIL(SHERD_ERR_CONFIG, "the config %s is empty; write {} in it for the defaults",
+                          loader->source);
     if (sherd_hjson_member(root, "compute_environment") || sherd_hjson_member(root, "distributed_type"))
         return SHERD_FAIL(SHERD_ERR_CONFIG,
                           "%s is a config of accelerate, not of DeepSpeed; give the file that its "
@@ -274,13 +277,15 @@ static int check_file_is_ours(const struct loader *loader, const struct sherd_js
     int64_t keys = 0;
     for (const struct sherd_json_node *member = root->children; member; member = member->next)
         keys += !is_comment(member->name);
+    /* Some models have a key of DeepSpeed's too, such as fp16. */
+    if (sherd_hjson_member(root, "model_type") && loader->unknown_at_top * 2 > keys)
+        return SHERD_FAIL(SHERD_ERR_CONFIG, "%s is not a DeepSpeed config: it describes a model",
+                          loader->source);
     if (keys == 0 || loader->unknown_at_top < keys)
         return 0;
     return SHERD_FAIL(SHERD_ERR_CONFIG, "%s is not a DeepSpeed config: none of its keys is known (%s)",
                       loader->source,
-                      sherd_hjson_member(root, "model_type") ? "it describes a model"
-                      : loader->fresh.warnings[0]            ? loader->fresh.warnings[0]
-                                                             : "out of memory");
+                      loader->fresh.warnings[0] ? loader->fresh.warnings[0] : "out of memory");
 }
 
 int sherd_layer_read(struct sherd_layer *layer, const char *path, const char *text, size_t length)
@@ -296,8 +301,6 @@ int sherd_layer_read(struct sherd_layer *layer, const char *path, const char *te
         load_members(&loader, "", &root, false);
     if (!status && path)
         status = check_file_is_ours(&loader, &root);
-    if (!status && path && !root.children && !strchr(text, '{'))
-        warn(&loader, &root, "the file is empty, so the defaults apply");
     return finish(&loader, status, layer);
 }
 

@@ -337,6 +337,8 @@ static void another_programs_file_is_refused(void)
 {
     static const char *const cases[][2] = {
         {"{\"model_type\": \"gpt2\", \"n_layer\": 2}", "describes a model"},
+        {"{\"model_type\": \"gpt2\", \"n_layer\": 2, \"fp16\": {}}", "describes a model"},
+        {"# {\"train_batch_size\": 8}\n", "is empty"},
         {"{\"_comment\": 1, \"deepspeed\": {\"train_batch_size\": 8}}", "none of its keys is known"},
         {"compute_environment: LOCAL_MACHINE\ndeepspeed_config:\n  zero_stage: 2\n  gradient_clipping: 1.0\n",
          "a config of accelerate"},

@@ -214,10 +214,10 @@ static void files_that_are_no_config(void)
     CHECK_FAILS(sherd_config_read_file(config, scratch_path("nul.json")), SHERD_ERR_CONFIG,
                 "nul.json:2: found a NUL");
     write_file(scratch_path("empty.json"), "", 0);
+    CHECK_FAILS(sherd_config_read_file(config, scratch_path("empty.json")), SHERD_ERR_CONFIG,
+                "empty.json is empty");
+    write_file(scratch_path("empty.json"), "{}", 2);
     CHECK_OK(sherd_config_read_file(config, scratch_path("empty.json")));
-    struct transcript messages;
-    CHECK_OK(try_resolve(config, 1, &messages, NULL));
-    CHECK_HOLDS(messages.text, "empty.json:1: the file is empty");
     CHECK_FAILS(sherd_config_read_file(config, NULL), SHERD_ERR_ARGUMENT, "path is NULL");
     CHECK_FAILS(sherd_config_read_string(NULL, ""), SHERD_ERR_ARGUMENT, "config is NULL");
     sherd_config_free(config);
