@@ -1,3 +1,4 @@
-TESTS += test/interface/names.sh test/interface/examples.sh test/interface/layers.sh test/interface/limits.sh
-EXTRA_DIST += test/interface/examples.sh test/interface/installed test/interface/layers.sh \
-	test/interface/limits.sh test/interface/names.sh test/interface/report.sh
+script_tests = test/interface/configure.sh test/interface/examples.sh test/interface/layers.sh \
+	test/interface/limits.sh test/interface/names.sh
+TESTS += $(script_tests)
+EXTRA_DIST += $(script_tests) test/interface/installed test/interface/report.sh
