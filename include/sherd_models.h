@@ -141,8 +141,8 @@ typedef struct sherd_gpt2 sherd_gpt2;
 /* Describes a model, without MPI and without allocating its weights. `source` is "tiny" (a small model of
    bytes), "gpt2", "gpt2-medium", "gpt2-large" or "gpt2-xl"; anything else is the path of a Hugging Face
    folder, whose config.json is read. A setting that Sherd does not compute is refused by name, and so are
-   weights in a form that it does not read. On failure *model is NULL. Pass the status to sherd_agree, since a
-   folder may be missing on one rank only. */
+   weights in a form that it does not read, and one of those five names if such a folder has it too. On
+   failure *model is NULL. Pass the status to sherd_agree, since a folder may be missing on one rank only. */
 SHERD_API int sherd_gpt2_create(const char *source, sherd_gpt2 **model);
 
 /* Frees the model but not its engine, before or after sherd_free. NULL is allowed. */

@@ -6,6 +6,7 @@ if HAVE_BLAS
 noinst_LTLIBRARIES += tools/libcommand.la
 tools_libcommand_la_SOURCES = \
 	tools/dataset.c tools/dataset.h \
+	tools/label_check.c tools/label_check.h \
 	tools/order.c tools/order.h \
 	tools/text.c tools/text.h \
 	tools/token_file.c tools/token_file.h \

@@ -74,8 +74,6 @@ static int evaluate(struct run *run)
     if (run->job.rank == 0 && !run->options.json) {
         run_print_inputs(run, run->options.checkpoint != NULL);
         fflush(stdout);
-    } else if (!run->options.checkpoint && !model_stat(run, "has_weights")) {
-        run_say(run, SHERD_LOG_NOTICE, "%s has no weights, so they are random", run->options.model);
     }
     struct score score = {0};
     if (run->data.count)

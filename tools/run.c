@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "tools/blas.h"
+#include "tools/label_check.h"
 
 enum { DEFAULT_LENGTH = 128, MESSAGE_SIZE = 4096 };
 
@@ -71,6 +72,21 @@ static int settle_length(struct run *run)
     return 0;
 }
 
+/* Rows that need labels in one set are as good as certain to need them in the other. */
+static int check_both_labelled(const struct run *run)
+{
+    const struct dataset *bare = run->data.has_labels ? &run->eval_data : &run->data;
+    const struct token_file *table = dataset_table(bare);
+    if (run->data.has_labels == run->eval_data.has_labels || !table)
+        return 0;
+    return FAIL(SHERD_ERR_ARGUMENT,
+                "only the %s data have labels, so any padding in the rows of %s would count in the loss; "
+                "give %s, which may name "
+                "that same file if every token is to count",
+                bare == &run->data ? "validation" : "training", table->path,
+                bare == &run->data ? "--labels" : "--eval-labels");
+}
+
 int run_open_inputs(struct run *run)
 {
     const struct run_options *options = &run->options;
@@ -79,6 +95,7 @@ int run_open_inputs(struct run *run)
         TRY(sherd_gpt2_freeze(run->model, *pattern));
     TRY(open_data(run, &run->data, options->data, options->labels));
     TRY(open_data(run, &run->eval_data, options->eval_data, options->eval_labels));
+    TRY(check_both_labelled(run));
     TRY(settle_length(run));
     TRY(dataset_cut(&run->data, options->length));
     return dataset_cut(&run->eval_data, options->length);
@@ -103,6 +120,11 @@ int run_compare_inputs(const struct run *run)
 {
     TRY(compare_sizes("--data", &run->data));
     return compare_sizes("--eval-data", &run->eval_data);
+}
+
+int run_check_labels(struct run *run, const struct dataset *data)
+{
+    return job_agree(run->job.rank == 0 ? label_check(data, progress_log, &run->progress) : 0);
 }
 
 static int check_counts(struct run *run, const struct dataset *data, int64_t *useful)
@@ -138,7 +160,7 @@ int run_check_data(struct run *run, const struct dataset *data)
     if (!status && useful)
         status = check_counts(run, data, useful);
     free(useful);
-    return status;
+    return status ? status : run_check_labels(run, data);
 }
 
 static int64_t evaluation_steps(const struct run *run, const struct dataset *data)

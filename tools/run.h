@@ -46,7 +46,10 @@ int run_open_inputs(struct run *run);
 /* (C) Checks that the ranks have found the same data, since each node may have its own copy. */
 int run_compare_inputs(const struct run *run);
 
-/* (C) Checks every token and label. A dataset without files passes. */
+/* (C) Judges by some samples whether the labels are what they should be. */
+int run_check_labels(struct run *run, const struct dataset *data);
+
+/* (C) Does that, and checks every token and label. A dataset without files passes. */
 int run_check_data(struct run *run, const struct dataset *data);
 
 /* (C) Creates the engine from run->config, and gives it the model with these flags. */

@@ -94,7 +94,8 @@ static int check_data(struct training *training)
     if (run->data.tokens / run->job.ranks <= CHEAP_SCAN_TOKENS ||
         to_come.end - to_come.first > run->data.samples / 8)
         return run_check_data(run, &run->data);
-    return job_agree(check_own_samples(run, to_come));
+    TRY(job_agree(check_own_samples(run, to_come)));
+    return run_check_labels(run, &run->data);
 }
 
 static int set_up(struct training *training)
@@ -165,6 +166,18 @@ static int evaluate_if_due(struct training *training, struct step_report *report
     return 0;
 }
 
+/* A step's loss is from before its update, so only another pass shows whether that has ruined the weights.
+   The sample is the latest that this rank has read. */
+static int try_weights(struct training *training)
+{
+    const struct run *run = &training->run;
+    double own, sum;
+    TRY(sherd_gpt2_evaluate_labelled(run->model, 1, run->tokens, NULL, &own));
+    TRY(sherd_sum(run->engine, &own, 1, &sum));
+    training->place.diverged |= !isfinite(sum);
+    return 0;
+}
+
 /* A signal may reach the ranks in different steps, or reach only one. */
 static int save_if_due(struct training *training)
 {
@@ -174,10 +187,13 @@ static int save_if_due(struct training *training)
     TRY(sherd_sum(run->engine, &(double){signalled}, 1, &ranks_signalled));
     bool last = place->step == run->options.steps;
     training->interrupted = ranks_signalled > 0 && !last;
-    if (last || training->interrupted)
+    bool ends = last || training->interrupted;
+    if (!ends && (!run->options.save_every || place->step % run->options.save_every != 0))
+        return 0;
+    TRY(try_weights(training));
+    if (ends)
         return resume_save(run, &training->saves, place, 0);
-    bool due = run->options.save_every && place->step % run->options.save_every == 0 && !place->diverged;
-    return due ? resume_save(run, &training->saves, place, SHERD_SAVE_BACKGROUND) : 0;
+    return place->diverged ? 0 : resume_save(run, &training->saves, place, SHERD_SAVE_BACKGROUND);
 }
 
 static int advance(struct training *training)
@@ -202,9 +218,10 @@ static int judge(const struct training *training)
     const char *consequence = run->options.export_dir ? "; nothing is exported" : "";
     if (place->diverged || (place->overflowed && overflows > updates))
         return FAIL(SHERD_ERR_NONFINITE,
-                    "training has failed: the last %s has Inf or NaN, and %" PRId64 " of %" PRId64
+                    "training has failed: the last %s Inf or NaN, and %" PRId64 " of %" PRId64
                     " steps were skipped%s. Try a lower learning rate%s",
-                    place->diverged ? "loss" : "gradient", overflows, place->step, consequence,
+                    place->diverged ? "weights give a loss of" : "gradient has", overflows, place->step,
+                    consequence,
                     engine_stat(run, "needs_loss_scale") != 0 ? ", a lower loss scale or bf16" : "");
     if (updates == 0)
         return FAIL(SHERD_ERR_FORMAT,
@@ -232,6 +249,8 @@ static int train(struct training *training)
                 training->place.step);
         return 0;
     }
+    if (!options->checkpoint) /* or else the last save has */
+        TRY(try_weights(training));
     TRY(judge(training));
     if (options->export_dir)
         TRY(sherd_gpt2_export(run->model, options->export_dir, SHERD_F32));

@@ -186,12 +186,13 @@ static int announce(sherd_engine *engine)
 {
     const struct sherd_settings *settings = &engine->settings;
     int ranks = engine->group->ranks;
+    bool trains = engine->model.trainable_elements > 0;
     sherd_logf(&engine->logger, SHERD_LOG_INFO,
-               "%lld %s parameters at stage %d on %d rank%s of %d thread%s (%s); weights %s, optimizer %s",
+               "%lld %s parameters at stage %d on %d rank%s of %d thread%s (%s); weights %s%s%s",
                (long long)engine->model.elements, sherd_type_name(settings->working_type), settings->stage,
                ranks, ranks > 1 ? "s" : "", engine->context.threads, engine->context.threads > 1 ? "s" : "",
                engine->context.kernels->isa, tier_name(&engine->plan, SHERD_ARRAY_WEIGHTS),
-               tier_name(&engine->plan, SHERD_ARRAY_MASTER));
+               trains ? ", optimizer " : "", trains ? tier_name(&engine->plan, SHERD_ARRAY_MASTER) : "");
 
     char text[SHERD_MESSAGE_SIZE];
     sherd_storage_fallbacks(&engine->storage, text, sizeof text);

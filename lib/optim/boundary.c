@@ -131,9 +131,11 @@ int sherd_boundary_cross(struct sherd_boundary *boundary, const struct sherd_tot
     else if (divisor > 0)
         *verdict = skip_nonfinite(context, state, totals);
     else if (!boundary->was_idle)
-        sherd_logf(context->logger, SHERD_LOG_NOTICE,
-                   "step %lld is skipped, as are any like it that follow: every sample weight is 0",
-                   (long long)counters->steps);
+        sherd_logf(
+            context->logger, SHERD_LOG_NOTICE,
+            "step %lld is skipped, as are any like it that follow: its batch has nothing to learn from, "
+            "because no label counts or every sample weight is 0",
+            (long long)counters->steps);
     boundary->was_idle = !(divisor > 0);
     sherd_accumulation_restart(boundary->accumulation);
     return sherd_gradients_reset(boundary->gradients);

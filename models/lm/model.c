@@ -255,6 +255,8 @@ int sherd_gpt2_init_weights(sherd_gpt2 *model, int64_t seed)
     if (source->is_folder && !source->has_weights)
         TRY(sherd_model_notice(engine, "%s has no model.safetensors, so the weights are random",
                                source->name));
+    if (!source->is_folder && !model->trains)
+        TRY(sherd_model_notice(engine, "%s names no folder, so the weights are random", source->name));
     if (model->spec.wants_dropout && model->trains)
         TRY(sherd_model_notice(engine, "%s/config.json asks for dropout; this model trains without it",
                                source->name));

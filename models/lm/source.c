@@ -127,11 +127,26 @@ static int read_folder(struct sherd_lm_source *source, struct sherd_lm_spec *spe
 
 /* ---- Either ---- */
 
+/* transformers would take the folder, so random weights would look like fine-tuning. */
+static int check_no_namesake(const char *preset)
+{
+    char path[64];
+    snprintf(path, sizeof path, "%s/" SHERD_MODEL_CONFIG, preset);
+    struct stat facts;
+    if (stat(path, &facts) != 0)
+        return 0;
+    return FAIL(
+        SHERD_ERR_ARGUMENT,
+        "the model \"%s\" could be the built-in one, with random weights, or the folder of that name; write "
+        "./%s for the folder, or rename it",
+        preset, preset);
+}
+
 static int describe(struct sherd_lm_source *source, struct sherd_lm_spec *spec, json_t **config)
 {
     if (apply_preset(source->name, spec)) {
         *config = preset_config(spec);
-        return 0;
+        return check_no_namesake(source->name);
     }
     struct stat facts;
     int error = stat(source->name, &facts) != 0 ? errno : S_ISDIR(facts.st_mode) ? 0 : ENOTDIR;

@@ -161,6 +161,19 @@ static void samples_without_a_counted_token_teach_nothing(void)
     check_refused(EXIT_USAGE, SPARSE "one.npy none.npy", "--labels needs one file for each of --data");
 }
 
+static void rows_need_labels_if_the_other_data_have_them(void)
+{
+    prepare();
+    run(0, EXIT_FAILURE, TUNE "--eval-data data/tokens-0.npy");
+    CHECK(strstr(errors, "give --eval-labels"));
+    run(0, EXIT_FAILURE, "train --model fixture --data data/tokens-0.npy " EVAL_ROWS);
+    CHECK(strstr(errors, "give --labels"));
+    write_npy("text.npy", 1, "|u1", "False", "(17,)", "a whole long text", 17);
+    write_npy("next.npy", 1, "|u1", "False", "(17,)", " whole long text.", 17);
+    check_refused(EXIT_FAILURE, "train --model data/small --data text.npy --labels next.npy",
+                  "shifted already");
+}
+
 static void a_single_row_is_a_sample_only_if_it_can_be(void)
 {
     prepare();
@@ -235,6 +248,7 @@ static void evaluation_needs_no_room_for_training(void)
 {
     static const char line[] = "%s --model tiny --data fixture/text.txt --seq 8 --set sherd.host_memory=6MiB";
     run(0, 0, named(line, "evaluate").text);
+    CHECK(!strstr(errors, "optimizer") && occurrences(errors, "weights are random") == 1);
     run(0, EXIT_FAILURE, named(line, "train").text);
     CHECK(strstr(errors, "sherd.host_memory"));
 }
@@ -258,6 +272,7 @@ int main(int argc, char **argv)
         TEST_CASE(freezing_and_decay_survive_a_resume),
         TEST_CASE(the_mean_does_not_depend_on_how_a_batch_is_divided),
         TEST_CASE(samples_without_a_counted_token_teach_nothing),
+        TEST_CASE(rows_need_labels_if_the_other_data_have_them),
         TEST_CASE(a_single_row_is_a_sample_only_if_it_can_be),
         TEST_CASE(a_resume_ends_the_pass_at_any_batch_size),
         TEST_CASE(a_released_checkpoint_resumes_unchanged),

@@ -6,6 +6,7 @@
 #include "test/checkpoint/folders.h"
 #include "test/command/arrays.h"
 #include "tools/dataset.h"
+#include "tools/label_check.h"
 #include "tools/order.h"
 #include "tools/text.h"
 #include "tools/token_format.h"
@@ -248,6 +249,52 @@ static void labels_are_checked_with_their_tokens(void)
     dataset_close(&data);
 }
 
+static void keep_message(void *context, int level, const char *message)
+{
+    (void)level;
+    *(struct path *)context = named("%s", message);
+}
+
+/* In the rows, "_" is padding and "." the label -100. */
+static void masks_and_shifted_labels_are_refused(void)
+{
+    static const char tokens[] = "the cat sat_____on a mat________";
+    static const struct {
+        const char *labels;
+        int status;
+        const char *words;
+    } cases[] = {
+        {"the cat sat.....on a mat........", 0, NULL},
+        {"....cat sat.....on a hat........", 0, NULL},
+        {tokens, 0, NULL},
+        {"he cat sat......n a mat.........", SHERD_ERR_FORMAT, "shifted already"},
+        {"he cat sat______n a mat_________", SHERD_ERR_FORMAT, "shifted already"},
+        {"11111111111000001111111100000000", SHERD_ERR_FORMAT, "attention mask"},
+        {"00001111111000000001111100000000", SHERD_ERR_FORMAT, "attention mask"},
+        {"two dogs ran....by the sea......", 0, "belong together"},
+        {NULL, 0, "padded with token 95"},
+    };
+    write_npy("0.npy", 1, "|i1", "False", "(2, 16)", tokens, 32);
+    struct dataset data = {0};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        int8_t labels[32] = {0};
+        for (int k = 0; cases[i].labels && k < 32; k++) {
+            char mark = cases[i].labels[k];
+            labels[k] = (int8_t)(mark == '.'                  ? SHERD_NO_LABEL
+                                 : mark == '0' || mark == '1' ? mark - '0'
+                                                              : mark);
+        }
+        write_npy("l.npy", 1, "|i1", "False", "(2, 16)", labels, 32);
+        test_context("case %zu", i);
+        REQUIRE_OK(open_numbered(&data, 1, cases[i].labels ? "l.npy" : NULL, 15, 128));
+        struct path warning = {""};
+        CHECK_EQUAL(label_check(&data, keep_message, &warning), cases[i].status);
+        const char *message = cases[i].status ? sherd_last_error() : warning.text;
+        CHECK(cases[i].words ? strstr(message, cases[i].words) != NULL : !message[0]);
+    }
+    dataset_close(&data);
+}
+
 static void a_sample_may_be_longer_than_one_read(void)
 {
     enum { WIDTH = 2 * PIECE_TOKENS + 1 };
@@ -378,6 +425,7 @@ int main(int argc, char **argv)
         TEST_CASE(bad_arrays_are_explained),
         TEST_CASE(samples_are_rows_or_pieces_and_never_straddle_files),
         TEST_CASE(labels_are_checked_with_their_tokens),
+        TEST_CASE(masks_and_shifted_labels_are_refused),
         TEST_CASE(a_sample_may_be_longer_than_one_read),
         TEST_CASE(each_epoch_takes_each_sample_once),
         TEST_CASE(shuffles_differ_by_seed_and_epoch_and_are_even),

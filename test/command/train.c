@@ -111,12 +111,23 @@ static void a_run_that_ends_in_overflow_fails(void)
     check_refused(EXIT_FAILURE, DIVERGING "5 --set optimizer.params.lr=1e30", "3 of 5 steps were skipped");
     CHECK(!exists("ruined") && exists("saves/global_step1") && exists("saves/global_step5"));
     run(0, EXIT_FAILURE, DIVERGING "5");
-    CHECK(strstr(errors, "the last loss has Inf or NaN") && !exists("ruined"));
+    CHECK(strstr(errors, "weights give a loss of Inf or NaN") && !exists("ruined"));
 
     run(0, EXIT_FAILURE, FP16 "3");
     CHECK(strstr(errors, "the last gradient has Inf or NaN, and 3 of 3 steps"));
     run(0, 0, FP16 "16");
     CHECK(occurrences(errors, "is skipped") > 8);
+}
+
+#define RUINOUS "train " TINY "--seq 8 --set optimizer.params.lr=1e30 --export ruined "
+
+/* The loss of the ruinous step itself is sound. */
+static void an_update_is_tried_before_it_is_kept(void)
+{
+    check_refused(EXIT_FAILURE, RUINOUS "--steps 1", "weights give a loss of Inf or NaN, and 0 of 1");
+    run(0, 0, "train " TINY "--seq 8 --steps 1 --checkpoint tried");
+    run(0, EXIT_FAILURE, RUINOUS "--steps 3 --checkpoint tried --resume --save-every 1 --keep 1");
+    CHECK(!exists("ruined") && exists("tried/global_step1") && !exists("tried/global_step2"));
 }
 
 static void bad_flags_are_named(void)
@@ -172,6 +183,13 @@ static void bad_folders_are_named(void)
                   "model.safetensors is damaged");
     write_text("damaged/tokenizer.json", "{}");
     check_refused(EXIT_FAILURE, "train --model damaged --data fixture/text.txt", "has a tokenizer");
+
+    make_folder("gpt2-large");
+    write_json("gpt2-large/config.json", "{'n_layer': 1, 'n_embd': 8, 'n_head': 1, 'vocab_size': 256}");
+    run(0, EXIT_FAILURE, "plan --model gpt2-large");
+    CHECK(strstr(errors, "write ./gpt2-large for the folder"));
+    run(0, 0, "evaluate --model ./gpt2-large --sample 1 --json");
+    CHECK_EQUAL(occurrences(errors, "random"), 1);
 }
 
 static void bad_configs_and_outputs_are_named(void)
@@ -220,6 +238,7 @@ int main(int argc, char **argv)
         TEST_CASE(the_tiny_model_learns_to_write_its_text),
         TEST_CASE(pretrained_weights_get_the_rate_of_trainer),
         TEST_CASE(a_run_that_ends_in_overflow_fails),
+        TEST_CASE(an_update_is_tried_before_it_is_kept),
         TEST_CASE(bad_flags_are_named),
         TEST_CASE(bad_data_is_named),
         TEST_CASE(of_a_huge_file_the_samples_to_come_are_checked),

@@ -96,6 +96,12 @@ static void tensors_are_found_under_their_other_names(void)
     }
 }
 
+static void gelu_has_several_names(void)
+{
+    copy_model("gpt2", "accurate", "{'activation_function': 'gelu_accurate'}");
+    check_same_model("gpt2", "accurate");
+}
+
 static void the_config_may_name_the_weights(void)
 {
     copy_config("qwen2", "named", "{'transformers_weights': 'other.safetensors'}");
@@ -253,6 +259,7 @@ int main(int argc, char **argv)
     static const struct test_case cases[] = {
         TEST_CASE(a_head_that_differs_is_not_tied),
         TEST_CASE(tensors_are_found_under_their_other_names),
+        TEST_CASE(gelu_has_several_names),
         TEST_CASE(the_config_may_name_the_weights),
         TEST_CASE(weights_in_another_form_are_refused),
         TEST_CASE(an_export_replaces_another_models_tokenizer),
