@@ -390,7 +390,8 @@ SHERD_API int sherd_log(sherd_engine *engine, int level, const char *message);
                 on_gpu, gpu (its CUDA device number, or -1), cuda_aware_mpi (1 if MPI is given its addresses)
    Progress     step (boundaries), updates (those applied), skipped, micro_step (since the latest boundary),
                 at_boundary (1 if the next sherd_step is one), loss_scale, needs_loss_scale, sample_weight,
-                saving (1 until a background save is committed or has failed)
+                saving (1 until a background save is committed or has failed),
+                loaded (1 once a load or an import has succeeded)
    The latest boundary
                 applied (1 if it updated the weights), grad_norm (before clipping), lr (group 0's)
    The plan, after commit

@@ -74,6 +74,7 @@ static int after_replacing(sherd_engine *engine, int status, int verdict)
 {
     for (int unit = 0; !status && !verdict && unit < engine->plan.unit_count; unit++)
         sherd_all_gather_invalidate(&engine->all_gather, unit);
+    engine->loaded |= !status && !verdict;
     return sherd_call_decide(engine, status, &verdict);
 }
 

@@ -32,6 +32,7 @@ struct sherd_timers {
 
 struct sherd_engine {
     bool planned, committed, suspended; /* a dry run is only ever planned */
+    bool loaded;                        /* files have replaced the weights */
 
     /* From its creation on. */
     struct sherd_group *group;

@@ -68,6 +68,7 @@ static bool find_progress(const sherd_engine *engine, const char *name, double *
         {"lr", counters->lr},
         {"loss_scale", engine->state.scaler.scale},
         {"needs_loss_scale", engine->state.scaler.dynamic || engine->state.scaler.scale != 1},
+        {"loaded", engine->loaded},
         {"saving", engine->saver.save != NULL},
     };
     return look_up(table, SHERD_COUNT_OF(table), name, value);

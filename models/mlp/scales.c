@@ -185,9 +185,10 @@ static int fit_side(const struct fit *fit, int side, const void *values, bool *v
 /* The weights may also have come through the engine's own calls. */
 static int check_untrained(const sherd_mlp *model)
 {
-    double updates = 0;
+    double updates = 0, loaded = 0;
     TRY(model->engine ? sherd_stat(model->engine, "updates", &updates) : 0);
-    if (!model->has_learnt && updates == 0)
+    TRY(model->engine ? sherd_stat(model->engine, "loaded", &loaded) : 0);
+    if (!model->has_learnt && updates == 0 && loaded == 0)
         return 0;
     return FAIL(SHERD_ERR_STATE,
                 "sherd_mlp_fit_scales comes after training, a load or an import, so new scales "

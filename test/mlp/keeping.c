@@ -76,6 +76,13 @@ static void an_export_predicts_the_same(void)
     free_serial(&serial);
     CHECK_OK(sherd_mlp_free(second));
 
+    sherd_engine *engine;
+    second = make_mlp(&job, &design, "");
+    REQUIRE_OK(sherd_mlp_engine(second, &engine));
+    REQUIRE_OK(sherd_import_weights(engine, dir.text, NULL));
+    check_that_scales_are_not_fitted(&job, second);
+    CHECK_OK(sherd_mlp_free(second));
+
     struct design other = design;
     other.activation = "silu";
     second = make_mlp(&job, &other, "");
