@@ -21,4 +21,16 @@ static inline void *sherd_grow(void *array, int count, size_t element_size)
     return realloc(array, (count ? 2 * (size_t)count : 1) * element_size);
 }
 
+/* Adds an element to such an array and counts it, or returns from the calling function. */
+#define SHERD_TRY_APPEND(array, count, ...)                                                                  \
+    do {                                                                                                     \
+        /* NOLINTNEXTLINE(bugprone-sizeof-expression): the elements may be pointers */                       \
+        void *grown_array = sherd_grow(array, (int)(count), sizeof *(array));                                \
+        if (!grown_array)                                                                                    \
+            return SHERD_OUT_OF_MEMORY();                                                                    \
+        (array) = grown_array;                                                                               \
+        (array)[count] = (__VA_ARGS__);                                                                      \
+        ++(count);                                                                                           \
+    } while (0)
+
 #endif

@@ -3,13 +3,13 @@
 #include "lib/api/call.h"
 #include "lib/api/user_data.h"
 #include "lib/checkpoint/export.h"
-#include "lib/checkpoint/export_folder.h"
 #include "lib/checkpoint/import.h"
 #include "lib/checkpoint/load.h"
 #include "lib/checkpoint/names.h"
 
-static int check_call(const sherd_engine *engine, const char *call, const char *dir, const char *tag)
+static int check_call(const sherd_engine *engine, bool is_save, const char *dir, const char *tag, int flags)
 {
+    const char *call = is_save ? "sherd_save" : "sherd_load";
     SHERD_TRY(sherd_check_nothing_held(engine, call));
     SHERD_TRY(sherd_check_folder_argument(dir));
     if (engine->accumulation.micro_steps > 0 || engine->accumulation.begun)
@@ -17,29 +17,17 @@ static int check_call(const sherd_engine *engine, const char *call, const char *
                           "%s cannot be called in the middle of an accumulation, since a checkpoint holds no "
                           "gradients; call it after a boundary, or after sherd_clear_gradients",
                           call);
-    return tag && *tag ? sherd_check_tag(tag) : 0;
-}
-
-static int check_save(const sherd_engine *engine, const char *dir, const char *tag, int flags)
-{
-    SHERD_TRY(check_call(engine, "sherd_save", dir, tag));
-    if (flags & ~SHERD_SAVE_BACKGROUND)
-        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "%d is not a set of SHERD_SAVE flags", flags);
-    return 0;
-}
-
-static int check_load(const sherd_engine *engine, const char *dir, const char *tag, int flags)
-{
-    SHERD_TRY(check_call(engine, "sherd_load", dir, tag));
-    if (flags & ~SHERD_LOAD_WEIGHTS_ONLY)
-        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "%d is not a set of SHERD_LOAD flags", flags);
+    SHERD_TRY(tag && *tag ? sherd_check_tag(tag) : 0);
+    if (flags & ~(is_save ? SHERD_SAVE_BACKGROUND : SHERD_LOAD_WEIGHTS_ONLY))
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "%d is not a set of SHERD_%s flags", flags,
+                          is_save ? "SAVE" : "LOAD");
     return 0;
 }
 
 int sherd_save(sherd_engine *engine, const char *dir, const char *tag, int flags)
 {
     SHERD_TRY(sherd_call_begin(engine, SHERD_OP_SAVE, 0, sherd_hash_text((uint64_t)flags, tag),
-                               check_save(engine, dir, tag, flags)));
+                               check_call(engine, true, dir, tag, flags)));
     SHERD_TRY(sherd_call_end(engine, sherd_save_start(&engine->saver, &engine->contents, dir, tag,
                                                       flags & SHERD_SAVE_BACKGROUND)));
     return sherd_save_take_verdict(&engine->saver);
@@ -81,7 +69,7 @@ static int after_replacing(sherd_engine *engine, int status, int verdict)
 int sherd_load(sherd_engine *engine, const char *dir, const char *tag, int flags)
 {
     SHERD_TRY(sherd_call_begin(engine, SHERD_OP_LOAD, 0, sherd_hash_text((uint64_t)flags, tag),
-                               check_load(engine, dir, tag, flags)));
+                               check_call(engine, false, dir, tag, flags)));
     bool weights_only = flags & SHERD_LOAD_WEIGHTS_ONLY;
     int verdict = 0, status = before_replacing(engine);
     if (!status)
@@ -94,7 +82,6 @@ int sherd_load(sherd_engine *engine, const char *dir, const char *tag, int flags
 
 static int import(sherd_engine *engine, struct sherd_import_request request, int checked)
 {
-    request.prefix = request.prefix ? request.prefix : "";
     const char *const arguments[] = {request.prefix, request.path, request.tied_name, request.alias};
     uint64_t hash = 0;
     for (int i = 0; i < SHERD_COUNT_OF(arguments); i++)

@@ -2,10 +2,10 @@
 #include "lib/api/fields.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/hash.h"
+#include "base/text.h"
 #include "lib/api/call.h"
 
 static int find_array(const sherd_engine *engine, const char *field, int *array)
@@ -21,8 +21,7 @@ static int find_array(const sherd_engine *engine, const char *field, int *array)
             continue;
         if (strcmp(field, name) == 0)
             return 0;
-        size_t used = strlen(known);
-        snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "", name);
+        sherd_append(known, sizeof known, "%s%s", *known ? ", " : "", name);
     }
     return SHERD_FAIL(SHERD_ERR_ARGUMENT, "there is no field \"%s\"; with this optimizer there are: %s",
                       field, known);

@@ -100,21 +100,14 @@ static int follow(sherd_engine *engine, const struct sherd_descriptor *call)
     }
 }
 
-/* Sets call->operation to SHERD_OP_JOIN once all ranks have joined. */
-static int await_call(sherd_engine *engine, struct sherd_descriptor *call)
-{
-    const struct sherd_descriptor *next = NULL;
-    sherd_call_enter(engine);
-    int status = sherd_calls_follow(engine->group, &next);
-    *call = next ? *next : (struct sherd_descriptor){.operation = SHERD_OP_JOIN};
-    return sherd_call_end(engine, status);
-}
-
 static int follow_all(sherd_engine *engine)
 {
     for (;;) {
-        struct sherd_descriptor call;
-        SHERD_TRY(await_call(engine, &call));
+        const struct sherd_descriptor *next = NULL; /* stays so once all ranks have joined */
+        sherd_call_enter(engine);
+        int status = sherd_calls_follow(engine->group, &next);
+        struct sherd_descriptor call = next ? *next : (struct sherd_descriptor){.operation = SHERD_OP_JOIN};
+        SHERD_TRY(sherd_call_end(engine, status));
         if (call.operation == SHERD_OP_JOIN && !call.status)
             return 0;
         SHERD_TRY(call.status ? share_refusal(engine, &call) : follow(engine, &call));

@@ -38,7 +38,7 @@ static int check_type(const sherd_engine *engine, int id, int type)
 
 /* ---- Weights ---- */
 
-static int find_weights(sherd_engine *engine, int tensor, int piece, int type, void **weights)
+int sherd_piece_weights(sherd_engine *engine, int tensor, int piece, int type, const void **weights)
 {
     SHERD_TRY(check_piece(engine, tensor, piece));
     SHERD_TRY(sherd_check_pointer(weights, "weights"));
@@ -50,11 +50,6 @@ static int find_weights(sherd_engine *engine, int tensor, int piece, int type, v
                           engine->model.tensors[tensor].name, engine->model.units[member->unit].name);
     *weights = engine->all_gather.units[member->unit].weights + member->offsets[SHERD_LAYOUT_WEIGHTS];
     return 0;
-}
-
-int sherd_piece_weights(sherd_engine *engine, int tensor, int piece, int type, const void **weights)
-{
-    return find_weights(engine, tensor, piece, type, (void **)weights);
 }
 
 int sherd_weights(sherd_engine *engine, int tensor, int type, const void **weights)
@@ -77,7 +72,7 @@ static int check_editor(const sherd_engine *engine, int tensor, void **weights)
 int sherd_edit_piece_weights(sherd_engine *engine, int tensor, int piece, int type, void **weights)
 {
     SHERD_TRY(check_editor(engine, tensor, weights));
-    SHERD_TRY(find_weights(engine, tensor, piece, type, weights));
+    SHERD_TRY(sherd_piece_weights(engine, tensor, piece, type, (const void **)weights));
     engine->acquirer.edited[sherd_plan_piece(&engine->plan, tensor, piece) - engine->plan.members] = true;
     return 0;
 }

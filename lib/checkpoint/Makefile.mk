@@ -1,6 +1,6 @@
 libengine_la_SOURCES += \
 	lib/checkpoint/catalog.c lib/checkpoint/catalog.h \
-	lib/checkpoint/checkpoint.c lib/checkpoint/checkpoint.h \
+	lib/checkpoint/checkpoint.c \
 	lib/checkpoint/checksum.h \
 	lib/checkpoint/claim.c lib/checkpoint/claim.h \
 	lib/checkpoint/claimant.c lib/checkpoint/claimant.h \

@@ -22,19 +22,20 @@ bool sherd_may_exist(const char *folder, const char *name)
 
 /* ---- One subfolder ---- */
 
-void sherd_subfolder_check(struct sherd_subfolder *subfolder, const char *dir)
+static bool has_manifest(const char *dir, const char *tag)
 {
     char path[PATH_MAX];
-    *subfolder = (struct sherd_subfolder){subfolder->tag, SHERD_UNREADABLE, .is_checked = true};
-    if (sherd_join_path(path, dir, subfolder->tag.text))
+    return sherd_join_path(path, dir, tag) || sherd_may_exist(path, SHERD_MANIFEST_NAME);
+}
+
+void sherd_subfolder_check(struct sherd_subfolder *subfolder, const char *dir)
+{
+    *subfolder = (struct sherd_subfolder){subfolder->tag, SHERD_NO_MANIFEST, .is_checked = true};
+    if (!has_manifest(dir, subfolder->tag.text))
         return;
-    if (!sherd_may_exist(path, SHERD_MANIFEST_NAME)) {
-        subfolder->condition = SHERD_NO_MANIFEST;
-        return;
-    }
     struct sherd_manifest manifest;
-    if (!sherd_manifest_read(&manifest, path))
-        subfolder->condition = SHERD_COMMITTED;
+    subfolder->condition =
+        sherd_manifest_read(&manifest, dir, subfolder->tag.text) ? SHERD_UNREADABLE : SHERD_COMMITTED;
     subfolder->id = manifest.id;
     subfolder->serial = manifest.serial;
     sherd_manifest_free(&manifest);
@@ -69,16 +70,6 @@ void sherd_subfolder_glance(struct sherd_subfolder *subfolder, const char *dir)
 
 /* ---- All of them ---- */
 
-static int append(struct sherd_catalog *catalog, const struct sherd_subfolder *subfolder)
-{
-    struct sherd_subfolder *grown = sherd_grow(catalog->subfolders, catalog->count, sizeof *grown);
-    if (!grown)
-        return SHERD_OUT_OF_MEMORY();
-    catalog->subfolders = grown;
-    grown[catalog->count++] = *subfolder;
-    return 0;
-}
-
 static int add_subfolder(struct sherd_catalog *catalog, const char *dir, const char *tag)
 {
     char path[PATH_MAX];
@@ -86,10 +77,10 @@ static int add_subfolder(struct sherd_catalog *catalog, const char *dir, const c
     if (!sherd_is_tag(tag) || sherd_join_path(path, dir, tag) || lstat(path, &facts) != 0 ||
         !S_ISDIR(facts.st_mode))
         return 0;
-    struct sherd_subfolder subfolder = {0};
-    memcpy(subfolder.tag.text, tag, strlen(tag) + 1);
+    struct sherd_subfolder subfolder = {.tag = sherd_namef("%s", tag)};
     sherd_subfolder_glance(&subfolder, dir);
-    return append(catalog, &subfolder);
+    SHERD_TRY_APPEND(catalog->subfolders, catalog->count, subfolder);
+    return 0;
 }
 
 static int compare_ages(const void *left, const void *right)
@@ -136,35 +127,28 @@ int sherd_catalog_enter(struct sherd_catalog *catalog, const struct sherd_subfol
         if (strcmp(subfolder->tag.text, newest->tag.text) == 0)
             memmove(subfolder, subfolder + 1, (size_t)(--catalog->count - i) * sizeof *subfolder);
     }
-    return append(catalog, newest);
+    SHERD_TRY_APPEND(catalog->subfolders, catalog->count, *newest);
+    return 0;
 }
 
 /* ---- Finding ---- */
 
-static bool has_manifest(const char *dir, const char *tag)
-{
-    char path[PATH_MAX];
-    return sherd_join_path(path, dir, tag) || sherd_may_exist(path, SHERD_MANIFEST_NAME);
-}
-
 static int read_latest(const char *dir, struct sherd_name *tag)
 {
-    char path[PATH_MAX], *text;
+    char text[sizeof tag->text + 1];
     int64_t size;
-    SHERD_TRY(sherd_join_path(path, dir, SHERD_LATEST_NAME));
-    int status = sherd_read_text_file(path, &text, &size);
-    if (!status && size > 0 && text[size - 1] == '\n')
-        text[--size] = '\0';
-    if (!status && (strlen(text) != (size_t)size || !sherd_is_tag(text)))
-        status = SHERD_FAIL(SHERD_ERR_FORMAT, "%s is damaged: it does not hold a tag", path);
-    if (!status)
-        memcpy(tag->text, text, (size_t)size + 1);
-    free(text);
-    if (!status && !has_manifest(dir, tag->text))
+    SHERD_TRY(sherd_read_start(dir, SHERD_LATEST_NAME, text, sizeof text, &size));
+    *tag = sherd_namef("%.*s", (int)strcspn(text, "\n"), text);
+    size_t length = strlen(tag->text);
+    if (size != (int64_t)length + (text[length] == '\n') || !sherd_is_tag(tag->text))
+        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s/" SHERD_LATEST_NAME " is damaged: it does not hold a tag",
+                          dir);
+    if (!has_manifest(dir, tag->text))
         return SHERD_FAIL(SHERD_ERR_FORMAT,
-                          "%s names the checkpoint \"%s\", which has no " SHERD_MANIFEST_NAME, path,
-                          tag->text);
-    return status;
+                          "%s/" SHERD_LATEST_NAME
+                          " names the checkpoint \"%s\", which has no " SHERD_MANIFEST_NAME,
+                          dir, tag->text);
+    return 0;
 }
 
 /* For a folder into which checkpoints were copied, or whose first save was killed at its very end. An
@@ -195,7 +179,7 @@ int sherd_folder_find(const char *dir, const char *tag, struct sherd_group *grou
         SHERD_TRY(sherd_check_tag(tag));
         if (!has_manifest(dir, tag))
             return SHERD_FAIL(SHERD_ERR_ARGUMENT, "%s has no checkpoint with the tag \"%s\"", dir, tag);
-        memcpy(found->text, tag, strlen(tag) + 1);
+        *found = sherd_namef("%s", tag);
         return 0;
     }
     if (!sherd_may_exist(dir, "."))

@@ -1,23 +1,11 @@
 /* The public calls that open and describe a checkpoint without an engine. */
-#include "lib/checkpoint/checkpoint.h"
-
-#include <stdio.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "base/text.h"
 #include "lib/checkpoint/catalog.h"
+#include "lib/checkpoint/manifest.h"
 #include "lib/checkpoint/user_data.h"
-
-int sherd_checkpoint_read(struct sherd_checkpoint *checkpoint, const char *dir, const char *found)
-{
-    checkpoint->manifest = (struct sherd_manifest){0};
-    if (strcmp(found, ".") == 0)
-        snprintf(checkpoint->folder, sizeof checkpoint->folder, "%s", dir);
-    else
-        SHERD_TRY(sherd_join_path(checkpoint->folder, dir, found));
-    return sherd_manifest_read(&checkpoint->manifest, checkpoint->folder);
-}
 
 int sherd_checkpoint_open(const char *dir, const char *tag, sherd_checkpoint **checkpoint)
 {
@@ -27,7 +15,7 @@ int sherd_checkpoint_open(const char *dir, const char *tag, sherd_checkpoint **c
     SHERD_TRY(sherd_check_folder_argument(dir));
     SHERD_TRY(sherd_folder_find(dir, tag, NULL, &found));
     SHERD_TRY(SHERD_ALLOCATE(*checkpoint, 1));
-    int status = sherd_checkpoint_read(*checkpoint, dir, found.text);
+    int status = sherd_manifest_read(&(*checkpoint)->manifest, dir, found.text);
     if (status) {
         sherd_checkpoint_close(*checkpoint);
         *checkpoint = NULL;
@@ -82,7 +70,7 @@ int sherd_checkpoint_describe(const sherd_checkpoint *checkpoint, const char *na
     SHERD_TRY(sherd_check_pointer(name, "name"));
     SHERD_TRY(sherd_check_pointer(text, "text"));
     const struct sherd_manifest *manifest = &checkpoint->manifest;
-    const char *const facts[][2] = {{"path", checkpoint->folder},
+    const char *const facts[][2] = {{"path", manifest->folder},
                                     {"writer", manifest->writer},
                                     {"time", manifest->time},
                                     {"precision", sherd_type_name(manifest->working_type)},

@@ -37,17 +37,14 @@ struct sherd_claim_entry {
 
 static int own_path(const struct sherd_claim *claim, enum kind kind, const char *detail, char path[PATH_MAX])
 {
-    char name[NAME_MAX + 1];
-    snprintf(name, sizeof name, "%s%s%.16s", sherd_claimant_name(&claim->self).text, kind_names[kind],
-             detail);
-    return sherd_join_path(path, claim->folder, name);
+    struct sherd_name owner = sherd_claimant_name(&claim->self);
+    return sherd_join_path(path, claim->folder,
+                           sherd_namef("%s%s%s", owner.text, kind_names[kind], detail).text);
 }
 
 static int serial_path(const struct sherd_claim *claim, int64_t serial, char path[PATH_MAX])
 {
-    char name[NAME_MAX + 1];
-    snprintf(name, sizeof name, SERIAL_PREFIX "%" PRId64, serial);
-    return sherd_join_path(path, claim->folder, name);
+    return sherd_join_path(path, claim->folder, sherd_namef(SERIAL_PREFIX "%" PRId64, serial).text);
 }
 
 static void delete_serial(const struct sherd_claim *claim, int64_t serial)
@@ -90,11 +87,7 @@ static int add_entry(struct sherd_claim *claim, const char *name)
         (entry.kind == SAVE && !sherd_scan_hex(rest + strlen(kind_names[SAVE]), &entry.save)))
         return 0;
     snprintf(entry.name, sizeof entry.name, "%s", name);
-    struct sherd_claim_entry *grown = sherd_grow(claim->entries, claim->entry_count, sizeof *grown);
-    if (!grown)
-        return SHERD_OUT_OF_MEMORY();
-    claim->entries = grown;
-    grown[claim->entry_count++] = entry;
+    SHERD_TRY_APPEND(claim->entries, claim->entry_count, entry);
     return 0;
 }
 

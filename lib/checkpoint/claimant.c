@@ -14,7 +14,9 @@
 #include "base/arith.h"
 #include "base/hash.h"
 
-enum { RENEWAL_MILLISECONDS = 500, LINE_SIZE = 1024 };
+#define FIELD "%" PRIx64 "-"
+
+enum { RENEWAL_MILLISECONDS = 500, SLOWEST_RENEWAL = 10000, LINE_SIZE = 1024 };
 
 static bool read_line(const char *path, char line[LINE_SIZE])
 {
@@ -35,9 +37,8 @@ static struct process look_at_process(uint64_t id)
 {
     /* The fields of /proc/PID/stat, as proc(5) numbers them, and the kernel's PF_EXITING. */
     enum { STATE = 3, PARENT, FLAGS = 9, BIRTH = 22, PENDING_SIGNALS = 31, EXITING = 4 };
-    char line[LINE_SIZE], path[64];
-    snprintf(path, sizeof path, "/proc/%" PRIu64 "/stat", id);
-    char *next = read_line(path, line) ? strrchr(line, ')') : NULL;
+    char line[LINE_SIZE];
+    char *next = read_line(sherd_namef("/proc/%" PRIu64 "/stat", id).text, line) ? strrchr(line, ')') : NULL;
     if (!next || strlen(next) < sizeof ") S")
         return (struct process){0};
     bool is_zombie = next[2] == 'Z';
@@ -76,9 +77,8 @@ static bool has_other_ranks(void)
 static uint64_t hydra_job(uint64_t ancestor)
 {
     for (; ancestor > 1; ancestor = look_at_process(ancestor).parent) {
-        char arguments[LINE_SIZE + 2] = "", path[64];
-        snprintf(path, sizeof path, "/proc/%" PRIu64 "/cmdline", ancestor);
-        read_line(path, arguments);
+        char arguments[LINE_SIZE + 2] = "";
+        read_line(sherd_namef("/proc/%" PRIu64 "/cmdline", ancestor).text, arguments);
         const char *flag = arguments + strlen(arguments) + 1;
         if (strstr(arguments, "hydra_pmi_proxy") && strcmp(flag, "--control-port") == 0)
             return sherd_hash_text(0, flag + strlen(flag) + 1);
@@ -132,37 +132,20 @@ struct sherd_claimant sherd_claimant_self(uint64_t folder)
     return self;
 }
 
-struct sherd_name sherd_claimant_name(const struct sherd_claimant *claimant)
+struct sherd_name sherd_claimant_name(const struct sherd_claimant *who)
 {
-    struct sherd_name name;
-    snprintf(name.text, sizeof name.text,
-             "%" PRIx64 "-%" PRIx64 "-%" PRIx64 "-%" PRIx64 "-%" PRIx64 "-%" PRIx64 "-%" PRIx64 "-%" PRIx64
-             "-",
-             claimant->job, claimant->machine, claimant->process, claimant->parent, claimant->birth,
-             claimant->folder, claimant->renewal_milliseconds, claimant->number);
-    return name;
+    return sherd_namef(FIELD FIELD FIELD FIELD FIELD FIELD FIELD FIELD, who->job, who->machine, who->process,
+                       who->parent, who->birth, who->folder, who->renewal_milliseconds, who->number);
 }
 
-const char *sherd_claimant_scan(const char *name, struct sherd_claimant *claimant)
+const char *sherd_claimant_scan(const char *name, struct sherd_claimant *who)
 {
-    enum { SLOWEST_RENEWAL = 10000 };
-    uint64_t *const fields[] = {&claimant->job,
-                                &claimant->machine,
-                                &claimant->process,
-                                &claimant->parent,
-                                &claimant->birth,
-                                &claimant->folder,
-                                &claimant->renewal_milliseconds,
-                                &claimant->number};
-    for (int i = 0; i < SHERD_COUNT_OF(fields); i++) {
-        char *end;
-        *fields[i] = strtoull(name, &end, 16);
-        if (end == name || *end != '-')
-            return NULL;
-        name = end + 1;
-    }
-    bool is_process = claimant->process > 0 && claimant->process <= INT_MAX;
-    return is_process && claimant->renewal_milliseconds <= SLOWEST_RENEWAL ? name : NULL;
+    int length = 0;
+    sscanf(name, FIELD FIELD FIELD FIELD FIELD FIELD FIELD FIELD "%n", &who->job, &who->machine,
+           &who->process, &who->parent, &who->birth, &who->folder, &who->renewal_milliseconds, &who->number,
+           &length);
+    bool is_process = length > 0 && who->process > 0 && who->process <= INT_MAX;
+    return is_process && who->renewal_milliseconds <= SLOWEST_RENEWAL ? name + length : NULL;
 }
 
 enum sherd_life sherd_claimant_life(const struct sherd_claimant *self, const struct sherd_claimant *other)

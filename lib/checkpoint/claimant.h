@@ -17,10 +17,10 @@ struct sherd_claimant {
 struct sherd_claimant sherd_claimant_self(uint64_t folder);
 
 /* The names of a claimant's files start with this. */
-struct sherd_name sherd_claimant_name(const struct sherd_claimant *claimant);
+struct sherd_name sherd_claimant_name(const struct sherd_claimant *who);
 
 /* Returns the rest of the name, or NULL if it is no claimant's. */
-const char *sherd_claimant_scan(const char *name, struct sherd_claimant *claimant);
+const char *sherd_claimant_scan(const char *name, struct sherd_claimant *who);
 
 /* The ranks of a killed launcher are orphans for a moment before they end. */
 enum sherd_life { SHERD_LIFE_UNKNOWN, SHERD_LIFE_ENDED, SHERD_LIFE_ORPHANED, SHERD_LIFE_RUNNING };

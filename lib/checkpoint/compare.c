@@ -9,30 +9,23 @@
 
 enum { PIECE_ELEMENTS = 1 << 14 };
 
-struct piece {
-    double stored[PIECE_ELEMENTS], values[PIECE_ELEMENTS];
+struct pieces {
+    double stored[PIECE_ELEMENTS], values[2][PIECE_ELEMENTS];
 };
 
-static int read_piece(const struct sherd_kernels *kernels, const struct sherd_stored_tensor *tensor,
-                      int64_t first, int64_t count, struct piece *piece)
-{
-    SHERD_TRY(sherd_safetensors_read(tensor, first, count, piece->stored));
-    sherd_convert(kernels, piece->values, SHERD_F64, piece->stored, tensor->type, count);
-    return 0;
-}
-
-static int compare_values(const struct sherd_stored_tensor *const pair[2], struct piece pieces[2],
-                          int *differ)
+static int compare_values(const struct sherd_stored_tensor *const pair[2], struct pieces *pieces, int *differ)
 {
     const struct sherd_kernels *kernels;
     SHERD_TRY(sherd_kernels_select(NULL, &kernels));
     int64_t total = (pair[0]->end - pair[0]->begin) / sherd_type_size(pair[0]->type);
     for (int64_t first = 0; first < total && !*differ; first += PIECE_ELEMENTS) {
         int64_t count = sherd_min(PIECE_ELEMENTS, total - first);
-        for (int i = 0; i < 2; i++)
-            SHERD_TRY(read_piece(kernels, pair[i], first, count, &pieces[i]));
+        for (int i = 0; i < 2; i++) {
+            SHERD_TRY(sherd_safetensors_read(pair[i], first, count, pieces->stored));
+            sherd_convert(kernels, pieces->values[i], SHERD_F64, pieces->stored, pair[i]->type, count);
+        }
         for (int64_t i = 0; i < count; i++)
-            *differ |= pieces[0].values[i] != pieces[1].values[i];
+            *differ |= pieces->values[0][i] != pieces->values[1][i];
     }
     return 0;
 }
@@ -48,7 +41,7 @@ static int compare(const struct sherd_stored_tensor *const pair[2], int *differ)
                               pair[i]->name, pair[i]->dtype);
     *differ = pair[0]->ndim != pair[1]->ndim || pair[0]->ndim > SHERD_MAX_DIMS ||
               memcmp(pair[0]->shape, pair[1]->shape, (size_t)pair[0]->ndim * sizeof(int64_t)) != 0;
-    struct piece *pieces = malloc(2 * sizeof *pieces);
+    struct pieces *pieces = malloc(sizeof *pieces);
     fenv_t callers;
     sherd_fp_enter(&callers);
     int status = pieces ? compare_values(pair, pieces, differ) : SHERD_OUT_OF_MEMORY();
@@ -66,11 +59,10 @@ int sherd_compare_tied_weights(const char *path, const char *prefix, const char 
     SHERD_TRY(sherd_check_pointer(differ, "differ"));
     *differ = 0;
     struct sherd_weight_files set;
-    int status = sherd_weight_files_open(&set, path);
+    int status = sherd_weight_files_open(&set, path, INT64_MAX);
     if (!status) {
-        const struct sherd_stored_tensor *pair[] = {
-            sherd_weight_files_match(&set, prefix ? prefix : "", name),
-            sherd_weight_files_match(&set, prefix ? prefix : "", alias)};
+        const struct sherd_stored_tensor *pair[] = {sherd_weight_files_match(&set, prefix, name),
+                                                    sherd_weight_files_match(&set, prefix, alias)};
         status = compare(pair, differ);
     }
     sherd_weight_files_close(&set);

@@ -7,59 +7,75 @@
 #include <unistd.h>
 
 #include "base/directory.h"
-#include "base/status.h"
 #include "lib/checkpoint/names.h"
 
-int sherd_create_file(const char *path, int *descriptor)
+static int failure(const char *action, const char *path)
+{
+    return SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno, "cannot %s %s", action, path);
+}
+
+int sherd_output_create(struct sherd_output_file *file, const char *folder, const char *name)
 {
     const int flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
-    *descriptor = open(path, flags, 0666);
-    if (*descriptor < 0 && errno == EEXIST && unlink(path) == 0)
-        *descriptor = open(path, flags, 0666);
-    return *descriptor < 0 ? SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno, "cannot create %s", path) : 0;
+    file->is_open = false;
+    SHERD_TRY(sherd_join_path(file->path, folder, name));
+    file->descriptor = open(file->path, flags, 0666);
+    if (file->descriptor < 0 && errno == EEXIST && unlink(file->path) == 0)
+        file->descriptor = open(file->path, flags, 0666);
+    file->is_open = file->descriptor >= 0;
+    return file->is_open ? 0 : failure("create", file->path);
 }
 
-int sherd_reserve_file(int descriptor, const char *path, int64_t size)
+int sherd_output_reserve(const struct sherd_output_file *file, int64_t size)
 {
     /* Not posix_fallocate, which would write every block where the file system lacks the call. */
-    if (fallocate(descriptor, 0, 0, size) == 0 || (errno != ENOSPC && errno != EDQUOT && errno != EFBIG))
+    if (fallocate(file->descriptor, 0, 0, size) == 0 ||
+        (errno != ENOSPC && errno != EDQUOT && errno != EFBIG))
         return 0;
-    return SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno, "cannot reserve %lld bytes for %s", (long long)size, path);
+    return SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno, "cannot reserve %lld bytes for %s", (long long)size,
+                            file->path);
 }
 
-int sherd_write_at(int descriptor, const char *path, int64_t offset, const void *bytes, int64_t size)
+int sherd_output_resize(const struct sherd_output_file *file, int64_t size)
+{
+    return ftruncate(file->descriptor, size) == 0 ? 0 : failure("set the size of", file->path);
+}
+
+int sherd_output_write(const struct sherd_output_file *file, int64_t offset, const void *bytes, int64_t size)
 {
     for (int64_t done = 0; done < size;) {
-        ssize_t put = pwrite(descriptor, (const char *)bytes + done, (size_t)(size - done), offset + done);
+        ssize_t put =
+            pwrite(file->descriptor, (const char *)bytes + done, (size_t)(size - done), offset + done);
         if (put > 0)
             done += put;
         else if (put == 0 || errno != EINTR)
-            return SHERD_FAIL_ERRNO(SHERD_ERR_IO, put ? errno : ENOSPC, "cannot write %s", path);
+            return SHERD_FAIL_ERRNO(SHERD_ERR_IO, put ? errno : ENOSPC, "cannot write %s", file->path);
     }
     return 0;
 }
 
-int sherd_sync_and_close(int descriptor, const char *path, int status)
+int sherd_output_close(struct sherd_output_file *file, bool syncs, int status)
 {
-    if (!status && fsync(descriptor) != 0)
-        status = SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno, "cannot sync %s", path);
-    if (close(descriptor) != 0 && !status)
-        status = SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno, "cannot close %s", path);
-    return status;
+    if (!file->is_open)
+        return status;
+    file->is_open = false;
+    if (syncs && !status && fsync(file->descriptor) != 0)
+        status = failure("sync", file->path);
+    return close(file->descriptor) != 0 && !status ? failure("close", file->path) : status;
 }
 
-int sherd_write_file(const char *path, const void *bytes, int64_t size)
+int sherd_write_file(const char *folder, const char *name, const void *bytes, int64_t size)
 {
-    int descriptor;
-    SHERD_TRY(sherd_create_file(path, &descriptor));
-    return sherd_sync_and_close(descriptor, path, sherd_write_at(descriptor, path, 0, bytes, size));
+    struct sherd_output_file file;
+    SHERD_TRY(sherd_output_create(&file, folder, name));
+    return sherd_output_close(&file, true, sherd_output_write(&file, 0, bytes, size));
 }
 
 int sherd_sync_folder(const char *path)
 {
     int descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (descriptor < 0)
-        return SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno, "cannot open the folder %s", path);
+        return failure("open the folder", path);
     /* EINVAL is from a file system whose folders need no syncing, or have none. */
     int error = fsync(descriptor) != 0 && errno != EINVAL ? errno : 0;
     close(descriptor);
@@ -101,7 +117,5 @@ int sherd_delete_in(const char *folder, const char *name)
 {
     char path[PATH_MAX];
     SHERD_TRY(sherd_join_path(path, folder, name));
-    if (unlink(path) != 0 && errno != ENOENT)
-        return SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno, "cannot delete %s", path);
-    return 0;
+    return unlink(path) == 0 || errno == ENOENT ? 0 : failure("delete", path);
 }

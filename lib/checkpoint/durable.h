@@ -2,22 +2,32 @@
 #ifndef SHERD_LIB_CHECKPOINT_DURABLE_H
 #define SHERD_LIB_CHECKPOINT_DURABLE_H
 
+#include <limits.h>
+#include <stdbool.h>
 #include <stdint.h>
 
-/* Opens a new file for writing, in place of any file or link of that name. Only on success is there a
-   descriptor to close. */
-int sherd_create_file(const char *path, int *descriptor);
+/* All zero is closed. */
+struct sherd_output_file {
+    bool is_open;
+    int descriptor;
+    char path[PATH_MAX];
+};
+
+/* Opens a new file, in place of any file or link of that name. */
+int sherd_output_create(struct sherd_output_file *file, const char *folder, const char *name);
 
 /* Claims disk space ahead of the writes, where the file system can. */
-int sherd_reserve_file(int descriptor, const char *path, int64_t size);
+int sherd_output_reserve(const struct sherd_output_file *file, int64_t size);
 
-int sherd_write_at(int descriptor, const char *path, int64_t offset, const void *bytes, int64_t size);
+int sherd_output_resize(const struct sherd_output_file *file, int64_t size);
+int sherd_output_write(const struct sherd_output_file *file, int64_t offset, const void *bytes, int64_t size);
 
-/* Syncs the file unless `status` is a failure already, closes it, and returns the first failure. */
-int sherd_sync_and_close(int descriptor, const char *path, int status);
+/* Closes the file if it is open, and returns the first failure. With `syncs` it is made durable first, unless
+   `status` is a failure already. */
+int sherd_output_close(struct sherd_output_file *file, bool syncs, int status);
 
 /* Creates, writes and syncs a file. */
-int sherd_write_file(const char *path, const void *bytes, int64_t size);
+int sherd_write_file(const char *folder, const char *name, const void *bytes, int64_t size);
 
 int sherd_sync_folder(const char *path);
 

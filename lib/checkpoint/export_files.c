@@ -1,14 +1,11 @@
 #include "lib/checkpoint/export_files.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/arith.h"
 #include "base/text.h"
-#include "lib/checkpoint/durable.h"
 #include "lib/checkpoint/header.h"
 #include "lib/checkpoint/text_file.h"
 #include "lib/checkpoint/weight_files.h"
@@ -18,10 +15,9 @@
 
 struct sherd_name sherd_export_file_name(const struct sherd_export *export, int file)
 {
-    struct sherd_name name = {SHERD_SINGLE_WEIGHTS_NAME};
-    if (export->file_count > 1)
-        snprintf(name.text, sizeof name.text, "model-%05d-of-%05d.safetensors", file + 1, export->file_count);
-    return name;
+    if (export->file_count == 1)
+        return (struct sherd_name){SHERD_SINGLE_WEIGHTS_NAME};
+    return sherd_namef("model-%05d-of-%05d.safetensors", file + 1, export->file_count);
 }
 
 /* ---- Laying out ---- */
@@ -38,18 +34,11 @@ int sherd_check_export_arguments(const char *dir, int type, int64_t file_bytes)
 
 int sherd_export_add(struct sherd_export *export, const char *name, int type, int ndim, const int64_t *shape)
 {
-    struct sherd_exported_tensor *grown = sherd_grow(export->tensors, export->tensor_count, sizeof *grown);
-    if (!grown)
-        return SHERD_OUT_OF_MEMORY();
-    export->tensors = grown;
-    struct sherd_exported_tensor *tensor = &grown[export->tensor_count++];
-    *tensor = (struct sherd_exported_tensor){.name = name,
-                                             .type = sherd_type_is_integer(type) ? type : export->type,
-                                             .ndim = ndim,
-                                             .shape = shape};
-    tensor->bytes = sherd_type_size(tensor->type);
+    type = sherd_type_is_integer(type) ? type : export->type;
+    struct sherd_exported_tensor tensor = {name, type, ndim, shape, .bytes = sherd_type_size(type)};
     for (int axis = 0; axis < ndim; axis++)
-        tensor->bytes *= shape[axis];
+        tensor.bytes *= shape[axis];
+    SHERD_TRY_APPEND(export->tensors, export->tensor_count, tensor);
 
     json_t *as_json = json_string(name);
     bool allowed = as_json && strcmp(name, "__metadata__") != 0;
@@ -82,10 +71,10 @@ static int format_entry(char text[SHERD_ENTRY_SIZE], const struct sherd_exported
     return sherd_format_entry(text, tensor->name, tensor->type, tensor->ndim, tensor->shape, tensor->offset);
 }
 
-int sherd_export_lay_out(struct sherd_export *export, int64_t file_bytes)
+int sherd_export_lay_out(struct sherd_export *export)
 {
     char entry[SHERD_ENTRY_SIZE];
-    assign_files(export, file_bytes ? file_bytes : DEFAULT_FILE_BYTES);
+    assign_files(export, export->file_bytes ? export->file_bytes : DEFAULT_FILE_BYTES);
     SHERD_TRY(SHERD_ALLOCATE(export->files, export->file_count));
     /* The widest types come first, so that a reader that maps the file finds every tensor aligned. */
     for (int64_t size = 8; size >= 2; size /= 2) {
@@ -125,10 +114,9 @@ static int write_header(const struct sherd_export *export, const struct sherd_ex
 {
     int64_t size = file->header_bytes + file->data_bytes,
             declared = file->header_bytes - SHERD_HEADER_LENGTH_SIZE;
-    SHERD_TRY(sherd_reserve_file(draft->descriptor, draft->path, size));
+    SHERD_TRY(sherd_output_reserve(&draft->output, size));
     /* NFS may lack fallocate, and its clients take what lies beyond the size they know for zeros. */
-    if (ftruncate(draft->descriptor, size) != 0)
-        return SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno, "cannot set the size of %s", draft->path);
+    SHERD_TRY(sherd_output_resize(&draft->output, size));
     fwrite(&declared, sizeof declared, 1, draft->stream);
     fputs(OPENING, draft->stream);
     char entry[SHERD_ENTRY_SIZE];
@@ -143,10 +131,8 @@ int sherd_export_create_drafts(const struct sherd_export *export)
 {
     SHERD_TRY(sherd_create_folder(export->dir));
     for (int file = 0; file < export->file_count; file++) {
-        char path[PATH_MAX];
         struct sherd_text_file draft;
-        SHERD_TRY(sherd_join_path(path, export->dir, sherd_export_draft_name(file).text));
-        SHERD_TRY(sherd_text_open(&draft, path, false));
+        SHERD_TRY(sherd_text_create(&draft, export->dir, sherd_export_draft_name(file).text));
         SHERD_TRY(sherd_text_close(&draft, write_header(export, &export->files[file], &draft)));
     }
     return 0;
@@ -181,19 +167,19 @@ int sherd_export_put(struct sherd_export *export, int tensor, int64_t first, int
     return 0;
 }
 
-int sherd_export_write_index(const struct sherd_export *export, const char *path)
+int sherd_export_write_index(const struct sherd_export *export, const char *name)
 {
     int64_t total = 0;
     for (int file = 0; file < export->file_count; file++)
         total += export->files[file].data_bytes;
     struct sherd_text_file index;
-    SHERD_TRY(sherd_text_open(&index, path, false));
+    SHERD_TRY(sherd_text_create(&index, export->dir, name));
     fprintf(index.stream, "{\n  \"metadata\": {\n    \"total_size\": %" PRId64 "\n  },\n  \"weight_map\": {",
             total);
     for (int i = 0; i < export->tensor_count; i++) {
-        char name[SHERD_ENTRY_SIZE];
-        sherd_quote(name, export->tensors[i].name);
-        fprintf(index.stream, "%s\n    \"%s\": \"%s\"", i ? "," : "", name,
+        char quoted[SHERD_ENTRY_SIZE];
+        sherd_quote(quoted, export->tensors[i].name);
+        fprintf(index.stream, "%s\n    \"%s\": \"%s\"", i ? "," : "", quoted,
                 sherd_export_file_name(export, export->tensors[i].file).text);
     }
     fputs("\n  }\n}\n", index.stream);

@@ -6,6 +6,7 @@
 #include "kernels/kernels.h"
 #include "lib/checkpoint/names.h"
 #include "lib/checkpoint/page_writer.h"
+#include "lib/checkpoint/user_data.h"
 
 struct sherd_exported_tensor {
     const char *name;
@@ -24,7 +25,9 @@ struct sherd_exported_file {
 struct sherd_export {
     /* The caller sets these and zeroes the rest. */
     const char *dir;
-    int type; /* of floating tensors */
+    int type;                                /* of floating tensors */
+    int64_t file_bytes;                      /* as for sherd_export_weights */
+    const struct sherd_user_data *user_data; /* with the model's config, its tokenizer's hashes and folder */
     const struct sherd_kernels *kernels;
     struct sherd_page_writer pages; /* the caller opens it */
 
@@ -39,8 +42,8 @@ int sherd_check_export_arguments(const char *dir, int type, int64_t file_bytes);
 /* `name` and `shape` must outlive the export. */
 int sherd_export_add(struct sherd_export *export, const char *name, int type, int ndim, const int64_t *shape);
 
-/* Divides the tensors among files; `file_bytes` is as for sherd_export_weights. */
-int sherd_export_lay_out(struct sherd_export *export, int64_t file_bytes);
+/* Divides the tensors among files. */
+int sherd_export_lay_out(struct sherd_export *export);
 
 /* Creates the files at their full sizes, with their headers. */
 int sherd_export_create_drafts(const struct sherd_export *export);
@@ -52,7 +55,7 @@ int sherd_export_put(struct sherd_export *export, int tensor, int64_t first, int
 /* The name that a file has in the end. */
 struct sherd_name sherd_export_file_name(const struct sherd_export *export, int file);
 
-int sherd_export_write_index(const struct sherd_export *export, const char *path);
+int sherd_export_write_index(const struct sherd_export *export, const char *name);
 
 void sherd_export_free(struct sherd_export *export);
 

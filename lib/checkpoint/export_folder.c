@@ -20,19 +20,22 @@ enum { LARGEST_PARSED_CONFIG = 1 << 20 };
 struct destination {
     const struct sherd_export *export;
     const char *dir;
-    struct sherd_model_facts facts;
+    const char *source;                             /* the folder with its tokenizer, or NULL */
+    const struct sherd_user_value *config, *hashes; /* likewise NULL if they are unknown */
     struct sherd_tokenizer_files old, copied;
 };
 
-static int with_destination(const struct sherd_export *export, struct sherd_model_facts facts,
-                            int (*work)(const struct destination *))
+static int with_destination(const struct sherd_export *export, int (*work)(const struct destination *))
 {
-    struct destination to = {.export = export, .dir = export->dir, .facts = facts};
+    const struct sherd_user_data *data = export->user_data;
+    struct destination to = {export, export->dir, data->source_folder,
+                             sherd_user_data_find(data, SHERD_MODEL_CONFIG),
+                             .hashes = sherd_user_data_find(data, SHERD_TOKENIZER_HASHES)};
     fenv_t callers;
     sherd_fp_enter(&callers);
     int status = sherd_list_tokenizer_files(&to.old, to.dir);
     if (!status)
-        status = sherd_list_tokenizer_files(&to.copied, facts.source);
+        status = sherd_list_tokenizer_files(&to.copied, to.source);
     if (!status)
         status = work(&to);
     sherd_fp_leave(&callers);
@@ -83,11 +86,11 @@ static bool has_same_config(const struct destination *to)
 {
     char path[PATH_MAX];
     int64_t size = size_of(to, SHERD_MODEL_CONFIG);
-    if (!to->facts.config || size < 0 || sherd_max(size, to->facts.config_size) > LARGEST_PARSED_CONFIG ||
+    if (!to->config || size < 0 || sherd_max(size, to->config->size) > LARGEST_PARSED_CONFIG ||
         sherd_join_path(path, to->dir, SHERD_MODEL_CONFIG))
         return false;
     json_t *theirs = essence_of(json_load_file(path, 0, NULL));
-    json_t *ours = essence_of(json_loadb(to->facts.config, (size_t)to->facts.config_size, 0, NULL));
+    json_t *ours = essence_of(json_loadb(to->config->bytes, (size_t)to->config->size, 0, NULL));
     bool same = json_equal(theirs, ours);
     json_decref(theirs);
     json_decref(ours);
@@ -98,7 +101,7 @@ static bool has_same_tensors(const struct destination *to)
 {
     const struct sherd_export *export = to->export;
     struct sherd_weight_files set;
-    bool same = sherd_weight_files_open(&set, to->dir) == 0;
+    bool same = sherd_weight_files_open(&set, to->dir, INT64_MAX) == 0;
     size_t count = 0;
     for (int i = 0; same && i < set.file_count; i++)
         count += set.files[i]->tensor_count;
@@ -118,10 +121,10 @@ static bool has_same_tensors(const struct destination *to)
 static bool is_own_file(const struct destination *to, const char *name)
 {
     char line[SHERD_HASH_LINE_SIZE];
-    if (!to->facts.hashes)
-        return to->facts.config ? has_same_config(to) : has_same_tensors(to);
+    if (!to->hashes)
+        return to->config ? has_same_config(to) : has_same_tensors(to);
     return sherd_hash_tokenizer_file(to->dir, name, line) == 0 &&
-           memmem(to->facts.hashes, (size_t)to->facts.hashes_size, line, strlen(line));
+           memmem(to->hashes->bytes, (size_t)to->hashes->size, line, strlen(line));
 }
 
 static int refuse(const struct destination *to, const char *name)
@@ -136,7 +139,7 @@ static int check(const struct destination *to)
 {
     if (size_of(to, "adapter_config.json") >= 0)
         return refuse(to, "adapter_config.json");
-    if (!to->facts.config && size_of(to, SHERD_MODEL_CONFIG) >= 0 && !has_same_tensors(to))
+    if (!to->config && size_of(to, SHERD_MODEL_CONFIG) >= 0 && !has_same_tensors(to))
         return refuse(to, SHERD_MODEL_CONFIG);
     /* A tokenizer without a model has been put there for this one. */
     if (to->copied.has_tokenizer || !holds_a_model(to))
@@ -147,9 +150,9 @@ static int check(const struct destination *to)
     return 0;
 }
 
-int sherd_check_destination(const struct sherd_export *export, struct sherd_model_facts facts)
+int sherd_check_destination(const struct sherd_export *export)
 {
-    return with_destination(export, facts, check);
+    return with_destination(export, check);
 }
 
 /* ---- Drafts of the other files ---- */
@@ -162,41 +165,32 @@ static struct sherd_name draft_name(const struct destination *to, int draft)
     return sherd_export_draft_name(to->export->file_count + draft);
 }
 
-static int copy_bytes(const struct sherd_input_file *from, const char *path)
-{
-    char piece[1 << 15];
-    int descriptor, status = 0;
-    SHERD_TRY(sherd_create_file(path, &descriptor));
-    for (int64_t offset = 0; !status && offset < from->size; offset += (int64_t)sizeof piece) {
-        int64_t size = sherd_min(from->size - offset, sizeof piece);
-        status = sherd_input_read(from, offset, size, piece);
-        status = status ? status : sherd_write_at(descriptor, path, offset, piece, size);
-    }
-    return sherd_sync_and_close(descriptor, path, status);
-}
-
 static int draft_copy(const struct destination *to, int number)
 {
-    char source[PATH_MAX], draft[PATH_MAX], target[PATH_MAX];
-    SHERD_TRY(sherd_join_path(source, to->facts.source, to->copied.names[number]));
-    SHERD_TRY(sherd_join_path(draft, to->dir, draft_name(to, FIRST_COPY_DRAFT + number).text));
+    char target[PATH_MAX], piece[1 << 15];
     SHERD_TRY(sherd_join_path(target, to->dir, to->copied.names[number]));
     SHERD_TRY(sherd_create_folder(dirname(target)));
     struct sherd_input_file from;
-    int status = sherd_input_open(&from, source);
+    struct sherd_output_file draft = {0};
+    int status = sherd_input_open(&from, to->source, to->copied.names[number]);
     if (!status)
-        status = copy_bytes(&from, draft);
+        status = sherd_output_create(&draft, to->dir, draft_name(to, FIRST_COPY_DRAFT + number).text);
+    for (int64_t offset = 0; !status && offset < from.size; offset += (int64_t)sizeof piece) {
+        int64_t size = sherd_min(from.size - offset, sizeof piece);
+        status = sherd_input_read(&from, offset, size, piece);
+        status = status ? status : sherd_output_write(&draft, offset, piece, size);
+    }
     sherd_input_close(&from);
-    return status;
+    return sherd_output_close(&draft, true, status);
 }
 
 static int write_drafts(const struct destination *to)
 {
-    char path[PATH_MAX];
-    SHERD_TRY(sherd_join_path(path, to->dir, draft_name(to, CONFIG_DRAFT).text));
-    SHERD_TRY(to->facts.config ? sherd_write_file(path, to->facts.config, to->facts.config_size) : 0);
-    SHERD_TRY(sherd_join_path(path, to->dir, draft_name(to, INDEX_DRAFT).text));
-    SHERD_TRY(to->export->file_count > 1 ? sherd_export_write_index(to->export, path) : 0);
+    if (to->config)
+        SHERD_TRY(sherd_write_file(to->dir, draft_name(to, CONFIG_DRAFT).text, to->config->bytes,
+                                   to->config->size));
+    if (to->export->file_count > 1)
+        SHERD_TRY(sherd_export_write_index(to->export, draft_name(to, INDEX_DRAFT).text));
     for (int i = 0; i < to->copied.count; i++)
         SHERD_TRY(draft_copy(to, i));
     return 0;
@@ -267,16 +261,15 @@ static int commit_weights(const struct destination *to)
 static int commit(const struct destination *to)
 {
     SHERD_TRY(write_drafts(to));
-    SHERD_TRY(to->facts.config && !has_same_config(to) ? sherd_delete_in(to->dir, SHERD_MODEL_CONFIG) : 0);
+    SHERD_TRY(to->config && !has_same_config(to) ? sherd_delete_in(to->dir, SHERD_MODEL_CONFIG) : 0);
     SHERD_TRY(commit_tokenizer(to));
     SHERD_TRY(commit_weights(to));
-    SHERD_TRY(to->facts.config
-                  ? sherd_rename_in(to->dir, draft_name(to, CONFIG_DRAFT).text, SHERD_MODEL_CONFIG)
-                  : 0);
+    SHERD_TRY(to->config ? sherd_rename_in(to->dir, draft_name(to, CONFIG_DRAFT).text, SHERD_MODEL_CONFIG)
+                         : 0);
     return sherd_sync_folder(to->dir);
 }
 
-int sherd_commit_export(const struct sherd_export *export, struct sherd_model_facts facts)
+int sherd_commit_export(const struct sherd_export *export)
 {
-    return with_destination(export, facts, commit);
+    return with_destination(export, commit);
 }

@@ -4,18 +4,11 @@
 
 #include "lib/checkpoint/export_files.h"
 
-/* What is known of a model beside its tensors. Each pointer may be NULL. */
-struct sherd_model_facts {
-    const char *config, *hashes; /* the user data SHERD_MODEL_CONFIG and SHERD_TOKENIZER_HASHES */
-    int64_t config_size, hashes_size;
-    const char *source; /* the folder with its tokenizer */
-};
-
 /* Fails if a file of another model would stay beside the export, whose tensors must be listed. */
-int sherd_check_destination(const struct sherd_export *export, struct sherd_model_facts facts);
+int sherd_check_destination(const struct sherd_export *export);
 
 /* Adds the config and the tokenizer to the finished drafts, and gives all of them their names. */
-int sherd_commit_export(const struct sherd_export *export, struct sherd_model_facts facts);
+int sherd_commit_export(const struct sherd_export *export);
 
 /* For after a failure, whose message it leaves standing. */
 void sherd_delete_export_drafts(const char *dir);

@@ -3,12 +3,13 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "lib/checkpoint/names.h"
 #include "lib/checkpoint/presence.h"
 
-int sherd_extent_reader_open(struct sherd_extent_reader *reader, const struct sherd_checkpoint *checkpoint,
+int sherd_extent_reader_open(struct sherd_extent_reader *reader, const struct sherd_manifest *manifest,
                              struct sherd_extents extents, struct sherd_storage *storage)
 {
-    *reader = (struct sherd_extent_reader){.checkpoint = checkpoint,
+    *reader = (struct sherd_extent_reader){.manifest = manifest,
                                            .group = storage ? storage->context->group : NULL,
                                            .ledger = storage ? &storage->ledger : &reader->own_ledger,
                                            .next = extents.items,
@@ -32,13 +33,11 @@ static int open_shard(struct sherd_extent_reader *reader, int number, const stru
 {
     struct sherd_open_shard *shard = &reader->shards[reader->opened % SHERD_FILE_SLOTS];
     if (reader->opened == 0 || shard->number != number) {
-        const struct sherd_manifest *manifest = &reader->checkpoint->manifest;
-        char path[PATH_MAX];
+        const struct sherd_manifest *manifest = reader->manifest;
         shard = &reader->shards[++reader->opened % SHERD_FILE_SLOTS];
         sherd_input_close(&shard->input);
-        SHERD_TRY(
-            sherd_join_path(path, reader->checkpoint->folder, sherd_shard_name(manifest->id, number).text));
-        SHERD_TRY(sherd_input_open(&shard->input, path));
+        SHERD_TRY(sherd_input_open(&shard->input, reader->manifest->folder,
+                                   sherd_shard_name(manifest->id, number).text));
         if (!sherd_try_direct_io(shard->input.descriptor))
             fcntl(shard->input.descriptor, F_SETFL, 0); /* it was opened with O_NONBLOCK */
         shard->number = number;
@@ -83,8 +82,7 @@ static int advance(struct sherd_extent_reader *reader)
         sherd_stream_pop(stream);
     SHERD_TRY(read_ahead(reader));
     if (sherd_stream_is_empty(stream))
-        return SHERD_FAIL(SHERD_ERR_STATE, "more is read from %s than was located",
-                          reader->checkpoint->folder);
+        return SHERD_FAIL(SHERD_ERR_STATE, "more is read from %s than was located", reader->manifest->folder);
     for (struct sherd_wait wait = {0}; !sherd_stream_front(stream);) {
         sherd_io_queue_sleep(stream->queue);
         SHERD_TRY(sherd_stream_poll(stream));

@@ -16,7 +16,7 @@ struct sherd_open_shard {
 
 /* All zero is closed. An open one must not be moved. */
 struct sherd_extent_reader {
-    const struct sherd_checkpoint *checkpoint;
+    const struct sherd_manifest *manifest;
     struct sherd_group *group;
     struct sherd_ledger *ledger, own_ledger;
     struct sherd_stream stream;
@@ -29,8 +29,8 @@ struct sherd_extent_reader {
 };
 
 /* With an engine's storage, which may be NULL, it stays within the plan and answers the other ranks. The
-   checkpoint and the extents must outlive the reader. Close it even if this fails. */
-int sherd_extent_reader_open(struct sherd_extent_reader *reader, const struct sherd_checkpoint *checkpoint,
+   manifest and the extents must outlive the reader. Close it even if this fails. */
+int sherd_extent_reader_open(struct sherd_extent_reader *reader, const struct sherd_manifest *manifest,
                              struct sherd_extents extents, struct sherd_storage *storage);
 void sherd_extent_reader_close(struct sherd_extent_reader *reader);
 

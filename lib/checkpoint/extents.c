@@ -4,19 +4,19 @@
 #include "lib/checkpoint/presence.h"
 #include "lib/checkpoint/shard.h"
 
-/* A field's latest extent, and the turn that may lengthen it, or -1. */
+/* A field's latest extent, and the turn that may lengthen it, or 0: no extent comes before the first turn. */
 struct tail {
     int extent;
     int64_t turn;
 };
 
 struct search {
-    const struct sherd_checkpoint *checkpoint;
+    const struct sherd_manifest *manifest;
     const struct sherd_demand *demands, *demands_end;
     const int64_t *delays;
     struct sherd_group *group;
     struct sherd_extents *extents;
-    struct tail *tails; /* by field */
+    struct tail tails[1 + SHERD_MAX_STATES]; /* by field */
 };
 
 /* The shards between two open ones; NULL stands for the start or the end of all. */
@@ -27,14 +27,14 @@ struct gap {
 /* Shards hold a tensor in order, unless the manifest lists its ranges. */
 static bool is_in_order(const struct search *search, int tensor)
 {
-    return !search->checkpoint->manifest.tensors[tensor].ranges;
+    return !search->manifest->tensors[tensor].ranges;
 }
 
 static struct sherd_range elements_in(const struct search *search, struct gap gap, int tensor)
 {
     return (struct sherd_range){gap.below ? gap.below->ranges[tensor].end : 0,
                                 gap.above ? gap.above->ranges[tensor].first
-                                          : search->checkpoint->manifest.tensors[tensor].count};
+                                          : search->manifest->tensors[tensor].count};
 }
 
 /* A tensor of which the gap has something that is wanted, or -1. */
@@ -45,16 +45,6 @@ static int wanted_in(const struct search *search, struct gap gap)
             sherd_range_size(sherd_intersect(demand->elements, elements_in(search, gap, demand->tensor))) > 0)
             return demand->tensor;
     return -1;
-}
-
-static int add_extent(struct sherd_extents *extents, struct sherd_extent extent)
-{
-    struct sherd_extent *grown = sherd_grow(extents->items, extents->count, sizeof extent);
-    if (!grown)
-        return SHERD_OUT_OF_MEMORY();
-    extents->items = grown;
-    grown[extents->count++] = extent;
-    return 0;
 }
 
 static int check_order(const struct search *search, struct gap gap, const struct sherd_shard *shard)
@@ -69,8 +59,7 @@ static int check_order(const struct search *search, struct gap gap, const struct
     return 0;
 }
 
-static int meet_demand(const struct search *search, struct sherd_shard *shard,
-                       const struct sherd_demand *demand)
+static int meet_demand(struct search *search, struct sherd_shard *shard, const struct sherd_demand *demand)
 {
     const struct sherd_manifest *manifest = shard->manifest;
     int tensor = demand->tensor;
@@ -85,7 +74,7 @@ static int meet_demand(const struct search *search, struct sherd_shard *shard,
         struct sherd_range bytes = {begin + (part.first - held.first) * size,
                                     begin + (part.end - held.first) * size};
         struct tail *tail = &search->tails[field];
-        struct sherd_extent *last = tail->turn == turn && part.first == demand->elements.first
+        struct sherd_extent *last = turn > 0 && tail->turn == turn && part.first == demand->elements.first
                                         ? &search->extents->items[tail->extent]
                                         : NULL;
         /* Otherwise many small tensors would take much memory until their extents are joined. */
@@ -93,18 +82,17 @@ static int meet_demand(const struct search *search, struct sherd_shard *shard,
             last->bytes.end = bytes.end;
         } else {
             tail->extent = search->extents->count;
-            SHERD_TRY(
-                add_extent(search->extents, (struct sherd_extent){turn, part.first, shard->number, bytes}));
+            SHERD_TRY_APPEND(search->extents->items, search->extents->count,
+                             (struct sherd_extent){turn, part.first, shard->number, bytes});
         }
-        tail->turn = part.end == demand->elements.end ? turn + 1 : -1;
+        tail->turn = part.end == demand->elements.end ? turn + 1 : 0;
     }
     return 0;
 }
 
-static int search_gap(const struct search *search, struct gap gap)
+static int search_gap(struct search *search, struct gap gap)
 {
-    const struct sherd_checkpoint *checkpoint = search->checkpoint;
-    const struct sherd_manifest *manifest = &checkpoint->manifest;
+    const struct sherd_manifest *manifest = search->manifest;
     int first = gap.below ? gap.below->number + 1 : 0,
         end = gap.above ? gap.above->number : manifest->shard_count;
     int wanted = wanted_in(search, gap);
@@ -112,12 +100,12 @@ static int search_gap(const struct search *search, struct gap gap)
         return 0;
     if (first == end)
         return SHERD_FAIL(SHERD_ERR_FORMAT, "%s is damaged: no shard has element %lld of tensor \"%s\"",
-                          checkpoint->folder, (long long)elements_in(search, gap, wanted).first,
+                          manifest->folder, (long long)elements_in(search, gap, wanted).first,
                           manifest->tensors[wanted].name);
     SHERD_TRY(sherd_stay_present(search->group));
 
     struct sherd_shard middle;
-    int status = sherd_shard_open(&middle, checkpoint->folder, manifest, first + (end - first) / 2);
+    int status = sherd_shard_open(&middle, manifest, first + (end - first) / 2);
     if (!status)
         status = check_order(search, gap, &middle);
     for (const struct sherd_demand *demand = search->demands; !status && demand < search->demands_end;
@@ -132,18 +120,18 @@ static int search_gap(const struct search *search, struct gap gap)
     return status;
 }
 
-static int search_listed_ranges(const struct search *search, int number)
+static int search_listed_ranges(struct search *search, int number)
 {
-    const struct sherd_checkpoint *checkpoint = search->checkpoint;
+    const struct sherd_manifest *manifest = search->manifest;
     struct sherd_shard shard = {0};
     int status = 0;
     for (const struct sherd_demand *demand = search->demands; !status && demand < search->demands_end;
          demand++) {
-        const struct sherd_range *ranges = checkpoint->manifest.tensors[demand->tensor].ranges;
+        const struct sherd_range *ranges = manifest->tensors[demand->tensor].ranges;
         if (!ranges || sherd_range_size(sherd_intersect(ranges[number], demand->elements)) == 0)
             continue;
         if (!shard.manifest)
-            status = sherd_shard_open(&shard, checkpoint->folder, &checkpoint->manifest, number);
+            status = sherd_shard_open(&shard, manifest, number);
         if (!status)
             status = meet_demand(search, &shard, demand);
         if (!status)
@@ -151,14 +139,6 @@ static int search_listed_ranges(const struct search *search, int number)
     }
     sherd_shard_close(&shard);
     return status;
-}
-
-static bool lists_ranges(const struct sherd_manifest *manifest)
-{
-    bool found = false;
-    for (int tensor = 0; tensor < manifest->tensor_count; tensor++)
-        found |= manifest->tensors[tensor].ranges != NULL;
-    return found;
 }
 
 static int compare_turns(const void *left, const void *right)
@@ -182,27 +162,36 @@ static void join_neighbours(struct sherd_extents *extents)
     extents->count = (int)(last - extents->items) + 1;
 }
 
-int sherd_find_extents(const struct sherd_checkpoint *checkpoint, const struct sherd_demands *demands,
+int sherd_find_extents(const struct sherd_manifest *manifest, const struct sherd_demands *demands,
                        struct sherd_group *group, struct sherd_extents *extents)
 {
     *extents = (struct sherd_extents){0};
-    struct tail tails[1 + SHERD_MAX_STATES];
-    for (int field = 0; field < SHERD_COUNT_OF(tails); field++)
-        tails[field] = (struct tail){.turn = -1};
-    struct search search = {.checkpoint = checkpoint,
-                            .demands = demands->items,
-                            .demands_end = demands->items + demands->count,
-                            .delays = demands->delays,
-                            .group = group,
-                            .extents = extents,
-                            .tails = tails};
+    struct search search = {manifest,        demands->items, demands->items + demands->count,
+                            demands->delays, group,          .extents = extents};
     SHERD_TRY(search_gap(&search, (struct gap){0}));
-    int shards = lists_ranges(&checkpoint->manifest) ? checkpoint->manifest.shard_count : 0;
-    for (int number = 0; number < shards; number++)
+    bool lists_ranges = false;
+    for (int tensor = 0; tensor < manifest->tensor_count; tensor++)
+        lists_ranges |= !is_in_order(&search, tensor);
+    for (int number = 0; lists_ranges && number < manifest->shard_count; number++)
         SHERD_TRY(search_listed_ranges(&search, number));
     if (extents->count > 0) {
         qsort(extents->items, (size_t)extents->count, sizeof *extents->items, compare_turns);
         join_neighbours(extents);
     }
     return 0;
+}
+
+int sherd_find_all_extents(const struct sherd_manifest *manifest, bool with_state,
+                           struct sherd_extents *extents)
+{
+    struct sherd_demands demands = {.count = manifest->tensor_count};
+    SHERD_TRY(SHERD_ALLOCATE(demands.items, demands.count));
+    for (int i = 0; i < demands.count; i++)
+        demands.items[i] =
+            (struct sherd_demand){i, !manifest->tensors[i].frozen, {0, manifest->tensors[i].count}, i};
+    for (int field = 1; field < manifest->field_count; field++)
+        demands.delays[field] = with_state;
+    int status = sherd_find_extents(manifest, &demands, NULL, extents);
+    free(demands.items);
+    return status;
 }

@@ -2,7 +2,7 @@
 #ifndef SHERD_LIB_CHECKPOINT_EXTENTS_H
 #define SHERD_LIB_CHECKPOINT_EXTENTS_H
 
-#include "lib/checkpoint/checkpoint.h"
+#include "lib/checkpoint/manifest.h"
 
 /* What a reader wants of one of the manifest's tensors. There may be several for a tensor. */
 struct sherd_demand {
@@ -33,7 +33,11 @@ struct sherd_extents {
 /* Lists the extents in the order of reading, having checked that they hold each element exactly once. It
    opens only the shards that it needs, and those of a binary search for them. The caller frees the items in
    any case. */
-int sherd_find_extents(const struct sherd_checkpoint *checkpoint, const struct sherd_demands *demands,
+int sherd_find_extents(const struct sherd_manifest *manifest, const struct sherd_demands *demands,
                        struct sherd_group *group, struct sherd_extents *extents);
+
+/* The same for all of every tensor, without an engine. */
+int sherd_find_all_extents(const struct sherd_manifest *manifest, bool with_state,
+                           struct sherd_extents *extents);
 
 #endif

@@ -1,12 +1,9 @@
 #include "lib/checkpoint/file_writer.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/alloc.h"
-#include "lib/checkpoint/durable.h"
 #include "lib/plan/file_buffers.h"
 
 /* Small enough to be hashed while the copy is still in the cache. */
@@ -22,24 +19,25 @@ int sherd_file_writer_open(struct sherd_file_writer *writer, struct sherd_storag
                              writer->ledger);
 }
 
-int sherd_file_writer_begin(struct sherd_file_writer *writer, const char *path, int64_t size)
+int sherd_file_writer_begin(struct sherd_file_writer *writer, const char *folder, const char *name,
+                            int64_t size)
 {
-    writer->file = (struct sherd_file){.bytes = size, .kind = "the shard", .path = path};
+    struct sherd_output_file *output = &writer->output;
+    SHERD_TRY(sherd_output_create(output, folder, name));
+    SHERD_TRY(sherd_output_reserve(output, sherd_round_up(size, sherd_page_size())));
+    writer->file = (struct sherd_file){
+        .fd = output->descriptor, .bytes = size, .kind = "the shard", .path = output->path};
+    writer->direct = sherd_try_direct_io(output->descriptor);
     writer->first_tile = writer->stream.pushed;
     writer->taken = writer->flushed = 0;
     XXH3_64bits_reset(writer->hash);
-    SHERD_TRY(sherd_create_file(path, &writer->file.fd));
-    writer->is_open = true;
-    SHERD_TRY(sherd_reserve_file(writer->file.fd, path, sherd_round_up(size, sherd_page_size())));
-    writer->direct = sherd_try_direct_io(writer->file.fd);
     return 0;
 }
 
 void sherd_file_writer_close(struct sherd_file_writer *writer)
 {
     sherd_stream_destroy(&writer->stream, writer->ledger);
-    if (writer->is_open)
-        close(writer->file.fd);
+    sherd_output_close(&writer->output, false, SHERD_ERR_STATE);
     XXH3_freeState(writer->hash);
     *writer = (struct sherd_file_writer){0};
 }
@@ -88,11 +86,8 @@ int sherd_file_writer_poll(struct sherd_file_writer *writer)
 
 int sherd_file_writer_finish(struct sherd_file_writer *writer, uint64_t *checksum)
 {
-    const struct sherd_file *file = &writer->file;
     *checksum = XXH3_64bits_digest(writer->hash);
     /* The last write was a whole page. */
-    if (ftruncate(file->fd, file->bytes) != 0)
-        return SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno, "cannot set the size of %s", file->path);
-    writer->is_open = false;
-    return sherd_sync_and_close(file->fd, file->path, 0);
+    return sherd_output_close(&writer->output, true,
+                              sherd_output_resize(&writer->output, writer->file.bytes));
 }

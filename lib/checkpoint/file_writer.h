@@ -5,12 +5,14 @@
 #define SHERD_LIB_CHECKPOINT_FILE_WRITER_H
 
 #include "lib/checkpoint/checksum.h"
+#include "lib/checkpoint/durable.h"
 #include "lib/runtime/storage.h"
 
 /* All zero is closed. */
 struct sherd_file_writer {
-    struct sherd_file file;
-    bool is_open, direct;
+    struct sherd_output_file output;
+    struct sherd_file file; /* the same, for the stream */
+    bool direct;
     struct sherd_stream stream;
     struct sherd_ledger *ledger;
     XXH3_state_t *hash;
@@ -23,8 +25,9 @@ struct sherd_file_writer {
 int sherd_file_writer_open(struct sherd_file_writer *writer, struct sherd_storage *storage);
 void sherd_file_writer_close(struct sherd_file_writer *writer);
 
-/* Creates the next file, once any earlier one is finished. `path` must last until this one is. */
-int sherd_file_writer_begin(struct sherd_file_writer *writer, const char *path, int64_t size);
+/* Creates the next file, once any earlier one is finished. */
+int sherd_file_writer_begin(struct sherd_file_writer *writer, const char *folder, const char *name,
+                            int64_t size);
 
 /* Takes some of the bytes, and returns how many: none while all buffers are with the disk. */
 int64_t sherd_file_writer_put(struct sherd_file_writer *writer, const char *bytes, int64_t size);

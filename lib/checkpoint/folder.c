@@ -1,7 +1,6 @@
 #include "lib/checkpoint/folder.h"
 
 #include <dirent.h>
-#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -9,7 +8,6 @@
 
 #include "base/alloc.h"
 #include "lib/checkpoint/claim.h"
-#include "lib/checkpoint/durable.h"
 #include "lib/checkpoint/input_file.h"
 #include "lib/checkpoint/manifest.h"
 #include "lib/checkpoint/presence.h"
@@ -73,10 +71,9 @@ static int read_catalog(struct sherd_folder *folder)
 /* ---- Deleting ---- */
 
 static bool is_leftover(const struct sherd_folder *folder, const struct sherd_subfolder *subfolder,
-                        const char *name)
+                        uint64_t id)
 {
-    uint64_t id;
-    return sherd_is_file_of_save(name, &id) && subfolder->condition != SHERD_UNREADABLE &&
+    return subfolder->condition != SHERD_UNREADABLE &&
            (subfolder->condition == SHERD_NO_MANIFEST || id != subfolder->id) &&
            !sherd_claim_is_live(folder->claim, id);
 }
@@ -93,7 +90,7 @@ static int delete_leftovers(struct sherd_folder *folder, struct sherd_subfolder 
     int status = 0, deleted = 0;
     for (const struct dirent *entry; !status && (entry = readdir(listing));) {
         uint64_t id;
-        if (!is_leftover(folder, subfolder, entry->d_name) || !sherd_is_file_of_save(entry->d_name, &id))
+        if (!sherd_is_file_of_save(entry->d_name, &id) || !is_leftover(folder, subfolder, id))
             continue;
         struct sherd_name draft = sherd_draft_name(id);
         status = sherd_claim_check(folder->claim);
@@ -105,7 +102,7 @@ static int delete_leftovers(struct sherd_folder *folder, struct sherd_subfolder 
         subfolder->is_checked |= was_checked && subfolder->id == known;
         if (!subfolder->is_checked)
             sherd_subfolder_check(subfolder, folder->dir);
-        if (status || !is_leftover(folder, subfolder, entry->d_name))
+        if (status || !is_leftover(folder, subfolder, id))
             continue;
         /* The manifest that claimed these files must be gone for good before they are. */
         status = deleted++ ? 0 : sherd_sync_folder(path);
@@ -202,18 +199,13 @@ static int check_replaceable(const char *folder)
         return SHERD_FAIL(SHERD_ERR_IO, "cannot save in %s: it is a link", folder);
     if (!sherd_may_exist(folder, SHERD_MANIFEST_NAME))
         return 0;
-    char path[PATH_MAX], text[1024] = "";
-    struct sherd_input_file file;
-    SHERD_TRY(sherd_join_path(path, folder, SHERD_MANIFEST_NAME));
-    int status = sherd_input_open(&file, path);
-    int64_t size = sherd_min(file.size, sizeof text - 1);
-    if (!status)
-        status = sherd_input_read(&file, 0, size, text);
-    if (!status && size > 0 && !strstr(text, SHERD_FORMAT_NAME) && !strstr(text, SHERD_MANIFEST_OPENING))
-        status =
-            SHERD_FAIL(SHERD_ERR_IO, "cannot save in %s: its " SHERD_MANIFEST_NAME " is not Sherd's", folder);
-    sherd_input_close(&file);
-    return status;
+    char text[1024];
+    int64_t size;
+    SHERD_TRY(sherd_read_start(folder, SHERD_MANIFEST_NAME, text, sizeof text, &size));
+    if (size > 0 && !strstr(text, SHERD_FORMAT_NAME) && !strstr(text, SHERD_MANIFEST_OPENING))
+        return SHERD_FAIL(SHERD_ERR_IO, "cannot save in %s: its " SHERD_MANIFEST_NAME " is not Sherd's",
+                          folder);
+    return 0;
 }
 
 /* Finds the greatest serial. A killed save may have left little room, so leftovers go first; what cannot be
@@ -229,7 +221,8 @@ static int survey(struct sherd_folder *folder)
     return 0;
 }
 
-static int prepare(struct sherd_folder *folder, const char *tag, uint64_t id, int64_t *serial)
+static int prepare(struct sherd_folder *folder, const char *tag, uint64_t id, int64_t *serial,
+                   struct sherd_text_file *draft)
 {
     struct sherd_claim *claim = folder->claim;
     SHERD_TRY(sherd_create_folder(folder->dir));
@@ -239,23 +232,19 @@ static int prepare(struct sherd_folder *folder, const char *tag, uint64_t id, in
     *serial = folder->greatest_serial = sherd_max(folder->greatest_serial, claim->last_serial) + 1;
     SHERD_TRY(sherd_claim_begin_save(claim, id, *serial));
 
-    char path[PATH_MAX], draft[PATH_MAX];
+    char path[PATH_MAX];
     SHERD_TRY(sherd_join_path(path, folder->dir, tag));
-    SHERD_TRY(sherd_join_path(draft, path, sherd_draft_name(id).text));
     SHERD_TRY(check_replaceable(path));
     SHERD_TRY(sherd_create_folder(path));
     memcpy(folder->path, path, sizeof path);
-    folder->saving = (struct sherd_subfolder){.id = id, .serial = *serial};
-    snprintf(folder->saving.tag.text, sizeof folder->saving.tag.text, "%s", tag);
-    int descriptor;
-    SHERD_TRY(sherd_create_file(draft, &descriptor));
-    close(descriptor);
-    return 0;
+    folder->saving = (struct sherd_subfolder){sherd_namef("%s", tag), .id = id, .serial = *serial};
+    return sherd_text_create(draft, path, sherd_draft_name(id).text);
 }
 
-int sherd_folder_prepare(struct sherd_folder *folder, const char *tag, uint64_t id, int64_t *serial)
+int sherd_folder_prepare(struct sherd_folder *folder, const char *tag, uint64_t id, int64_t *serial,
+                         struct sherd_text_file *draft)
 {
-    int status = prepare(folder, tag, id, serial);
+    int status = prepare(folder, tag, id, serial, draft);
     end_turn(folder);
     return status;
 }
@@ -263,29 +252,23 @@ int sherd_folder_prepare(struct sherd_folder *folder, const char *tag, uint64_t 
 /* Opening a file makes NFS ask the server for its size. */
 static int check_shard(const struct sherd_folder *folder, int number, int64_t bytes)
 {
-    char path[PATH_MAX];
-    struct sherd_input_file file = {0};
-    SHERD_TRY(sherd_join_path(path, folder->path, sherd_shard_name(folder->saving.id, number).text));
-    int status = sherd_input_open(&file, path);
-    int64_t size = file.size;
-    sherd_input_close(&file);
-    if (status)
+    struct sherd_name name = sherd_shard_name(folder->saving.id, number);
+    int64_t size;
+    if (sherd_read_start(folder->path, name.text, (char[1]){0}, 1, &size))
         return SHERD_FAIL(SHERD_ERR_IO, "a shard was lost before the commit: %s", sherd_last_error());
     if (size != bytes)
-        return SHERD_FAIL(SHERD_ERR_IO, "the shard %s has %lld bytes, but %lld were written", path,
-                          (long long)size, (long long)bytes);
+        return SHERD_FAIL(SHERD_ERR_IO, "the shard %s/%s has %lld bytes, but %lld were written", folder->path,
+                          name.text, (long long)size, (long long)bytes);
     return sherd_stay_present(folder->group);
 }
 
 int sherd_folder_commit(struct sherd_folder *folder, const struct sherd_shard_record *shards, int shard_count)
 {
-    char path[PATH_MAX];
     const char *tag = folder->saving.tag.text;
     SHERD_TRY(take_turn(folder, false));
 
     /* All that needs disk space comes before the first rename. */
-    SHERD_TRY(sherd_join_path(path, folder->dir, LATEST_DRAFT_NAME));
-    SHERD_TRY(sherd_write_file(path, tag, (int64_t)strlen(tag)));
+    SHERD_TRY(sherd_write_file(folder->dir, LATEST_DRAFT_NAME, tag, (int64_t)strlen(tag)));
     SHERD_TRY(sherd_sync_folder(folder->path));
     for (int i = 0; i < shard_count; i++)
         SHERD_TRY(check_shard(folder, i, shards[i].bytes));

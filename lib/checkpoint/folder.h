@@ -5,6 +5,7 @@
 #define SHERD_LIB_CHECKPOINT_FOLDER_H
 
 #include "lib/checkpoint/catalog.h"
+#include "lib/checkpoint/text_file.h"
 
 struct sherd_folder;
 struct sherd_shard_record;
@@ -14,9 +15,10 @@ struct sherd_shard_record;
 int sherd_folders_choose(struct sherd_folder **list, const char *dir, struct sherd_group *group);
 void sherd_folders_close(struct sherd_folder *list);
 
-/* Claims the folder, and creates the tag's subfolder with an empty draft in it. *serial is greater than any
-   other checkpoint's. sherd_folder_end_save must follow in any case. */
-int sherd_folder_prepare(struct sherd_folder *folder, const char *tag, uint64_t id, int64_t *serial);
+/* Claims the folder, and creates the tag's subfolder with an empty draft in it, which it leaves open. *serial
+   is greater than any other checkpoint's. sherd_folder_end_save must follow in any case. */
+int sherd_folder_prepare(struct sherd_folder *folder, const char *tag, uint64_t id, int64_t *serial,
+                         struct sherd_text_file *draft);
 
 /* Checks the shards, turns the finished draft into the manifest, and makes the tag the latest. From here to
    the end of the save, other engines wait. */

@@ -16,7 +16,7 @@ enum { MOST_BUFFERED = 1 << 20 };
 /* What this rank copies of one tensor, or piece of one. */
 struct transfer {
     const struct sherd_stored_tensor *source;
-    int64_t first, count;
+    struct sherd_range elements;
 };
 
 struct import {
@@ -37,24 +37,17 @@ static struct sherd_stored_tensor *use(const struct import *import, const char *
     return stored;
 }
 
-static int find_source(const struct import *import, const char *name,
-                       const struct sherd_stored_tensor **source)
-{
-    bool is_tied = import->request.tied_name && strcmp(name, import->request.tied_name) == 0;
-    const struct sherd_stored_tensor *own = use(import, name),
-                                     *twin = is_tied ? use(import, import->request.alias) : NULL;
-    *source = own ? own : twin;
-    return *source ? 0 : SHERD_FAIL(SHERD_ERR_FORMAT, "%s has no tensor \"%s\"", import->request.path, name);
-}
-
 static int plan_transfer(const struct import *import, const struct sherd_member *member,
                          struct transfer *transfer)
 {
+    const struct sherd_import_request *request = &import->request;
     const struct sherd_tensor *target = &import->context->model->tensors[member->tensor];
-    struct sherd_range held = sherd_plan_owned(import->context->plan, member);
-    *transfer = (struct transfer){.first = held.first, .count = sherd_range_size(held)};
-    SHERD_TRY(find_source(import, target->name, &transfer->source));
-    const struct sherd_stored_tensor *source = transfer->source;
+    bool is_tied = request->tied_name && strcmp(target->name, request->tied_name) == 0;
+    const struct sherd_stored_tensor *twin = is_tied ? use(import, request->alias) : NULL;
+    const struct sherd_stored_tensor *own = use(import, target->name), *source = own ? own : twin;
+    if (!source)
+        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s has no tensor \"%s\"", request->path, target->name);
+    *transfer = (struct transfer){source, sherd_plan_owned(import->context->plan, member)};
     return sherd_check_fit(target, source->file->path, source->name, source->dtype, source->ndim,
                            source->shape);
 }
@@ -80,18 +73,18 @@ static void mention_unused(const struct import *import)
 /* Reads on from where the transfer has got to. */
 static int fill_buffer(struct import *import, struct transfer *left)
 {
-    import->buffer_count = sherd_min(left->count, import->buffer_capacity);
+    import->buffer_count = sherd_min(sherd_range_size(left->elements), import->buffer_capacity);
     import->buffer_used = 0;
-    SHERD_TRY(sherd_safetensors_read(left->source, left->first, import->buffer_count, import->buffer));
-    left->first += import->buffer_count;
-    left->count -= import->buffer_count;
+    SHERD_TRY(
+        sherd_safetensors_read(left->source, left->elements.first, import->buffer_count, import->buffer));
+    left->elements.first += import->buffer_count;
     return sherd_stay_present(import->context->group);
 }
 
 static int check_finite(struct import *import, struct transfer left)
 {
     const struct sherd_stored_tensor *source = left.source;
-    while (left.count > 0) {
+    while (sherd_range_size(left.elements) > 0) {
         SHERD_TRY(fill_buffer(import, &left));
         if (!sherd_all_finite(import->context->kernels, import->buffer, source->type, import->buffer_count))
             return SHERD_FAIL(SHERD_ERR_FORMAT, "%s: tensor \"%s\" has Inf or NaN", source->file->path,
@@ -118,8 +111,8 @@ static int check_files(struct import *import)
     struct sherd_stream_plan room = sherd_plan_file_stream(plan);
     import->buffer_capacity =
         sherd_min(room.slots * room.slot_bytes / (int64_t)sizeof(double), MOST_BUFFERED);
-    SHERD_TRY(sherd_weight_files_open_within(&import->files, import->request.path,
-                                             room_for_headers(import->context)));
+    SHERD_TRY(
+        sherd_weight_files_open(&import->files, import->request.path, room_for_headers(import->context)));
     SHERD_TRY(SHERD_ALLOCATE(import->transfers, plan->member_count));
     SHERD_TRY(SHERD_ALLOCATE(import->buffer, import->buffer_capacity * (int64_t)sizeof(double)));
     for (int i = 0; i < plan->member_count; i++)

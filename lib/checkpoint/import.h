@@ -5,8 +5,8 @@
 #include "lib/runtime/storage.h"
 
 struct sherd_import_request {
-    const char *path, *prefix;
-    const char *tied_name, *alias; /* or NULL */
+    const char *path;
+    const char *prefix, *tied_name, *alias; /* or NULL */
 };
 
 /* (C) No unit may be gathered, and no save under way. *verdict is a refusal that has changed nothing, or 0.

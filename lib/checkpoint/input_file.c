@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -11,11 +10,15 @@
 #include "base/alloc.h"
 #include "base/arith.h"
 #include "lib/checkpoint/checksum.h"
+#include "lib/checkpoint/names.h"
 
-int sherd_input_open(struct sherd_input_file *file, const char *path)
+int sherd_input_open(struct sherd_input_file *file, const char *folder, const char *name)
 {
-    *file = (struct sherd_input_file){.path = strdup(path), .descriptor = -1};
-    if (!file->path)
+    char joined[PATH_MAX];
+    const char *path = folder ? joined : name;
+    *file = (struct sherd_input_file){.descriptor = -1};
+    SHERD_TRY(folder ? sherd_join_path(joined, folder, name) : 0);
+    if (!(file->path = strdup(path)))
         return SHERD_FAIL(SHERD_ERR_MEMORY, "out of memory while opening %s", path);
 
     /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
@@ -69,25 +72,14 @@ int sherd_input_hash(const struct sherd_input_file *file, int64_t offset, uint64
     return status;
 }
 
-static int read_text(const struct sherd_input_file *file, int64_t size, char **text)
-{
-    if (size > SHERD_MOST_JSON_BYTES)
-        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s has %" PRId64 " bytes of JSON; the limit is %d", file->path,
-                          size, SHERD_MOST_JSON_BYTES);
-    *text = calloc((size_t)size + 1, 1);
-    if (!*text)
-        return SHERD_FAIL(SHERD_ERR_MEMORY, "out of memory while reading %s", file->path);
-    return sherd_input_read(file, 0, size, *text);
-}
-
-int sherd_read_text_file(const char *path, char **text, int64_t *size)
+int sherd_read_start(const char *folder, const char *name, char *text, int64_t capacity, int64_t *size)
 {
     struct sherd_input_file file;
-    *text = NULL;
-    int status = sherd_input_open(&file, path);
-    *size = file.size;
+    memset(text, 0, (size_t)capacity);
+    int status = sherd_input_open(&file, folder, name);
     if (!status)
-        status = read_text(&file, file.size, text);
+        status = sherd_input_read(&file, 0, sherd_min(file.size, capacity - 1), text);
+    *size = file.size;
     sherd_input_close(&file);
     return status;
 }

@@ -14,8 +14,8 @@ struct sherd_input_file {
     int64_t size;
 };
 
-/* The caller closes the file whether or not this succeeds. */
-int sherd_input_open(struct sherd_input_file *file, const char *path);
+/* Without a folder, `name` is the whole path. The caller closes the file whether or not this succeeds. */
+int sherd_input_open(struct sherd_input_file *file, const char *folder, const char *name);
 void sherd_input_close(struct sherd_input_file *file);
 
 /* Reads exactly `size` bytes. */
@@ -24,7 +24,7 @@ int sherd_input_read(const struct sherd_input_file *file, int64_t offset, int64_
 /* Hashes the file from `offset` to its end. */
 int sherd_input_hash(const struct sherd_input_file *file, int64_t offset, uint64_t *checksum);
 
-/* Reads a whole file within the limit for JSON, and adds a NUL. The caller frees *text in any case. */
-int sherd_read_text_file(const char *path, char **text, int64_t *size);
+/* Makes a string of as much of a file as fits in `capacity` bytes. *size is that of the whole file. */
+int sherd_read_start(const char *folder, const char *name, char *text, int64_t capacity, int64_t *size);
 
 #endif

@@ -16,6 +16,7 @@ struct sherd_json_reader {
     int64_t at, filled;         /* in the buffer, where a NUL follows what is filled */
     int depth;
     bool is_in_string;
+    json_t *parsed; /* the latest value */
     char buffer[];
 };
 
@@ -75,8 +76,10 @@ int sherd_json_parse(struct sherd_json_reader *reader, json_t **value)
 {
     json_error_t error;
     int64_t size = sherd_min(reader->filled - reader->at, SHERD_LONGEST_JSON_VALUE);
-    *value = json_loadb(reader->buffer + reader->at, (size_t)size,
-                        JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES, &error);
+    json_decref(reader->parsed);
+    *value = reader->parsed =
+        json_loadb(reader->buffer + reader->at, (size_t)size,
+                   JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES, &error);
     if (!*value && error.position >= SHERD_LONGEST_JSON_VALUE)
         return complain(reader, "a name or an entry exceeds the limit of 64 KiB");
     reader->at += sherd_clamp(error.position, 0, size);
@@ -87,13 +90,12 @@ int sherd_json_parse(struct sherd_json_reader *reader, json_t **value)
 
 static int visit_member(struct sherd_json_reader *reader, sherd_json_visitor visit, void *context)
 {
-    json_t *key = NULL;
-    int status = sherd_json_peek(reader) == '"' ? sherd_json_parse(reader, &key)
-                                                : complain(reader, "a key is missing");
-    if (!status)
-        status = take_mark(reader, ':', "a colon is missing");
-    if (!status)
-        status = visit(reader, json_string_value(key), context);
+    json_t *key;
+    if (sherd_json_peek(reader) != '"')
+        return complain(reader, "a key is missing");
+    SHERD_TRY(sherd_json_parse(reader, &key));
+    SHERD_TRY(take_mark(reader, ':', "a colon is missing"));
+    int status = visit(reader, json_string_value(json_incref(key)), context);
     json_decref(key);
     return status;
 }
@@ -168,9 +170,7 @@ int sherd_json_skip(struct sherd_json_reader *reader)
         return 0;
     }
     json_t *value;
-    int status = sherd_json_parse(reader, &value);
-    json_decref(value);
-    return status;
+    return sherd_json_parse(reader, &value);
 }
 
 /* ---- Files ---- */
@@ -190,6 +190,7 @@ int sherd_json_read_at(const struct sherd_input_file *file, int64_t offset, int6
     if (!status)
         status = visit(reader, NULL, context);
     sherd_fp_leave(&callers);
+    json_decref(reader->parsed);
     free(reader);
     return status;
 }

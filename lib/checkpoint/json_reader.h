@@ -33,7 +33,7 @@ int64_t sherd_json_offset(const struct sherd_json_reader *reader);
 /* Visits each member of an object, or each item of an array. */
 int sherd_json_visit(struct sherd_json_reader *reader, sherd_json_visitor visit, void *context);
 
-/* Parses a small value, which the caller releases. */
+/* Parses a small value, which lasts until the next is parsed. */
 int sherd_json_parse(struct sherd_json_reader *reader, json_t **value);
 
 int sherd_json_skip(struct sherd_json_reader *reader);

@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
+#include <sys/eventfd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -18,37 +20,23 @@ int sherd_lease_renew(const char *path)
 
 static void *keep_renewing(void *argument)
 {
-    struct sherd_lease *lease = argument;
-    pthread_mutex_lock(&lease->mutex);
-    while (lease->is_running) {
+    const struct sherd_lease *lease = argument;
+    do {
         for (int i = 0; i < SHERD_LEASED_FILES; i++)
             sherd_lease_renew(lease->paths[i]);
-        struct timespec next;
-        clock_gettime(CLOCK_MONOTONIC, &next);
-        int64_t nanoseconds = next.tv_nsec + lease->milliseconds * 1000000;
-        next = (struct timespec){next.tv_sec + nanoseconds / BILLION, nanoseconds % BILLION};
-        pthread_cond_timedwait(&lease->wake, &lease->mutex, &next);
-    }
-    pthread_mutex_unlock(&lease->mutex);
+    } while (poll(&(struct pollfd){.fd = lease->stop, .events = POLLIN}, 1, (int)lease->milliseconds) <= 0);
     return NULL;
 }
 
 int sherd_lease_start(struct sherd_lease *lease, const char *one, const char *other, int64_t milliseconds)
 {
-    *lease = (struct sherd_lease){.paths = {one, other},
-                                  .milliseconds = milliseconds,
-                                  .is_running = true,
-                                  .mutex = PTHREAD_MUTEX_INITIALIZER};
-    pthread_condattr_t attributes;
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(&lease->wake, &attributes);
-    pthread_condattr_destroy(&attributes);
-    int error = sherd_thread_start(&lease->thread, keep_renewing, lease);
+    *lease = (struct sherd_lease){{one, other}, milliseconds, .stop = eventfd(0, EFD_CLOEXEC)};
+    int error = lease->stop < 0 ? errno : sherd_thread_start(&lease->thread, keep_renewing, lease);
+    lease->is_running = !error;
     if (!error)
         return 0;
-    lease->is_running = false;
-    pthread_cond_destroy(&lease->wake);
+    if (lease->stop >= 0)
+        close(lease->stop);
     return SHERD_FAIL_ERRNO(SHERD_ERR_MEMORY, error, "cannot start the thread that renews a folder's claim");
 }
 
@@ -56,12 +44,10 @@ void sherd_lease_stop(struct sherd_lease *lease)
 {
     if (!lease->is_running)
         return;
-    pthread_mutex_lock(&lease->mutex);
-    lease->is_running = false;
-    pthread_cond_signal(&lease->wake);
-    pthread_mutex_unlock(&lease->mutex);
+    eventfd_write(lease->stop, 1);
     pthread_join(lease->thread, NULL);
-    pthread_cond_destroy(&lease->wake);
+    close(lease->stop);
+    lease->is_running = false;
 }
 
 /* *renewed is -1 if there is no such file. NFS answers stat from its cache, but asks the server on open. */

@@ -15,8 +15,7 @@ struct sherd_lease {
     int64_t milliseconds;
     bool is_running;
     pthread_t thread;
-    pthread_mutex_t mutex;
-    pthread_cond_t wake;
+    int stop; /* an eventfd, which ends the thread */
 };
 
 /* Renews the files, whenever they exist, on a thread that does nothing else. The paths must outlive it. */

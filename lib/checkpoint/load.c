@@ -1,20 +1,18 @@
 #include "lib/checkpoint/load.h"
 
-#include <string.h>
-
 #include "base/alloc.h"
 #include "lib/checkpoint/catalog.h"
 #include "lib/checkpoint/extent_reader.h"
 #include "lib/checkpoint/match.h"
+#include "lib/checkpoint/presence.h"
 #include "lib/checkpoint/slice_writer.h"
 #include "lib/checkpoint/verify.h"
-#include "mpi/collective.h"
 
 struct load {
     const struct sherd_contents *contents;
     bool weights_only;
     int64_t user_room;
-    struct sherd_checkpoint checkpoint;
+    struct sherd_manifest manifest;
     struct sherd_match match;
     struct sherd_extents extents;
     struct sherd_extent_reader reader;
@@ -22,7 +20,7 @@ struct load {
 
 static const struct sherd_saved_tensor *saved_tensor(const struct load *load, int tensor)
 {
-    return &load->checkpoint.manifest.tensors[load->match.tensors[tensor]];
+    return &load->manifest.tensors[load->match.tensors[tensor]];
 }
 
 static bool has_saved_state(const struct load *load, int tensor)
@@ -33,35 +31,9 @@ static bool has_saved_state(const struct load *load, int tensor)
 
 /* ---- Checking ---- */
 
-static int check_same_save(const struct sherd_checkpoint *checkpoint, uint64_t on_first_rank)
-{
-    if (checkpoint->manifest.id == on_first_rank)
-        return 0;
-    return SHERD_FAIL(SHERD_ERR_IO,
-                      "all ranks must see the same folder, but %s is another checkpoint on rank 0",
-                      checkpoint->folder);
-}
-
-static int open_together(struct load *load, const char *dir, const char *tag, int *verdict)
-{
-    struct sherd_group *group = load->contents->context->group;
-    struct sherd_name found = {{0}};
-    SHERD_TRY(
-        sherd_group_agree(group, group->rank == 0 ? sherd_folder_find(dir, tag, group, &found) : 0, verdict));
-    if (*verdict)
-        return 0;
-    SHERD_TRY(sherd_group_share(group, &found, sizeof found));
-    SHERD_TRY(sherd_group_agree(group, sherd_checkpoint_read(&load->checkpoint, dir, found.text), verdict));
-    if (*verdict)
-        return 0;
-    uint64_t id = group->rank == 0 ? load->checkpoint.manifest.id : 0;
-    SHERD_TRY(sherd_group_share(group, &id, sizeof id));
-    return sherd_group_agree(group, check_same_save(&load->checkpoint, id), verdict);
-}
-
 static int check_room_for_user_data(const struct load *load)
 {
-    const struct sherd_manifest *manifest = &load->checkpoint.manifest;
+    const struct sherd_manifest *manifest = &load->manifest;
     int64_t memory = 0;
     for (int i = 0; i < manifest->value_count && !load->weights_only; i++)
         memory += sherd_user_value_memory(manifest->user_data[i].name, manifest->user_data[i].size);
@@ -72,7 +44,7 @@ static int locate(struct load *load)
 {
     const struct sherd_contents *contents = load->contents;
     const struct sherd_plan *plan = contents->context->plan;
-    SHERD_TRY(sherd_match_checkpoint(&load->match, contents, &load->checkpoint, load->weights_only));
+    SHERD_TRY(sherd_match_checkpoint(&load->match, contents, &load->manifest, load->weights_only));
     SHERD_TRY(check_room_for_user_data(load));
     struct sherd_demands demands = {.count = plan->member_count};
     SHERD_TRY(SHERD_ALLOCATE(demands.items, demands.count));
@@ -84,15 +56,34 @@ static int locate(struct load *load)
     }
     for (int field = 1; field < load->match.field_count; field++)
         demands.delays[load->match.fields[field]] = (int64_t)field * plan->member_count;
-    int status = sherd_find_extents(&load->checkpoint, &demands, contents->context->group, &load->extents);
+    int status = sherd_find_extents(&load->manifest, &demands, contents->context->group, &load->extents);
     free(demands.items);
     return status;
 }
 
 static int verify(struct load *load)
 {
-    SHERD_TRY(sherd_verify_shards(&load->checkpoint, load->contents->storage));
-    return sherd_extent_reader_open(&load->reader, &load->checkpoint, load->extents, load->contents->storage);
+    SHERD_TRY(sherd_verify_shards(&load->manifest, load->contents->storage));
+    return sherd_extent_reader_open(&load->reader, &load->manifest, load->extents, load->contents->storage);
+}
+
+static int check_together(struct load *load, const char *dir, const char *tag)
+{
+    struct sherd_group *group = load->contents->context->group;
+    struct sherd_name found = {{0}};
+    SHERD_TRY(sherd_agreed(group, group->rank == 0 ? sherd_folder_find(dir, tag, group, &found) : 0));
+    SHERD_TRY(sherd_group_share(group, &found, sizeof found));
+    SHERD_TRY(sherd_agreed(group, sherd_manifest_read(&load->manifest, dir, found.text)));
+    uint64_t id = group->rank == 0 ? load->manifest.id : 0;
+    SHERD_TRY(sherd_group_share(group, &id, sizeof id));
+    int same = load->manifest.id == id
+                   ? 0
+                   : SHERD_FAIL(SHERD_ERR_IO,
+                                "all ranks must see the same folder, but %s is another checkpoint on rank 0",
+                                load->manifest.folder);
+    SHERD_TRY(sherd_agreed(group, same));
+    SHERD_TRY(sherd_agreed(group, locate(load)));
+    return sherd_agreed(group, verify(load));
 }
 
 /* ---- Changing the contents ---- */
@@ -135,7 +126,7 @@ static void restore_loss_scale(struct sherd_loss_scaler *scaler, const struct sh
 static void restore_progress(const struct load *load)
 {
     const struct sherd_contents *contents = load->contents;
-    const struct sherd_manifest *manifest = &load->checkpoint.manifest;
+    const struct sherd_manifest *manifest = &load->manifest;
     contents->state->counters = manifest->counters;
     restore_loss_scale(&contents->state->scaler, &manifest->scaler);
     for (int tensor = 0; tensor < contents->context->model->tensor_count; tensor++) {
@@ -148,34 +139,17 @@ static void restore_progress(const struct load *load)
         contents->state->callers_rates[group] = group < manifest->rate_count ? manifest->rates[group] : -1;
 }
 
-/* The old data go first, so that there need be no room for both. */
-static int restore_user_data(const struct load *load)
-{
-    const struct sherd_manifest *manifest = &load->checkpoint.manifest;
-    sherd_user_data_clear(load->contents->user_data);
-    for (int i = 0; i < manifest->value_count; i++) {
-        const struct sherd_saved_value *value = &manifest->user_data[i];
-        char *bytes;
-        SHERD_TRY(sherd_user_data_make(load->contents->user_data, value->name, value->size, &bytes));
-        SHERD_TRY(sherd_manifest_read_value(manifest, value, bytes, value->size));
-    }
-    return 0;
-}
-
-static int check_and_read(struct load *load, const char *dir, const char *tag, int *verdict)
+static int restore(struct load *load)
 {
     const struct sherd_contents *contents = load->contents;
-    SHERD_TRY(open_together(load, dir, tag, verdict));
-    if (!*verdict)
-        SHERD_TRY(sherd_group_agree(contents->context->group, locate(load), verdict));
-    if (!*verdict)
-        SHERD_TRY(sherd_group_agree(contents->context->group, verify(load), verdict));
-    if (*verdict)
-        return 0;
-    SHERD_TRY(load->weights_only ? 0 : restore_user_data(load));
+    const struct sherd_manifest *manifest = &load->manifest;
+    if (load->weights_only)
+        return sherd_overwrite_slices(contents->storage, 1, supply, load);
+    sherd_user_data_clear(contents->user_data); /* first, so that there need be no room for old and new */
+    for (int i = 0; i < manifest->value_count; i++)
+        SHERD_TRY(sherd_manifest_load_value(manifest, &manifest->user_data[i], contents->user_data));
     SHERD_TRY(sherd_overwrite_slices(contents->storage, load->match.field_count, supply, load));
-    if (!load->weights_only)
-        restore_progress(load);
+    restore_progress(load);
     return 0;
 }
 
@@ -183,10 +157,11 @@ int sherd_load_checkpoint(const struct sherd_contents *contents, const char *dir
                           bool weights_only, int64_t user_room, int *verdict)
 {
     struct load load = {contents, weights_only, .user_room = user_room};
-    int status = check_and_read(&load, dir, tag, verdict);
+    *verdict = check_together(&load, dir, tag);
+    int status = *verdict ? sherd_group_status(contents->context->group) : restore(&load);
     sherd_extent_reader_close(&load.reader);
     free(load.extents.items);
     free(load.match.tensors);
-    sherd_manifest_free(&load.checkpoint.manifest);
+    sherd_manifest_free(&load.manifest);
     return status;
 }

@@ -3,6 +3,7 @@
 #define SHERD_LIB_CHECKPOINT_MANIFEST_H
 
 #include <jansson.h>
+#include <limits.h>
 
 #include "lib/checkpoint/contents.h"
 #include "lib/checkpoint/input_file.h"
@@ -41,6 +42,7 @@ struct sherd_shard_record {
 
 /* All zero is empty. */
 struct sherd_manifest {
+    char folder[PATH_MAX];
     struct sherd_input_file file;
     json_t *json; /* the small members; it owns their strings */
     uint64_t id;
@@ -65,9 +67,15 @@ struct sherd_manifest {
     int value_count;
 };
 
+/* The public handle. */
+struct sherd_checkpoint {
+    struct sherd_manifest manifest;
+};
+
 /* ---- Reading; free the manifest even if it fails ---- */
 
-int sherd_manifest_read(struct sherd_manifest *manifest, const char *folder);
+/* The tag "." means `dir` itself. */
+int sherd_manifest_read(struct sherd_manifest *manifest, const char *dir, const char *tag);
 
 void sherd_manifest_free(struct sherd_manifest *manifest);
 
@@ -81,6 +89,10 @@ const struct sherd_saved_value *sherd_manifest_find_value(const struct sherd_man
 /* Copies as much of the value as fits. */
 int sherd_manifest_read_value(const struct sherd_manifest *manifest, const struct sherd_saved_value *value,
                               void *bytes, int64_t capacity);
+
+/* Copies it into the user data. */
+int sherd_manifest_load_value(const struct sherd_manifest *manifest, const struct sherd_saved_value *value,
+                              struct sherd_user_data *data);
 
 /* ---- Writing ---- */
 
@@ -96,16 +108,12 @@ static inline int sherd_shard_number(const struct sherd_contents *contents, int 
            sherd_slice_number(contents->context->plan->partition, rank);
 }
 
-/* Writes all of a manifest but its shards, from the contents as they are now, into the empty file at `path`.
-   The caller frees *draft in any case. */
-int sherd_manifest_begin(struct sherd_text_file **draft, const char *path,
-                         const struct sherd_contents *contents, uint64_t id, int64_t serial);
+/* Writes all of a manifest but its shards, from the contents as they are now, into an empty file. */
+int sherd_manifest_begin(struct sherd_text_file *draft, const struct sherd_contents *contents, uint64_t id,
+                         int64_t serial);
 
 /* Completes the file, and makes it durable. */
 int sherd_manifest_finish(struct sherd_text_file *draft, const struct sherd_shard_record *shards,
                           int shard_count);
-
-/* NULL is allowed. The file stays. */
-void sherd_manifest_free_draft(struct sherd_text_file *draft);
 
 #endif

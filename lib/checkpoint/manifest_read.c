@@ -179,43 +179,34 @@ static int read_member(struct parser *parser, struct sherd_json_reader *reader, 
         !expect(parser, !member->visit || sherd_json_peek(reader) == member->opening, member->key))
         return verdict(parser);
     json_t *value = json_true();
-    int status =
-        member->visit ? sherd_json_visit(reader, member->visit, parser) : sherd_json_parse(reader, &value);
-    return json_object_set_new(kept, key, value) == 0 || status ? status : SHERD_OUT_OF_MEMORY();
+    SHERD_TRY(member->visit ? sherd_json_visit(reader, member->visit, parser)
+                            : sherd_json_parse(reader, &value));
+    return json_object_set(kept, key, value) == 0 ? 0 : SHERD_OUT_OF_MEMORY();
 }
-
-/* Makes room for one more of `count` items. */
-#define GROW(items, count, grown)                                                                            \
-    (((grown) = sherd_grow(items, count, sizeof *(items))) ? ((items) = (grown), 0) : SHERD_OUT_OF_MEMORY())
 
 static int read_rate(struct sherd_json_reader *reader, const char *key, void *context)
 {
     (void)key;
     struct parser *parser = context;
     struct sherd_manifest *manifest = parser->manifest;
-    double *grown;
     json_t *rate;
-    SHERD_TRY(GROW(manifest->rates, manifest->rate_count, grown));
-    int status = sherd_json_parse(reader, &rate);
+    SHERD_TRY(sherd_json_parse(reader, &rate));
     expect(parser, json_is_null(rate) || (json_is_number(rate) && json_number_value(rate) >= 0), "rates");
-    grown[manifest->rate_count++] = json_is_null(rate) ? -1 : json_number_value(rate);
-    json_decref(rate);
-    return status ? status : verdict(parser);
+    SHERD_TRY_APPEND(manifest->rates, manifest->rate_count,
+                     json_is_null(rate) ? -1 : json_number_value(rate));
+    return verdict(parser);
 }
 
 static int read_shard(struct sherd_json_reader *reader, const char *key, void *context)
 {
     (void)key;
     struct parser *parser = context;
-    struct sherd_manifest *manifest = parser->manifest;
-    struct sherd_shard_record *grown;
     json_t *shard;
-    SHERD_TRY(GROW(manifest->shards, manifest->shard_count, grown));
-    int status = sherd_json_parse(reader, &shard);
-    grown[manifest->shard_count].bytes = get_count(parser, shard, "bytes");
-    grown[manifest->shard_count++].checksum = get_hex(parser, shard, "checksum");
-    json_decref(shard);
-    return status ? status : verdict(parser);
+    SHERD_TRY(sherd_json_parse(reader, &shard));
+    struct sherd_shard_record record = {.bytes = get_count(parser, shard, "bytes")};
+    record.checksum = get_hex(parser, shard, "checksum");
+    SHERD_TRY_APPEND(parser->manifest->shards, parser->manifest->shard_count, record);
+    return verdict(parser);
 }
 
 /* ---- Tensors ---- */
@@ -225,14 +216,12 @@ static int read_range(struct sherd_json_reader *reader, const char *key, void *c
     (void)key;
     struct parser *parser = context;
     struct sherd_saved_tensor *tensor = &parser->manifest->tensors[parser->manifest->tensor_count - 1];
-    struct sherd_range *grown;
     json_t *pair;
-    SHERD_TRY(GROW(tensor->ranges, tensor->range_count, grown));
-    int status = sherd_json_parse(reader, &pair);
-    grown[tensor->range_count].first = as_count(parser, json_array_get(pair, 0), "ranges");
-    grown[tensor->range_count++].end = as_count(parser, json_array_get(pair, 1), "ranges");
-    json_decref(pair);
-    return status ? status : verdict(parser);
+    SHERD_TRY(sherd_json_parse(reader, &pair));
+    struct sherd_range range = {as_count(parser, json_array_get(pair, 0), "ranges"),
+                                as_count(parser, json_array_get(pair, 1), "ranges")};
+    SHERD_TRY_APPEND(tensor->ranges, tensor->range_count, range);
+    return verdict(parser);
 }
 
 static int read_tensor_member(struct sherd_json_reader *reader, const char *key, void *context)
@@ -281,15 +270,12 @@ static int read_tensor(struct sherd_json_reader *reader, const char *key, void *
     (void)key;
     struct parser *parser = context;
     struct sherd_manifest *manifest = parser->manifest;
-    struct sherd_saved_tensor *grown;
     if (!expect(parser, sherd_json_peek(reader) == '{', "tensors"))
         return verdict(parser);
-    SHERD_TRY(GROW(manifest->tensors, manifest->tensor_count, grown));
-    struct sherd_saved_tensor *tensor = &grown[manifest->tensor_count++];
-    *tensor = (struct sherd_saved_tensor){0};
+    SHERD_TRY_APPEND(manifest->tensors, manifest->tensor_count, (struct sherd_saved_tensor){0});
     json_object_clear(parser->members);
     SHERD_TRY(sherd_json_visit(reader, read_tensor_member, parser));
-    return describe_tensor(parser, parser->members, tensor);
+    return describe_tensor(parser, parser->members, &manifest->tensors[manifest->tensor_count - 1]);
 }
 
 static int check_ranges(struct parser *parser, const struct sherd_saved_tensor *tensor)
@@ -313,9 +299,8 @@ static int compare_tensors(const void *left, const void *right)
 
 static int index_tensors(struct parser *parser, struct sherd_manifest *manifest)
 {
-    manifest->by_name = calloc((size_t)manifest->tensor_count + 1, sizeof(void *));
-    if (!manifest->by_name)
-        return SHERD_OUT_OF_MEMORY();
+    SHERD_TRY(
+        SHERD_ALLOCATE(manifest->by_name, manifest->tensor_count)); // NOLINT(bugprone-sizeof-expression)
     for (int i = 0; i < manifest->tensor_count; i++) {
         manifest->by_name[i] = &manifest->tensors[i];
         SHERD_TRY(manifest->tensors[i].ranges ? check_ranges(parser, &manifest->tensors[i]) : 0);
@@ -368,17 +353,15 @@ static int read_value(struct sherd_json_reader *reader, const char *name, void *
 {
     struct parser *parser = context;
     struct sherd_manifest *manifest = parser->manifest;
-    struct sherd_saved_value *grown, value = {.offset = sherd_json_offset(reader)};
+    int64_t offset = sherd_json_offset(reader);
     struct unescaping measured = {0};
     if (expect(parser, sherd_is_escaped_name(name) && sherd_json_peek(reader) == '"', "user_data"))
         SHERD_TRY(unescape_string(reader, name, &measured));
     expect(parser, measured.size >= 0, "user_data");
     SHERD_TRY(verdict(parser));
-    SHERD_TRY(GROW(manifest->user_data, manifest->value_count, grown));
-    value.size = measured.size;
-    value.name = strdup(name);
-    grown[manifest->value_count++] = value;
-    return value.name ? 0 : SHERD_OUT_OF_MEMORY();
+    SHERD_TRY_APPEND(manifest->user_data, manifest->value_count,
+                     (struct sherd_saved_value){strdup(name), offset, measured.size});
+    return manifest->user_data[manifest->value_count - 1].name ? 0 : SHERD_OUT_OF_MEMORY();
 }
 
 static int compare_values(const void *left, const void *right)
@@ -387,14 +370,12 @@ static int compare_values(const void *left, const void *right)
     return strcmp(a->name, b->name);
 }
 
-static void index_values(struct parser *parser, struct sherd_manifest *manifest)
+static void index_values(struct parser *parser, struct sherd_saved_value *values, int count)
 {
-    if (manifest->user_data)
-        qsort(manifest->user_data, (size_t)manifest->value_count, sizeof *manifest->user_data,
-              compare_values);
-    for (int i = 1; manifest->user_data && i < manifest->value_count; i++)
-        expect(parser, compare_values(&manifest->user_data[i - 1], &manifest->user_data[i]) != 0,
-               "user_data");
+    if (count > 0)
+        qsort(values, (size_t)count, sizeof *values, compare_values);
+    for (int i = 1; i < count; i++)
+        expect(parser, compare_values(&values[i - 1], &values[i]) != 0, "user_data");
 }
 
 const struct sherd_saved_value *sherd_manifest_find_value(const struct sherd_manifest *manifest,
@@ -416,6 +397,14 @@ int sherd_manifest_read_value(const struct sherd_manifest *manifest, const struc
     return to.size == value->size
                ? 0
                : SHERD_FAIL(SHERD_ERR_IO, "%s has changed since it was opened", manifest->file.path);
+}
+
+int sherd_manifest_load_value(const struct sherd_manifest *manifest, const struct sherd_saved_value *value,
+                              struct sherd_user_data *data)
+{
+    char *bytes;
+    SHERD_TRY(sherd_user_data_make(data, value->name, value->size, &bytes));
+    return sherd_manifest_read_value(manifest, value, bytes, value->size);
 }
 
 /* ---- The whole ---- */
@@ -475,17 +464,19 @@ static int parse(struct parser *parser, struct sherd_manifest *manifest)
     for (const struct member *member = manifest_members; member->key; member++)
         expect(parser, json_object_get(manifest->json, member->key), member->key);
     expect(parser, manifest->shard_count > 0, "shards");
-    index_values(parser, manifest);
+    index_values(parser, manifest->user_data, manifest->value_count);
     SHERD_TRY(index_tensors(parser, manifest));
     return verdict(parser);
 }
 
-int sherd_manifest_read(struct sherd_manifest *manifest, const char *folder)
+int sherd_manifest_read(struct sherd_manifest *manifest, const char *dir, const char *tag)
 {
     *manifest = (struct sherd_manifest){0};
-    char path[PATH_MAX];
-    SHERD_TRY(sherd_join_path(path, folder, SHERD_MANIFEST_NAME));
-    SHERD_TRY(sherd_input_open(&manifest->file, path));
+    if (strcmp(tag, ".") == 0)
+        snprintf(manifest->folder, sizeof manifest->folder, "%s", dir);
+    else
+        SHERD_TRY(sherd_join_path(manifest->folder, dir, tag));
+    SHERD_TRY(sherd_input_open(&manifest->file, manifest->folder, SHERD_MANIFEST_NAME));
     manifest->json = json_object();
     struct parser parser = {.manifest = manifest, .members = json_object()};
     int status = manifest->json && parser.members ? parse(&parser, manifest) : SHERD_OUT_OF_MEMORY();

@@ -8,82 +8,51 @@
 #include <time.h>
 
 #include "base/alloc.h"
-#include "lib/checkpoint/durable.h"
+#include "base/text.h"
 #include "lib/checkpoint/header.h"
 #include "lib/checkpoint/manifest.h"
 #include "lib/checkpoint/safetensors.h"
-#include "lib/checkpoint/slice_reader.h"
 #include "lib/checkpoint/text_file.h"
-#include "lib/checkpoint/user_data.h"
 
-/* ---- Members of a fixed size; a constructor returns NULL if memory runs out ---- */
+/* ---- Members of a fixed size ---- */
 
-static json_t *real_json(double value)
+static struct sherd_phrase real_json(double value)
 {
-    if (isfinite(value))
-        return json_real(value);
-    return json_string(isnan(value) ? "nan" : "inf");
+    if (!isfinite(value))
+        return isnan(value) ? (struct sherd_phrase){"\"nan\""} : (struct sherd_phrase){"\"inf\""};
+    struct sherd_phrase number = sherd_real_text(value);
+    sherd_append(number.text, sizeof number.text, "%s", strpbrk(number.text, ".e") ? "" : ".0");
+    return number;
 }
 
-static json_t *time_json(void)
+static void print_facts(FILE *out, const struct sherd_contents *contents, uint64_t id, int64_t serial)
 {
-    char text[32] = "";
+    char now[32] = "";
     struct tm parts;
     if (gmtime_r(&(time_t){time(NULL)}, &parts))
-        strftime(text, sizeof text, "%Y-%m-%dT%H:%M:%SZ", &parts);
-    return json_string(text);
+        strftime(now, sizeof now, "%Y-%m-%dT%H:%M:%SZ", &parts);
+    fprintf(out, " \"format\": \"%s\",\n \"version\": %d,\n", SHERD_FORMAT_NAME, SHERD_FORMAT_VERSION);
+    fprintf(out, " \"id\": \"%s\",\n \"serial\": %" PRId64 ",\n", sherd_hex(id).text, serial);
+    fprintf(out, " \"writer\": \"%s\",\n \"time\": \"%s\",\n", PACKAGE_STRING, now);
+    fprintf(out, " \"precision\": \"%s\",\n", sherd_type_name(contents->context->settings->working_type));
+    fprintf(out, " \"optimizer\": \"%s\",\n", contents->optimizer->saved_name);
 }
 
-static json_t *counters_json(const struct sherd_counters *counters)
+static void print_progress(FILE *out, const struct sherd_counters *counters,
+                           const struct sherd_loss_scaler *scaler)
 {
-    return json_pack("{s:I, s:I, s:I, s:I, s:I, s:b, s:o, s:o}", "step", (json_int_t)counters->steps,
-                     "updates", (json_int_t)counters->updates, "skipped", (json_int_t)counters->skipped,
-                     "samples", (json_int_t)counters->samples, "hopeless_skips",
-                     (json_int_t)counters->hopeless_skips, "applied", counters->applied, "grad_norm",
-                     real_json(counters->grad_norm), "lr", real_json(counters->lr));
-}
-
-static json_t *scaler_json(const struct sherd_loss_scaler *scaler)
-{
-    if (!scaler->dynamic)
-        return json_null();
-    return json_pack("{s:f, s:I, s:I}", "scale", scaler->scale, "patience",
-                     (json_int_t)sherd_max(scaler->patience, 0), "clean_steps",
-                     (json_int_t)scaler->clean_steps);
-}
-
-/* Takes over the value. */
-static bool print_json(FILE *out, json_t *value)
-{
-    bool printed = json_dumpf(value, out, JSON_ENCODE_ANY) == 0;
-    json_decref(value);
-    return printed;
-}
-
-static int print_facts(FILE *out, const struct sherd_contents *contents, uint64_t id, int64_t serial)
-{
-    const struct {
-        const char *key;
-        json_t *value;
-    } members[] = {
-        {"format", json_string(SHERD_FORMAT_NAME)},
-        {"version", json_integer(SHERD_FORMAT_VERSION)},
-        {"id", json_string(sherd_hex(id).text)},
-        {"serial", json_integer(serial)},
-        {"writer", json_string(PACKAGE_STRING)},
-        {"time", time_json()},
-        {"precision", json_string(sherd_type_name(contents->context->settings->working_type))},
-        {"optimizer", json_string(contents->optimizer->saved_name)},
-        {"counters", counters_json(&contents->state->counters)},
-        {"loss_scaler", scaler_json(&contents->state->scaler)},
-    };
-    bool complete = true;
-    for (int i = 0; i < SHERD_COUNT_OF(members); i++) {
-        fprintf(out, " \"%s\": ", members[i].key);
-        complete &= print_json(out, members[i].value);
-        fputs(",\n", out);
-    }
-    return complete ? 0 : SHERD_OUT_OF_MEMORY();
+    fprintf(out, " \"counters\": {\"step\": %" PRId64 ", \"updates\": %" PRId64 ", \"skipped\": %" PRId64,
+            counters->steps, counters->updates, counters->skipped);
+    fprintf(out, ", \"samples\": %" PRId64 ", \"hopeless_skips\": %" PRId64, counters->samples,
+            counters->hopeless_skips);
+    fprintf(out, ", \"applied\": %s, \"grad_norm\": %s, \"lr\": %s},\n \"loss_scaler\": ",
+            counters->applied ? "true" : "false", real_json(counters->grad_norm).text,
+            real_json(counters->lr).text);
+    if (scaler->dynamic)
+        fprintf(out, "{\"scale\": %s, \"patience\": %" PRId64 ", \"clean_steps\": %" PRId64 "},\n",
+                real_json(scaler->scale).text, sherd_max(scaler->patience, 0), scaler->clean_steps);
+    else
+        fputs("null,\n", out);
 }
 
 /* ---- Members that grow with the model ---- */
@@ -104,20 +73,17 @@ static void print_name(FILE *out, const char *before, const char *name)
     fputc('"', out);
 }
 
-static int print_optimizer(FILE *out, const struct sherd_contents *contents)
+static void print_optimizer(FILE *out, const struct sherd_contents *contents)
 {
-    bool complete = true;
     fputs(" \"states\": [", out);
     for (int state = 0; state < contents->context->plan->array_count - SHERD_ARRAY_STATE; state++)
         print_name(out, state ? ", " : "", contents->optimizer->states[state]);
     fputs("],\n \"rates\": [", out);
     for (int i = 0; i < contents->context->model->group_count; i++) {
         double rate = contents->state->callers_rates[i];
-        fputs(i ? ", " : "", out);
-        complete &= print_json(out, rate >= 0 ? json_real(rate) : json_null());
+        fprintf(out, "%s%s", i ? ", " : "", rate >= 0 ? real_json(rate).text : "null");
     }
     fputs("],\n", out);
-    return complete ? 0 : SHERD_OUT_OF_MEMORY();
 }
 
 static void print_user_data(FILE *out, const struct sherd_user_data *data)
@@ -188,23 +154,22 @@ static int flush(struct sherd_text_file *draft)
                       draft->size, SHERD_MOST_JSON_BYTES);
 }
 
-int sherd_manifest_begin(struct sherd_text_file **draft, const char *path,
-                         const struct sherd_contents *contents, uint64_t id, int64_t serial)
+int sherd_manifest_begin(struct sherd_text_file *draft, const struct sherd_contents *contents, uint64_t id,
+                         int64_t serial)
 {
-    SHERD_TRY(SHERD_ALLOCATE(*draft, 0));
-    SHERD_TRY(sherd_text_open(*draft, path, true));
-    FILE *out = (*draft)->stream;
+    FILE *out = draft->stream;
     fprintf(out, SHERD_MANIFEST_OPENING "%s" SHERD_MANIFEST_OPENING_ENDS, sherd_hex(0).text);
-    SHERD_TRY(flush(*draft));
-    if (!((*draft)->hash = XXH3_createState()))
+    SHERD_TRY(flush(draft));
+    if (!(draft->hash = XXH3_createState()))
         return SHERD_OUT_OF_MEMORY();
-    XXH3_64bits_reset((*draft)->hash);
+    XXH3_64bits_reset(draft->hash);
 
-    SHERD_TRY(print_facts(out, contents, id, serial));
-    SHERD_TRY(print_optimizer(out, contents));
+    print_facts(out, contents, id, serial);
+    print_progress(out, &contents->state->counters, &contents->state->scaler);
+    print_optimizer(out, contents);
     print_user_data(out, contents->user_data);
     SHERD_TRY(print_tensors(out, contents));
-    return flush(*draft);
+    return flush(draft);
 }
 
 int sherd_manifest_finish(struct sherd_text_file *draft, const struct sherd_shard_record *shards,
@@ -217,16 +182,7 @@ int sherd_manifest_finish(struct sherd_text_file *draft, const struct sherd_shar
     fputs("]}\n", draft->stream);
     int status = flush(draft);
     if (!status)
-        status = sherd_write_at(draft->descriptor, draft->path, sizeof SHERD_MANIFEST_OPENING - 1,
-                                sherd_hex(XXH3_64bits_digest(draft->hash)).text, SHERD_HEX_DIGITS);
+        status = sherd_output_write(&draft->output, sizeof SHERD_MANIFEST_OPENING - 1,
+                                    sherd_hex(XXH3_64bits_digest(draft->hash)).text, SHERD_HEX_DIGITS);
     return sherd_text_close(draft, status);
-}
-
-void sherd_manifest_free_draft(struct sherd_text_file *draft)
-{
-    if (!draft)
-        return;
-    sherd_text_close(draft, SHERD_ERR_STATE);
-    XXH3_freeState(draft->hash);
-    free(draft);
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "lib/checkpoint/names.h"
 #include "lib/checkpoint/safetensors.h"
 
 #define ADVICE "; its weights alone can be loaded with SHERD_LOAD_WEIGHTS_ONLY, or exported"
@@ -38,23 +39,21 @@ int sherd_check_fit(const struct sherd_tensor *tensor, const char *path, const c
     return 0;
 }
 
-static int match_tensor(const struct sherd_tensor *tensor, const struct sherd_checkpoint *checkpoint,
-                        int *number)
+static int match_tensor(const struct sherd_tensor *tensor, const struct sherd_manifest *manifest, int *number)
 {
     char name[SHERD_LONGEST_ESCAPED_NAME + 1];
     sherd_escape_name(name, tensor->name);
-    *number = sherd_manifest_find(&checkpoint->manifest, name);
+    *number = sherd_manifest_find(manifest, name);
     if (*number < 0)
-        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s has no tensor \"%s\"", checkpoint->folder, tensor->name);
-    const struct sherd_saved_tensor *saved = &checkpoint->manifest.tensors[*number];
-    return sherd_check_fit(tensor, checkpoint->folder, tensor->name, sherd_dtype_name(saved->type),
-                           saved->ndim, saved->shape);
+        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s has no tensor \"%s\"", manifest->folder, tensor->name);
+    const struct sherd_saved_tensor *saved = &manifest->tensors[*number];
+    return sherd_check_fit(tensor, manifest->folder, tensor->name, sherd_dtype_name(saved->type), saved->ndim,
+                           saved->shape);
 }
 
 static int refuse_spare_tensors(const struct sherd_match *match, int tensor_count,
-                                const struct sherd_checkpoint *checkpoint)
+                                const struct sherd_manifest *manifest)
 {
-    const struct sherd_manifest *manifest = &checkpoint->manifest;
     bool *taken;
     SHERD_TRY(SHERD_ALLOCATE(taken, manifest->tensor_count));
     for (int i = 0; i < tensor_count; i++)
@@ -66,45 +65,40 @@ static int refuse_spare_tensors(const struct sherd_match *match, int tensor_coun
     if (spare == manifest->tensor_count)
         return 0;
     return SHERD_FAIL(SHERD_ERR_FORMAT, "%s has a tensor \"%s\", which the model lacks" ADVICE,
-                      checkpoint->folder, manifest->tensors[spare].name);
-}
-
-static int match_state(const char *state, const struct sherd_checkpoint *checkpoint, int *field)
-{
-    const struct sherd_manifest *manifest = &checkpoint->manifest;
-    char name[SHERD_LONGEST_ESCAPED_NAME + 1];
-    sherd_escape_name(name, state);
-    *field = 1;
-    while (*field < manifest->field_count && strcmp(manifest->fields[*field], name) != 0)
-        ++*field;
-    if (*field < manifest->field_count)
-        return 0;
-    return SHERD_FAIL(SHERD_ERR_CONFIG, "%s has no optimizer state \"%s\"" ADVICE, checkpoint->folder, state);
+                      manifest->folder, manifest->tensors[spare].name);
 }
 
 static int match_optimizer(struct sherd_match *match, const struct sherd_contents *contents,
-                           const struct sherd_checkpoint *checkpoint)
+                           const struct sherd_manifest *manifest)
 {
-    const char *saved = checkpoint->manifest.optimizer, *configured = contents->optimizer->saved_name;
+    const char *saved = manifest->optimizer, *configured = contents->optimizer->saved_name;
     if (strcmp(saved, configured) != 0)
         return SHERD_FAIL(SHERD_ERR_CONFIG, "%s was trained with the optimizer \"%s\", not \"%s\"" ADVICE,
-                          checkpoint->folder, saved, configured);
-    for (int state = 0; state < contents->context->plan->array_count - SHERD_ARRAY_STATE; state++)
-        SHERD_TRY(match_state(contents->optimizer->states[state], checkpoint,
-                              &match->fields[match->field_count++]));
+                          manifest->folder, saved, configured);
+    for (int state = 0; state < contents->context->plan->array_count - SHERD_ARRAY_STATE; state++) {
+        char name[SHERD_LONGEST_ESCAPED_NAME + 1];
+        sherd_escape_name(name, contents->optimizer->states[state]);
+        int field = 1;
+        while (field < manifest->field_count && strcmp(manifest->fields[field], name) != 0)
+            field++;
+        if (field == manifest->field_count)
+            return SHERD_FAIL(SHERD_ERR_CONFIG, "%s has no optimizer state \"%s\"" ADVICE, manifest->folder,
+                              contents->optimizer->states[state]);
+        match->fields[match->field_count++] = field;
+    }
     return 0;
 }
 
 int sherd_match_checkpoint(struct sherd_match *match, const struct sherd_contents *contents,
-                           const struct sherd_checkpoint *checkpoint, bool weights_only)
+                           const struct sherd_manifest *manifest, bool weights_only)
 {
     const struct sherd_model *model = contents->context->model;
     *match = (struct sherd_match){.field_count = 1};
     SHERD_TRY(SHERD_ALLOCATE(match->tensors, model->tensor_count));
     for (int i = 0; i < model->tensor_count; i++)
-        SHERD_TRY(match_tensor(&model->tensors[i], checkpoint, &match->tensors[i]));
+        SHERD_TRY(match_tensor(&model->tensors[i], manifest, &match->tensors[i]));
     if (weights_only)
         return 0;
-    SHERD_TRY(refuse_spare_tensors(match, model->tensor_count, checkpoint));
-    return match_optimizer(match, contents, checkpoint);
+    SHERD_TRY(refuse_spare_tensors(match, model->tensor_count, manifest));
+    return match_optimizer(match, contents, manifest);
 }

@@ -2,7 +2,7 @@
 #ifndef SHERD_LIB_CHECKPOINT_MATCH_H
 #define SHERD_LIB_CHECKPOINT_MATCH_H
 
-#include "lib/checkpoint/checkpoint.h"
+#include "lib/checkpoint/manifest.h"
 
 /* Fails unless the tensor that `path` holds as `name` has the model's shape, and a type that converts. */
 int sherd_check_fit(const struct sherd_tensor *tensor, const char *path, const char *name, const char *dtype,
@@ -16,6 +16,6 @@ struct sherd_match {
 
 /* The caller frees match->tensors in any case. */
 int sherd_match_checkpoint(struct sherd_match *match, const struct sherd_contents *contents,
-                           const struct sherd_checkpoint *checkpoint, bool weights_only);
+                           const struct sherd_manifest *manifest, bool weights_only);
 
 #endif

@@ -1,15 +1,26 @@
 #include "lib/checkpoint/names.h"
 
 #include <inttypes.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/status.h"
 #include "base/text.h"
 
-#define SAVE_PREFIX   "sherd-"
-#define ESCAPE_DIGITS "0123456789ABCDEF"
+#define SAVE_PREFIX "sherd-"
+
+static const char escape_digits[] = "0123456789ABCDEF";
+
+struct sherd_name sherd_namef(const char *format, ...)
+{
+    struct sherd_name name;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(name.text, sizeof name.text, format, arguments);
+    va_end(arguments);
+    return name;
+}
 
 static bool is_printable(unsigned char byte)
 {
@@ -53,49 +64,29 @@ int sherd_join_path(char path[PATH_MAX], const char *folder, const char *name)
 
 struct sherd_name sherd_hex(uint64_t value)
 {
-    struct sherd_name name;
-    snprintf(name.text, sizeof name.text, "%016" PRIx64, value);
-    return name;
-}
-
-/* The value of a digit out of `digits`, or -1. */
-static int digit_value(const char *digits, char digit)
-{
-    const char *found = digit ? strchr(digits, digit) : NULL;
-    return found ? (int)(found - digits) : -1;
+    return sherd_namef("%016" PRIx64, value);
 }
 
 bool sherd_scan_hex(const char *text, uint64_t *value)
 {
-    *value = 0;
-    for (int i = 0; i < SHERD_HEX_DIGITS; i++) {
-        int digit = digit_value("0123456789abcdef", text[i]);
-        if (digit < 0)
-            return false;
-        *value = *value << 4 | (uint64_t)digit;
-    }
-    return true;
+    struct sherd_name digits = sherd_namef("%.*s", SHERD_HEX_DIGITS, text);
+    *value = strtoull(digits.text, NULL, 16);
+    return strspn(digits.text, "0123456789abcdef") == SHERD_HEX_DIGITS;
 }
 
 struct sherd_name sherd_shard_name(uint64_t id, int shard)
 {
-    struct sherd_name name;
-    snprintf(name.text, sizeof name.text, SAVE_PREFIX "%016" PRIx64 "-%05d.safetensors", id, shard);
-    return name;
+    return sherd_namef(SAVE_PREFIX "%016" PRIx64 "-%05d.safetensors", id, shard);
 }
 
 struct sherd_name sherd_export_draft_name(int number)
 {
-    struct sherd_name name;
-    snprintf(name.text, sizeof name.text, SHERD_EXPORT_DRAFT_PREFIX "%05d.draft", number + 1);
-    return name;
+    return sherd_namef(SHERD_EXPORT_DRAFT_PREFIX "%05d.draft", number + 1);
 }
 
 struct sherd_name sherd_draft_name(uint64_t id)
 {
-    struct sherd_name name;
-    snprintf(name.text, sizeof name.text, SAVE_PREFIX "%016" PRIx64 ".draft", id);
-    return name;
+    return sherd_namef(SAVE_PREFIX "%016" PRIx64 ".draft", id);
 }
 
 bool sherd_is_file_of_save(const char *name, uint64_t *id)
@@ -123,8 +114,8 @@ static char *escape(char *text, const unsigned char *bytes, size_t size, bool co
             continue;
         }
         *text++ = '%';
-        *text++ = ESCAPE_DIGITS[bytes[i] / 16];
-        *text++ = ESCAPE_DIGITS[bytes[i] % 16];
+        *text++ = escape_digits[bytes[i] / 16];
+        *text++ = escape_digits[bytes[i] % 16];
     }
     *text = '\0';
     return text;
@@ -143,15 +134,15 @@ char *sherd_escape_name(char *text, const char *name)
 /* The next byte that *text stands for, or -1. */
 static int take_byte(const char **text)
 {
-    static const char digits[] = ESCAPE_DIGITS;
     unsigned char byte = (unsigned char)*(*text)++;
     if (byte != '%')
         return is_printable(byte) ? byte : -1;
-    int high = digit_value(digits, (*text)[0]), low = high < 0 ? -1 : digit_value(digits, (*text)[1]);
-    if (low < 0)
+    const char *high = **text ? strchr(escape_digits, (*text)[0]) : NULL;
+    const char *low = high && (*text)[1] ? strchr(escape_digits, (*text)[1]) : NULL;
+    if (!low)
         return -1;
     *text += 2;
-    return 16 * high + low;
+    return (int)(16 * (high - escape_digits) + (low - escape_digits));
 }
 
 int64_t sherd_unescape(const char *text, void *bytes, int64_t capacity)

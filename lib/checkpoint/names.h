@@ -7,6 +7,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/status.h"
+
 #define SHERD_MANIFEST_NAME "manifest.json"
 #define SHERD_LATEST_NAME   "latest"
 
@@ -19,6 +21,8 @@ enum { SHERD_LONGEST_SAVED_NAME = 1000, SHERD_LONGEST_ESCAPED_NAME = 3 * SHERD_L
 struct sherd_name {
     char text[SHERD_LONGEST_TAG + 1];
 };
+
+struct sherd_name sherd_namef(const char *format, ...) SHERD_PRINTF(1, 2);
 
 bool sherd_is_tag(const char *text);
 int sherd_check_tag(const char *text);

@@ -3,10 +3,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/arith.h"
-#include "lib/checkpoint/durable.h"
 #include "lib/checkpoint/names.h"
 #include "mpi/collective.h"
 
@@ -44,8 +42,7 @@ int sherd_page_writer_open(struct sherd_page_writer *writer, const char *dir, st
 
 void sherd_page_writer_close(struct sherd_page_writer *writer)
 {
-    if (writer->is_open)
-        close(writer->descriptor);
+    sherd_output_close(&writer->draft, false, SHERD_ERR_STATE);
     sherd_region_unmap(&writer->run, writer->ledger);
     /* After a stop, MPI may still touch the parcel. */
     if (!writer->group || !writer->group->status)
@@ -55,30 +52,18 @@ void sherd_page_writer_close(struct sherd_page_writer *writer)
 
 /* ---- Files ---- */
 
-static int close_draft(struct sherd_page_writer *writer, bool syncs)
-{
-    if (!writer->is_open)
-        return 0;
-    writer->is_open = false;
-    if (syncs)
-        return sherd_sync_and_close(writer->descriptor, writer->path, 0);
-    return close(writer->descriptor) == 0
-               ? 0
-               : SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno, "cannot close %s", writer->path);
-}
-
 /* Rank 0 goes back and forth between the files, so it syncs them only in the end. */
 static int open_draft(struct sherd_page_writer *writer, int file)
 {
-    if (writer->is_open && writer->open_file == file)
+    struct sherd_output_file *draft = &writer->draft;
+    if (draft->is_open && writer->open_file == file)
         return 0;
-    SHERD_TRY(close_draft(writer, sends_edges(writer)));
-    SHERD_TRY(sherd_join_path(writer->path, writer->dir, sherd_export_draft_name(file).text));
-    writer->descriptor = open(writer->path, O_WRONLY | O_NOFOLLOW | O_CLOEXEC);
-    if (writer->descriptor < 0)
-        return SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno, "cannot open %s, which all ranks must see",
-                                writer->path);
-    writer->is_open = true;
+    SHERD_TRY(sherd_output_close(draft, sends_edges(writer), 0));
+    SHERD_TRY(sherd_join_path(draft->path, writer->dir, sherd_export_draft_name(file).text));
+    draft->descriptor = open(draft->path, O_WRONLY | O_NOFOLLOW | O_CLOEXEC);
+    if (draft->descriptor < 0)
+        return SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno, "cannot open %s, which all ranks must see", draft->path);
+    draft->is_open = true;
     writer->open_file = file;
     return 0;
 }
@@ -87,7 +72,7 @@ static int write_bytes(struct sherd_page_writer *writer, int file, int64_t offse
                        int64_t size)
 {
     SHERD_TRY(open_draft(writer, file));
-    return sherd_write_at(writer->descriptor, writer->path, offset, bytes, size);
+    return sherd_output_write(&writer->draft, offset, bytes, size);
 }
 
 /* ---- Edges ---- */
@@ -157,7 +142,7 @@ static int flush(struct sherd_page_writer *writer, bool goes_on)
     if (last > first) {
         SHERD_TRY(write_bytes(writer, file, first, bytes + (first - start), last - first));
         /* Otherwise all the work would be left to the final sync, which answers no other rank. */
-        sync_file_range(writer->descriptor, first, last - first, SYNC_FILE_RANGE_WRITE);
+        sync_file_range(writer->draft.descriptor, first, last - first, SYNC_FILE_RANGE_WRITE);
     }
     memmove(bytes, bytes + (last - start), (size_t)(end - last));
     writer->run_offset = last;
@@ -183,15 +168,15 @@ int sherd_page_writer_finish(struct sherd_page_writer *writer, int file_count, i
     status = status ? status : flush(writer, false);
     if (sends_edges(writer)) {
         /* Ranks that see different folders are told so, even if they have only edges. */
-        status = status || writer->is_open ? status : open_draft(writer, 0);
-        status = status ? status : close_draft(writer, true);
+        status = status || writer->draft.is_open ? status : open_draft(writer, 0);
+        status = sherd_output_close(&writer->draft, true, status);
         SHERD_TRY(send_parcel(writer, true));
         return status;
     }
     SHERD_TRY(receive_parcels(writer, status));
     for (int file = file_count - 1; file >= 0; file--) {
         SHERD_TRY(open_draft(writer, file));
-        SHERD_TRY(close_draft(writer, true));
+        SHERD_TRY(sherd_output_close(&writer->draft, true, 0));
     }
     return 0;
 }

@@ -4,8 +4,7 @@
 #ifndef SHERD_LIB_CHECKPOINT_PAGE_WRITER_H
 #define SHERD_LIB_CHECKPOINT_PAGE_WRITER_H
 
-#include <limits.h>
-
+#include "lib/checkpoint/durable.h"
 #include "mpi/group.h"
 #include "offload/memory.h"
 
@@ -24,9 +23,8 @@ struct sherd_page_writer {
 
     struct sherd_region parcel; /* of edges */
 
-    bool is_open; /* one draft at a time */
-    int open_file, descriptor;
-    char path[PATH_MAX];
+    struct sherd_output_file draft; /* one at a time */
+    int open_file;
 };
 
 /* `group` is NULL for a process that writes alone. `page` is the largest page size of any rank. The writer

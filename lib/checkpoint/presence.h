@@ -2,7 +2,7 @@
 #ifndef SHERD_LIB_CHECKPOINT_PRESENCE_H
 #define SHERD_LIB_CHECKPOINT_PRESENCE_H
 
-#include "mpi/group.h"
+#include "mpi/collective.h"
 
 /* Answers the other ranks, as one that is getting on. Fails if the group has stopped. NULL is allowed, for
    work outside an engine. */
@@ -12,6 +12,15 @@ static inline int sherd_stay_present(struct sherd_group *group)
         return 0;
     group->activity++;
     return sherd_group_wait(group, &(struct sherd_wait){0});
+}
+
+/* (C) Ends such work. Returns the failure of the lowest rank that has one, or that of a group that has
+ * stopped. */
+static inline int sherd_agreed(struct sherd_group *group, int status)
+{
+    int verdict;
+    SHERD_TRY(sherd_group_agree(group, status, &verdict));
+    return verdict;
 }
 
 #endif

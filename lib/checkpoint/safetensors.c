@@ -138,16 +138,14 @@ static int visit_entry(struct sherd_json_reader *reader, const char *name, void 
     int64_t shape[SHERD_MAX_DIMS];
     struct sherd_stored_tensor tensor = {.file = visit->file, .name = name, .shape = shape};
     json_t *entry;
-    int status = sherd_json_parse(reader, &entry);
-    if (!status)
-        status = parse_tensor(&tensor, entry, visit->data_start);
-    json_decref(entry);
-    return status || !visit->tensor ? status : visit->tensor(&tensor, visit->context);
+    SHERD_TRY(sherd_json_parse(reader, &entry));
+    SHERD_TRY(parse_tensor(&tensor, entry, visit->data_start));
+    return visit->tensor ? visit->tensor(&tensor, visit->context) : 0;
 }
 
-static int visit_header(struct header_visit *visit)
+int sherd_safetensors_visit(const struct sherd_input_file *file, sherd_json_visitor metadata,
+                            sherd_tensor_visitor tensor, void *context, int64_t *data_start)
 {
-    const struct sherd_input_file *file = visit->file;
     if (file->size < LENGTH_SIZE)
         return DAMAGED(file, "its %" PRId64 " bytes cannot hold a header", file->size);
     char start[LENGTH_SIZE];
@@ -160,24 +158,10 @@ static int visit_header(struct header_visit *visit)
     if (header_size > (uint64_t)(file->size - LENGTH_SIZE))
         return DAMAGED(file, "it declares a header of %" PRIu64 " bytes, but has %" PRId64 " in all",
                        header_size, file->size);
-    visit->data_start = LENGTH_SIZE + (int64_t)header_size;
-    int status = sherd_json_read_object(file, LENGTH_SIZE, (int64_t)header_size, visit_entry, visit);
+    *data_start = LENGTH_SIZE + (int64_t)header_size;
+    struct header_visit visit = {file, metadata, tensor, context, *data_start};
+    int status = sherd_json_read_object(file, LENGTH_SIZE, (int64_t)header_size, visit_entry, &visit);
     return status == SEEN_ENOUGH ? 0 : status;
-}
-
-int sherd_safetensors_visit_metadata(const struct sherd_input_file *file, sherd_json_visitor visit,
-                                     void *context)
-{
-    return visit_header(&(struct header_visit){.file = file, .metadata = visit, .context = context});
-}
-
-int sherd_safetensors_visit_tensors(const struct sherd_input_file *file, sherd_tensor_visitor visit,
-                                    void *context, int64_t *data_start)
-{
-    struct header_visit header = {.file = file, .tensor = visit, .context = context};
-    int status = visit_header(&header);
-    *data_start = header.data_start;
-    return status;
 }
 
 /* ---- A header as a table ---- */
@@ -191,17 +175,12 @@ static int keep_tensor(const struct sherd_stored_tensor *tensor, void *context)
     if (reader->room < 0)
         return SHERD_FAIL(SHERD_ERR_MEMORY, "%s lists more tensors than sherd.host_memory has room for",
                           reader->file.path);
-    struct sherd_stored_tensor *grown = sherd_grow(reader->tensors, (int)reader->tensor_count, sizeof *grown);
-    if (!grown)
+    SHERD_TRY_APPEND(reader->tensors, reader->tensor_count, *tensor);
+    struct sherd_stored_tensor *kept = &reader->tensors[reader->tensor_count - 1];
+    if (!(kept->shape = malloc(extents * sizeof *kept->shape + name_size)))
         return SHERD_OUT_OF_MEMORY();
-    reader->tensors = grown;
-    int64_t *shape = malloc(extents * sizeof *shape + name_size);
-    if (!shape)
-        return SHERD_OUT_OF_MEMORY();
-    struct sherd_stored_tensor *kept = &grown[reader->tensor_count++];
-    *kept = *tensor;
-    kept->shape = memcpy(shape, tensor->shape, extents * sizeof *shape);
-    kept->name = memcpy(shape + extents, tensor->name, name_size);
+    memcpy(kept->shape, tensor->shape, extents * sizeof *kept->shape);
+    kept->name = memcpy(kept->shape + extents, tensor->name, name_size);
     return 0;
 }
 
@@ -243,17 +222,12 @@ static int check_tiling(struct sherd_safetensors *reader, int64_t data_start)
     return 0;
 }
 
-int sherd_safetensors_open(struct sherd_safetensors *reader, const char *path)
-{
-    return sherd_safetensors_open_within(reader, path, INT64_MAX);
-}
-
-int sherd_safetensors_open_within(struct sherd_safetensors *reader, const char *path, int64_t room)
+int sherd_safetensors_open(struct sherd_safetensors *reader, const char *path, int64_t room)
 {
     *reader = (struct sherd_safetensors){.room = room};
     int64_t data_start;
-    SHERD_TRY(sherd_input_open(&reader->file, path));
-    SHERD_TRY(sherd_safetensors_visit_tensors(&reader->file, keep_tensor, reader, &data_start));
+    SHERD_TRY(sherd_input_open(&reader->file, NULL, path));
+    SHERD_TRY(sherd_safetensors_visit(&reader->file, NULL, keep_tensor, reader, &data_start));
     SHERD_TRY(check_tiling(reader, data_start));
     sort_tensors(reader, compare_names);
     for (size_t i = 1; i < reader->tensor_count; i++)

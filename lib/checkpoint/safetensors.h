@@ -25,14 +25,12 @@ struct sherd_stored_tensor {
 
 /* ---- A header as it streams by ---- */
 
-/* Visits the strings of __metadata__, and reads no further. */
-int sherd_safetensors_visit_metadata(const struct sherd_input_file *file, sherd_json_visitor visit,
-                                     void *context);
-
-/* Checks each entry by itself and passes it on, for the length of the call. */
 typedef int (*sherd_tensor_visitor)(const struct sherd_stored_tensor *tensor, void *context);
-int sherd_safetensors_visit_tensors(const struct sherd_input_file *file, sherd_tensor_visitor visit,
-                                    void *context, int64_t *data_start);
+
+/* Takes one visitor. `metadata` gets the strings of __metadata__, and nothing further is read. `tensor` gets
+   each entry, checked by itself, for the length of the call. */
+int sherd_safetensors_visit(const struct sherd_input_file *file, sherd_json_visitor metadata,
+                            sherd_tensor_visitor tensor, void *context, int64_t *data_start);
 
 /* ---- A header as a table ---- */
 
@@ -44,11 +42,9 @@ struct sherd_safetensors {
     int64_t room; /* the memory that more tensors may take */
 };
 
-/* The caller closes the file whether or not this succeeds. */
-int sherd_safetensors_open(struct sherd_safetensors *reader, const char *path);
-
-/* The same, if its table fits in `room` bytes of the budget. */
-int sherd_safetensors_open_within(struct sherd_safetensors *reader, const char *path, int64_t room);
+/* Its table must fit in `room` bytes of the budget. The caller closes the file whether or not this succeeds.
+ */
+int sherd_safetensors_open(struct sherd_safetensors *reader, const char *path, int64_t room);
 void sherd_safetensors_close(struct sherd_safetensors *reader);
 
 /* NULL if there is no such tensor. */

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -22,7 +21,7 @@ struct sherd_save {
     struct sherd_name tag;
     uint64_t id;
     bool in_background;
-    struct sherd_text_file *manifest; /* on rank 0 */
+    struct sherd_text_file manifest; /* on rank 0 */
     struct sherd_shard_record *shards;
 
     struct sherd_shard_writer writer;
@@ -54,7 +53,7 @@ static void forget_save(struct sherd_saver *saver)
     if (!saver->save)
         return;
     stop_writing(saver);
-    sherd_manifest_free_draft(saver->save->manifest);
+    sherd_text_close(&saver->save->manifest, SHERD_ERR_STATE);
     release_folder(saver->save);
     free(saver->save->shards);
     free(saver->save);
@@ -97,13 +96,6 @@ static bool has_written(struct sherd_saver *saver)
 
 /* ---- Concluding ---- */
 
-static void hold_verdict(struct sherd_saver *saver, const char *dir, const char *tag, int verdict)
-{
-    saver->verdict =
-        SHERD_FAIL(verdict, "saving the checkpoint \"%s\" in %s failed: %s", tag, dir, sherd_last_error());
-    snprintf(saver->message, sizeof saver->message, "%s", sherd_last_error());
-}
-
 int sherd_save_take_verdict(struct sherd_saver *saver)
 {
     int verdict = saver->verdict;
@@ -113,7 +105,7 @@ int sherd_save_take_verdict(struct sherd_saver *saver)
 
 static int commit(struct sherd_save *save, int shard_count)
 {
-    SHERD_TRY(sherd_manifest_finish(save->manifest, save->shards, shard_count));
+    SHERD_TRY(sherd_manifest_finish(&save->manifest, save->shards, shard_count));
     return sherd_folder_commit(save->claimed, save->shards, shard_count);
 }
 
@@ -122,11 +114,13 @@ static int clean_up(struct sherd_saver *saver, int verdict)
 {
     struct sherd_save *save = saver->save;
     const struct sherd_context *context = save->contents->context;
-    if (verdict)
-        hold_verdict(saver, save->dir, save->tag.text, verdict);
+    if (verdict) {
+        saver->verdict = SHERD_FAIL(verdict, "saving the checkpoint \"%s\" in %s failed: %s", save->tag.text,
+                                    save->dir, sherd_last_error());
+        snprintf(saver->message, sizeof saver->message, "%s", sherd_last_error());
+    }
     /* NFS would keep a file that is deleted while it is open. */
-    sherd_manifest_free_draft(save->manifest);
-    save->manifest = NULL;
+    sherd_text_close(&save->manifest, SHERD_ERR_STATE);
     if (save->claimed && sherd_folder_tidy(save->claimed, verdict ? 0 : saver->keep) && !verdict)
         sherd_logf(context->logger, SHERD_LOG_WARNING, "the checkpoint is saved, but old files remain: %s",
                    sherd_last_error());
@@ -168,11 +162,8 @@ static int prepare_folder(struct sherd_saver *saver, struct sherd_save *save)
     save->id = sherd_unique_number();
     SHERD_TRY(sherd_folders_choose(&saver->folders, save->absolute, save->group));
     save->claimed = saver->folders;
-    SHERD_TRY(sherd_folder_prepare(save->claimed, save->tag.text, save->id, &serial));
-    char folder[PATH_MAX], draft[PATH_MAX];
-    SHERD_TRY(sherd_join_path(folder, save->absolute, save->tag.text));
-    SHERD_TRY(sherd_join_path(draft, folder, sherd_draft_name(save->id).text));
-    return sherd_manifest_begin(&save->manifest, draft, save->contents, save->id, serial);
+    SHERD_TRY(sherd_folder_prepare(save->claimed, save->tag.text, save->id, &serial, &save->manifest));
+    return sherd_manifest_begin(&save->manifest, save->contents, save->id, serial);
 }
 
 static int open_shard(struct sherd_save *save)
@@ -202,11 +193,8 @@ static int start(struct sherd_saver *saver, const struct sherd_contents *content
     save->in_background = in_background;
     snprintf(save->dir, sizeof save->dir, "%s", dir);
     sherd_absolute_path(save->absolute, dir);
-    if (tag && *tag)
-        snprintf(save->tag.text, sizeof save->tag.text, "%s", tag);
-    else
-        snprintf(save->tag.text, sizeof save->tag.text, "global_step%lld",
-                 (long long)contents->state->counters.steps);
+    save->tag = tag && *tag ? sherd_namef("%s", tag)
+                            : sherd_namef("global_step%lld", (long long)contents->state->counters.steps);
 
     int verdict;
     SHERD_TRY(sherd_group_agree(group, group->rank == 0 ? prepare_folder(saver, save) : 0, &verdict));

@@ -56,21 +56,18 @@ static int read_ranges(struct sherd_json_reader *reader, struct metadata *found)
 static int compare_text(struct sherd_json_reader *reader, const char *expected, bool *is_equal)
 {
     json_t *text;
-    int status = sherd_json_parse(reader, &text);
-    *is_equal = !status && strcmp(json_string_value(text), expected) == 0;
-    json_decref(text);
-    return status;
+    SHERD_TRY(sherd_json_parse(reader, &text));
+    *is_equal = strcmp(json_string_value(text), expected) == 0;
+    return 0;
 }
 
 static int read_metadata(struct sherd_json_reader *reader, const char *key, void *context)
 {
     struct metadata *found = context;
-    char number[16];
-    snprintf(number, sizeof number, "%d", found->shard->number);
     if (strcmp(key, SHERD_SHARD_ID_KEY) == 0)
         return compare_text(reader, sherd_hex(found->shard->manifest->id).text, &found->has_id);
     if (strcmp(key, SHERD_SHARD_NUMBER_KEY) == 0)
-        return compare_text(reader, number, &found->has_number);
+        return compare_text(reader, sherd_namef("%d", found->shard->number).text, &found->has_number);
     return strcmp(key, SHERD_SHARD_RANGES_KEY) == 0 ? read_ranges(reader, found) : sherd_json_skip(reader);
 }
 
@@ -87,19 +84,19 @@ static int check_size(const char *path, int64_t expected)
     return 0;
 }
 
-int sherd_shard_open(struct sherd_shard *shard, const char *folder, const struct sherd_manifest *manifest,
-                     int number)
+int sherd_shard_open(struct sherd_shard *shard, const struct sherd_manifest *manifest, int number)
 {
     *shard = (struct sherd_shard){.manifest = manifest, .number = number};
     char path[PATH_MAX];
-    SHERD_TRY(sherd_join_path(path, folder, sherd_shard_name(manifest->id, number).text));
+    SHERD_TRY(sherd_join_path(path, manifest->folder, sherd_shard_name(manifest->id, number).text));
     SHERD_TRY(SHERD_ALLOCATE(shard->ranges, manifest->tensor_count));
     /* Of several faults the most telling is reported: a foreign file often has another size too, and a short
        one also has a header that promises too much. */
     struct metadata found = {.shard = shard};
-    int opened = sherd_input_open(&shard->file, path);
+    int64_t data_start;
+    int opened = sherd_input_open(&shard->file, NULL, path);
     if (!opened)
-        opened = sherd_safetensors_visit_metadata(&shard->file, read_metadata, &found);
+        opened = sherd_safetensors_visit(&shard->file, read_metadata, NULL, &found, &data_start);
     if (!opened && !(found.has_id && found.has_number))
         return SHERD_FAIL(SHERD_ERR_FORMAT, "the shard %s belongs to another %s", path,
                           found.has_id ? "rank" : "checkpoint");
@@ -167,7 +164,7 @@ static int read_entries(struct sherd_shard *shard)
     int64_t data_start;
     SHERD_TRY(
         SHERD_ALLOCATE(shard->begins, (int64_t)shard->manifest->tensor_count * shard->manifest->field_count));
-    SHERD_TRY(sherd_safetensors_visit_tensors(&shard->file, note_entry, &entries, &data_start));
+    SHERD_TRY(sherd_safetensors_visit(&shard->file, NULL, note_entry, &entries, &data_start));
     if (entries.loose_ends == mark_of(data_start, shard->file.size))
         return 0;
     return SHERD_FAIL(SHERD_ERR_FORMAT, "%s is damaged: its entries overlap or leave a gap",

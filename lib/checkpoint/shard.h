@@ -20,8 +20,7 @@ struct sherd_shard {
 };
 
 /* Checks the file's size and metadata against the manifest. Close it even if this fails. */
-int sherd_shard_open(struct sherd_shard *shard, const char *folder, const struct sherd_manifest *manifest,
-                     int number);
+int sherd_shard_open(struct sherd_shard *shard, const struct sherd_manifest *manifest, int number);
 void sherd_shard_close(struct sherd_shard *shard);
 
 /* Frees all but the ranges. */

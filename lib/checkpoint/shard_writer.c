@@ -35,9 +35,8 @@ static int begin_shard(struct sherd_shard_writer *writer, int piece)
     SHERD_TRY(sherd_shard_header_begin(&writer->header, writer->contents, writer->id, first));
     int64_t bytes = writer->header.size + writer->header.data_bytes;
     writer->records[shard_number(writer)].bytes = bytes;
-    SHERD_TRY(sherd_join_path(writer->path, writer->folder,
-                              sherd_shard_name(writer->id, shard_number(writer)).text));
-    return sherd_file_writer_begin(&writer->file, writer->path, bytes);
+    return sherd_file_writer_begin(&writer->file, writer->folder,
+                                   sherd_shard_name(writer->id, shard_number(writer)).text, bytes);
 }
 
 static int end_shard(struct sherd_shard_writer *writer, bool *finished)
@@ -119,7 +118,7 @@ int sherd_shard_writer_step(struct sherd_shard_writer *writer, bool may_sleep, b
     if (sherd_file_writer_is_done(file))
         return end_shard(writer, finished);
     if (may_sleep && file->taken == start && starved)
-        sherd_slice_reader_sleep(&writer->source);
+        sherd_stream_sleep(&writer->source.stream);
     else if (may_sleep && file->taken == start)
         sherd_io_queue_sleep(file->stream.queue);
     return 0;

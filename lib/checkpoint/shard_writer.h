@@ -7,8 +7,6 @@
 #ifndef SHERD_LIB_CHECKPOINT_SHARD_WRITER_H
 #define SHERD_LIB_CHECKPOINT_SHARD_WRITER_H
 
-#include <limits.h>
-
 #include "lib/checkpoint/file_writer.h"
 #include "lib/checkpoint/manifest.h"
 #include "lib/checkpoint/shard_header.h"
@@ -23,7 +21,6 @@ struct sherd_shard_writer {
 
     /* The shard that is being written. */
     int piece;
-    char path[PATH_MAX];
     int released; /* units of the order */
     struct sherd_shard_header header;
     struct sherd_slice_reader source;

@@ -93,8 +93,3 @@ void sherd_slice_reader_next(struct sherd_slice_reader *reader)
         after->tile.first != before.tile.first)
         sherd_stream_pop(&reader->stream);
 }
-
-void sherd_slice_reader_sleep(struct sherd_slice_reader *reader)
-{
-    sherd_stream_sleep(&reader->stream);
-}

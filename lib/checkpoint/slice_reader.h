@@ -55,7 +55,4 @@ int sherd_slice_reader_poll(struct sherd_slice_reader *reader, const char **valu
 /* Moves on from a fragment that has arrived. */
 void sherd_slice_reader_next(struct sherd_slice_reader *reader);
 
-/* Sleeps briefly, or until a tile arrives. */
-void sherd_slice_reader_sleep(struct sherd_slice_reader *reader);
-
 #endif

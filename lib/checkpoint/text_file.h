@@ -2,24 +2,24 @@
 #ifndef SHERD_LIB_CHECKPOINT_TEXT_FILE_H
 #define SHERD_LIB_CHECKPOINT_TEXT_FILE_H
 
-#include <limits.h>
-#include <stdbool.h>
-#include <stdint.h>
 #include <stdio.h>
 
 #include "lib/checkpoint/checksum.h"
+#include "lib/checkpoint/durable.h"
 
 /* All zero is closed. An open one must not be moved. */
 struct sherd_text_file {
     FILE *stream;
-    XXH3_state_t *hash; /* the caller's, which takes in all that is flushed; or NULL */
-    int64_t size;       /* of what is flushed */
-    int descriptor, status;
-    char path[PATH_MAX], buffer[1 << 16];
+    XXH3_state_t
+        *hash;    /* if the caller sets one, it takes in all that is flushed, and is freed with the file */
+    int64_t size; /* of what is flushed */
+    int status;
+    struct sherd_output_file output;
+    char buffer[1 << 16];
 };
 
-/* Only on success is there a file to close. With `reuse`, the file exists and is empty. */
-int sherd_text_open(struct sherd_text_file *file, const char *path, bool reuse);
+/* Only on success is there a file to close. */
+int sherd_text_create(struct sherd_text_file *file, const char *folder, const char *name);
 
 /* Returns the first failure of any write so far. */
 int sherd_text_flush(struct sherd_text_file *file);

@@ -43,15 +43,9 @@ static int add_if_wanted(struct sherd_tokenizer_files *list, int listing, const 
     snprintf(name, sizeof name, "%s%s", prefix, entry);
     if (!is_tokenizer_file(name) || fstatat(listing, entry, &facts, 0) != 0 || !S_ISREG(facts.st_mode))
         return 0;
-    char **grown = sherd_grow(list->names, list->count, sizeof *grown);
-    if (!grown)
-        return SHERD_OUT_OF_MEMORY();
-    list->names = grown;
-    if (!(grown[list->count] = strdup(name)))
-        return SHERD_OUT_OF_MEMORY();
-    list->count++;
+    SHERD_TRY_APPEND(list->names, list->count, strdup(name));
     list->has_tokenizer |= strcmp(name, GENERATION_CONFIG) != 0;
-    return 0;
+    return list->names[list->count - 1] ? 0 : SHERD_OUT_OF_MEMORY();
 }
 
 static int add_folder(struct sherd_tokenizer_files *list, const char *folder, const char *prefix)
@@ -99,11 +93,9 @@ bool sherd_has_tokenizer_file(const struct sherd_tokenizer_files *list, const ch
 
 int sherd_hash_tokenizer_file(const char *folder, const char *name, char line[SHERD_HASH_LINE_SIZE])
 {
-    char path[PATH_MAX];
     struct sherd_input_file file;
     uint64_t hash = 0;
-    SHERD_TRY(sherd_join_path(path, folder, name));
-    int status = sherd_input_open(&file, path);
+    int status = sherd_input_open(&file, folder, name);
     if (!status)
         status = sherd_input_hash(&file, 0, &hash);
     sherd_input_close(&file);
@@ -111,35 +103,28 @@ int sherd_hash_tokenizer_file(const char *folder, const char *name, char line[SH
     return status;
 }
 
-static int store_hashes(struct sherd_user_data *data, int64_t room, const char *folder,
-                        const struct sherd_tokenizer_files *list)
+static int store_hashes(struct sherd_user_data *data, int64_t room, struct sherd_tokenizer_files *list,
+                        char **text)
 {
-    char *text;
     size_t size = 0;
-    int status = 0;
-    SHERD_TRY(SHERD_ALLOCATE(text, (int64_t)list->count * SHERD_HASH_LINE_SIZE));
-    for (int i = 0; !status && i < list->count; i++) {
-        status = sherd_hash_tokenizer_file(folder, list->names[i], text + size);
-        size += strlen(text + size);
-    }
-    if (!status)
-        status = sherd_user_data_set(data, SHERD_TOKENIZER_HASHES, text,
-                                     list->has_tokenizer ? (int64_t)size : -1, room);
-    free(text);
-    return status;
+    SHERD_TRY(sherd_list_tokenizer_files(list, data->source_folder));
+    SHERD_TRY(SHERD_ALLOCATE(*text, (int64_t)list->count * SHERD_HASH_LINE_SIZE));
+    for (int i = 0; i < list->count; i++, size += strlen(*text + size))
+        SHERD_TRY(sherd_hash_tokenizer_file(data->source_folder, list->names[i], *text + size));
+    return sherd_user_data_set(data, SHERD_TOKENIZER_HASHES, *text, list->has_tokenizer ? (int64_t)size : -1,
+                               room);
 }
 
 int sherd_note_source_folder(struct sherd_user_data *data, const char *dir, int64_t room)
 {
-    char *folder = realpath(dir, NULL);
+    char *folder = realpath(dir, NULL), *text = NULL;
     if (!folder)
         return SHERD_FAIL_ERRNO(SHERD_ERR_IO, errno, "cannot open the folder %s", dir);
     free(data->source_folder);
     data->source_folder = folder;
     struct sherd_tokenizer_files list;
-    int status = sherd_list_tokenizer_files(&list, folder);
-    if (!status)
-        status = store_hashes(data, room, folder, &list);
+    int status = store_hashes(data, room, &list, &text);
+    free(text);
     sherd_free_tokenizer_files(&list);
     return status;
 }

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "base/arith.h"
 #include "lib/checkpoint/names.h"
 
 enum { MOST_BYTES = 16 << 20, TABLE_BYTES = 256 };
@@ -32,17 +31,14 @@ struct sherd_user_value *sherd_user_data_find(const struct sherd_user_data *data
 
 static int add_empty(struct sherd_user_data *data, const char *name)
 {
-    struct sherd_user_value *grown = sherd_grow(data->values, data->count, sizeof *grown);
-    if (!grown)
-        return SHERD_OUT_OF_MEMORY();
-    data->values = grown;
+    SHERD_TRY_APPEND(data->values, data->count, (struct sherd_user_value){.name = strdup(name)});
+    char *copy = data->values[data->count - 1].name;
     data->positions = data->positions ? data->positions : json_object();
-    char *copy = strdup(name);
-    if (!copy || json_object_set_new(data->positions, name, json_integer(data->count)) != 0) {
+    if (!copy || json_object_set_new(data->positions, name, json_integer(data->count - 1)) != 0) {
+        data->count--;
         free(copy);
         return SHERD_OUT_OF_MEMORY();
     }
-    grown[data->count++] = (struct sherd_user_value){.name = copy};
     data->memory += sherd_user_value_memory(name, 0);
     return 0;
 }

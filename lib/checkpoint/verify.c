@@ -6,31 +6,22 @@
 #include "lib/checkpoint/extent_reader.h"
 #include "lib/checkpoint/shard.h"
 
-static int hash_file(struct sherd_extent_reader *reader, int64_t size, XXH3_state_t *hash)
-{
-    XXH3_64bits_reset(hash);
-    while (size > 0) {
-        const char *bytes;
-        int64_t part = size;
-        SHERD_TRY(sherd_extent_reader_lend(reader, &bytes, &part));
-        XXH3_64bits_update(hash, bytes, (size_t)part);
-        size -= part;
-    }
-    return 0;
-}
-
-static int verify_shard(const struct sherd_checkpoint *checkpoint, int number, struct sherd_storage *storage,
+static int verify_shard(const struct sherd_manifest *manifest, int number, struct sherd_storage *storage,
                         XXH3_state_t *hash)
 {
-    const struct sherd_shard_record *record = &checkpoint->manifest.shards[number];
+    const struct sherd_shard_record *record = &manifest->shards[number];
     struct sherd_extent whole = {.shard = number, .bytes = {0, record->bytes}};
     struct sherd_extent_reader reader = {0};
     struct sherd_shard shard;
-    int status = sherd_shard_open(&shard, checkpoint->folder, &checkpoint->manifest, number);
+    int status = sherd_shard_open(&shard, manifest, number);
     if (!status)
-        status = sherd_extent_reader_open(&reader, checkpoint, (struct sherd_extents){&whole, 1}, storage);
-    if (!status)
-        status = hash_file(&reader, record->bytes, hash);
+        status = sherd_extent_reader_open(&reader, manifest, (struct sherd_extents){&whole, 1}, storage);
+    XXH3_64bits_reset(hash);
+    for (int64_t left = record->bytes, part; !status && (part = left) > 0; left -= part) {
+        const char *bytes;
+        if (!(status = sherd_extent_reader_lend(&reader, &bytes, &part)))
+            XXH3_64bits_update(hash, bytes, (size_t)part);
+    }
     if (!status && XXH3_64bits_digest(hash) != record->checksum)
         status = SHERD_FAIL(SHERD_ERR_FORMAT, "the shard %s is damaged: it does not match its checksum",
                             shard.file.path);
@@ -39,41 +30,27 @@ static int verify_shard(const struct sherd_checkpoint *checkpoint, int number, s
     return status;
 }
 
-int sherd_verify_shards(const struct sherd_checkpoint *checkpoint, struct sherd_storage *storage)
+int sherd_verify_shards(const struct sherd_manifest *manifest, struct sherd_storage *storage)
 {
     XXH3_state_t *hash = XXH3_createState();
     int status = hash ? 0 : SHERD_OUT_OF_MEMORY();
-    for (int64_t number = storage ? storage->plan->rank : 0;
-         !status && number < checkpoint->manifest.shard_count; number += storage ? storage->plan->ranks : 1)
-        status = verify_shard(checkpoint, (int)number, storage, hash);
+    for (int64_t number = storage ? storage->plan->rank : 0; !status && number < manifest->shard_count;
+         number += storage ? storage->plan->ranks : 1)
+        status = verify_shard(manifest, (int)number, storage, hash);
     XXH3_freeState(hash);
-    return status;
-}
-
-static int check_completeness(const struct sherd_checkpoint *checkpoint)
-{
-    const struct sherd_manifest *manifest = &checkpoint->manifest;
-    struct sherd_demands demands = {.count = manifest->tensor_count};
-    SHERD_TRY(SHERD_ALLOCATE(demands.items, demands.count));
-    for (int i = 0; i < demands.count; i++)
-        demands.items[i] =
-            (struct sherd_demand){i, !manifest->tensors[i].frozen, {0, manifest->tensors[i].count}, i};
-    for (int field = 1; field < manifest->field_count; field++)
-        demands.delays[field] = 1;
-    struct sherd_extents extents;
-    int status = sherd_find_extents(checkpoint, &demands, NULL, &extents);
-    free(extents.items);
-    free(demands.items);
     return status;
 }
 
 int sherd_checkpoint_verify(const sherd_checkpoint *checkpoint)
 {
     SHERD_TRY(sherd_check_pointer(checkpoint, "checkpoint"));
-    SHERD_TRY(check_completeness(checkpoint));
+    struct sherd_extents extents = {0};
+    int status = sherd_find_all_extents(&checkpoint->manifest, true, &extents);
+    free(extents.items);
+    SHERD_TRY(status);
     fenv_t callers;
     sherd_fp_enter(&callers);
-    int status = sherd_verify_shards(checkpoint, NULL);
+    status = sherd_verify_shards(&checkpoint->manifest, NULL);
     sherd_fp_leave(&callers);
     return status;
 }

@@ -11,15 +11,13 @@
 
 static int add_file(struct sherd_weight_files *set, const char *path)
 {
-    struct sherd_safetensors **grown = sherd_grow(set->files, set->file_count, sizeof(void *));
-    if (!grown)
+    SHERD_TRY_APPEND(set->files, set->file_count, malloc(sizeof **set->files));
+    struct sherd_safetensors *file = set->files[set->file_count - 1];
+    if (!file) {
+        set->file_count--;
         return SHERD_OUT_OF_MEMORY();
-    set->files = grown;
-    struct sherd_safetensors *file = malloc(sizeof *file);
-    if (!file)
-        return SHERD_OUT_OF_MEMORY();
-    grown[set->file_count++] = file;
-    int status = sherd_safetensors_open_within(file, path, set->room);
+    }
+    int status = sherd_safetensors_open(file, path, set->room);
     set->room = file->room;
     return status;
 }
@@ -38,9 +36,13 @@ static bool is_plain_name(const char *name)
     return name && name[0] && !strchr(name, '/') && strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
 }
 
-static int add_mapping(const struct index *index, const char *tensor, const char *file_name)
+static int read_mapping(struct sherd_json_reader *reader, const char *tensor, void *context)
 {
+    const struct index *index = context;
     struct sherd_weight_files *set = index->set;
+    json_t *value;
+    SHERD_TRY(sherd_json_parse(reader, &value));
+    const char *file_name = json_string_value(value);
     if (!is_plain_name(file_name))
         return SHERD_FAIL(SHERD_ERR_FORMAT,
                           "%s is damaged: tensor \"%s\" must be in a file of the same folder", index->path,
@@ -62,16 +64,6 @@ static int add_mapping(const struct index *index, const char *tensor, const char
     return 0;
 }
 
-static int read_mapping(struct sherd_json_reader *reader, const char *tensor, void *index)
-{
-    json_t *file_name;
-    int status = sherd_json_parse(reader, &file_name);
-    if (!status)
-        status = add_mapping(index, tensor, json_string_value(file_name));
-    json_decref(file_name);
-    return status;
-}
-
 static int read_member(struct sherd_json_reader *reader, const char *key, void *context)
 {
     struct index *index = context;
@@ -87,7 +79,7 @@ static int open_indexed(struct sherd_weight_files *set, const char *path)
     snprintf(folder, sizeof folder, "%s", path);
     struct index index = {.set = set, .path = path, .folder = dirname(folder)};
     struct sherd_input_file file;
-    int status = sherd_input_open(&file, path);
+    int status = sherd_input_open(&file, NULL, path);
     if (!status)
         status = sherd_json_read_object(&file, 0, file.size, read_member, &index);
     sherd_input_close(&file);
@@ -98,12 +90,7 @@ static int open_indexed(struct sherd_weight_files *set, const char *path)
 
 /* ---- The set ---- */
 
-int sherd_weight_files_open(struct sherd_weight_files *set, const char *path)
-{
-    return sherd_weight_files_open_within(set, path, INT64_MAX);
-}
-
-int sherd_weight_files_open_within(struct sherd_weight_files *set, const char *path, int64_t room)
+int sherd_weight_files_open(struct sherd_weight_files *set, const char *path, int64_t room)
 {
     *set = (struct sherd_weight_files){.room = room};
     struct stat facts;
@@ -146,9 +133,9 @@ struct sherd_stored_tensor *sherd_weight_files_match(const struct sherd_weight_f
 {
     char prefixed[SHERD_LONGEST_ESCAPED_NAME];
     struct sherd_stored_tensor *found = sherd_weight_files_find(set, name);
-    if (!found && snprintf(prefixed, sizeof prefixed, "%s%s", prefix, name) < (int)sizeof prefixed)
+    if (!found && prefix && snprintf(prefixed, sizeof prefixed, "%s%s", prefix, name) < (int)sizeof prefixed)
         found = sherd_weight_files_find(set, prefixed);
-    if (!found && strncmp(name, prefix, strlen(prefix)) == 0)
+    if (!found && prefix && strncmp(name, prefix, strlen(prefix)) == 0)
         found = sherd_weight_files_find(set, name + strlen(prefix));
     return found;
 }

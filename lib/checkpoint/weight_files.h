@@ -13,15 +13,15 @@ struct sherd_weight_files {
     int64_t room; /* the memory that more tensors may take */
 };
 
-/* `path` is a file, an index or a folder. The caller closes the set whether or not this succeeds. */
-int sherd_weight_files_open(struct sherd_weight_files *set, const char *path);
-int sherd_weight_files_open_within(struct sherd_weight_files *set, const char *path, int64_t room);
+/* `path` is a file, an index or a folder, whose tables must fit in `room` bytes. The caller closes the set
+ * whether or not this succeeds. */
+int sherd_weight_files_open(struct sherd_weight_files *set, const char *path, int64_t room);
 void sherd_weight_files_close(struct sherd_weight_files *set);
 
 /* NULL if there is no such tensor. As in transformers, one that the index leaves out counts too. */
 struct sherd_stored_tensor *sherd_weight_files_find(const struct sherd_weight_files *set, const char *name);
 
-/* The same, and then with `prefix` put before the name or taken off it. */
+/* The same, and then with `prefix`, unless that is NULL, put before the name or taken off it. */
 struct sherd_stored_tensor *sherd_weight_files_match(const struct sherd_weight_files *set, const char *prefix,
                                                      const char *name);
 

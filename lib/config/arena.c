@@ -7,6 +7,7 @@
 
 struct sherd_arena_block {
     struct sherd_arena_block *next;
+    _Atomic size_t users; /* arenas and later blocks that point here */
     max_align_t bytes[];
 };
 
@@ -18,6 +19,7 @@ void *sherd_arena_allocate(struct sherd_arena *arena, size_t size)
         return NULL;
     }
     block->next = arena->blocks;
+    block->users = 1;
     arena->blocks = block;
     return block->bytes;
 }
@@ -28,21 +30,18 @@ char *sherd_arena_copy(struct sherd_arena *arena, const char *text, size_t lengt
     return copy ? memcpy(copy, text, length) : NULL;
 }
 
-void sherd_arena_adopt(struct sherd_arena *arena, struct sherd_arena *other)
+struct sherd_arena sherd_arena_share(const struct sherd_arena *arena)
 {
-    while (other->blocks) {
-        struct sherd_arena_block *block = other->blocks;
-        other->blocks = block->next;
-        block->next = arena->blocks;
-        arena->blocks = block;
-    }
+    if (arena->blocks)
+        arena->blocks->users++;
+    return *arena;
 }
 
 void sherd_arena_free(struct sherd_arena *arena)
 {
-    while (arena->blocks) {
-        struct sherd_arena_block *block = arena->blocks;
-        arena->blocks = block->next;
+    for (struct sherd_arena_block *block = arena->blocks, *next; block && --block->users == 0; block = next) {
+        next = block->next;
         free(block);
     }
+    arena->blocks = NULL;
 }

@@ -1,4 +1,5 @@
-/* Allocations that are freed together. */
+/* Allocations that are freed together. Copies of an arena share its blocks, which therefore never change once
+   they are filled. */
 #ifndef SHERD_LIB_CONFIG_ARENA_H
 #define SHERD_LIB_CONFIG_ARENA_H
 
@@ -13,8 +14,8 @@ struct sherd_arena {
 void *sherd_arena_allocate(struct sherd_arena *arena, size_t size);
 char *sherd_arena_copy(struct sherd_arena *arena, const char *text, size_t length);
 
-/* Moves everything in `other` to `arena`. */
-void sherd_arena_adopt(struct sherd_arena *arena, struct sherd_arena *other);
+/* A copy, which can grow and be freed by itself. */
+struct sherd_arena sherd_arena_share(const struct sherd_arena *arena);
 
 void sherd_arena_free(struct sherd_arena *arena);
 

@@ -40,14 +40,11 @@ int sherd_config_copy(const sherd_config *config, sherd_config **copy)
     *copy = NULL;
     REQUIRE_ARGUMENT(config);
     SHERD_TRY(sherd_config_create(copy));
-    (*copy)->logger = config->logger;
-    if (sherd_layer_copy(&(*copy)->overrides, &config->overrides) &&
-        sherd_layer_copy(&(*copy)->files, &config->files) &&
-        sherd_layer_copy(&(*copy)->expectations, &config->expectations))
-        return 0;
-    sherd_config_free(*copy);
-    *copy = NULL;
-    return SHERD_ERR_MEMORY;
+    **copy = *config;
+    (*copy)->overrides.arena = sherd_arena_share(&config->overrides.arena);
+    (*copy)->files.arena = sherd_arena_share(&config->files.arena);
+    (*copy)->expectations.arena = sherd_arena_share(&config->expectations.arena);
+    return 0;
 }
 
 /* Reads one byte beyond the limit at most, so that a huge file or an endless pipe is refused at once. */

@@ -1,5 +1,6 @@
 #include "lib/config/hjson.h"
 
+#include <jansson.h>
 #include <string.h>
 
 #include "base/arith.h"
@@ -101,32 +102,6 @@ static int take(struct reader *reader, size_t length, const char **text)
     return *text ? 0 : SHERD_ERR_MEMORY;
 }
 
-static bool read_utf16_unit(struct reader *reader, uint32_t *unit)
-{
-    static const char digits[] = "0123456789abcdef";
-    if (!looking_at(reader, "\\u"))
-        return false;
-    *unit = 0;
-    for (int i = 2; i < 6; i++) {
-        char digit = sherd_lower_case(reader->at[i]);
-        if (!is_one_of(digit, digits))
-            return false;
-        *unit = *unit << 4 | (uint32_t)(strchr(digits, digit) - digits);
-    }
-    reader->at += 6;
-    return true;
-}
-
-static char *put_utf8(char *out, uint32_t code)
-{
-    static const uint32_t leads[] = {0x00, 0xC0, 0xE0, 0xF0};
-    int followers = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    *out++ = (char)(leads[followers] | code >> 6 * followers);
-    while (followers-- > 0)
-        *out++ = (char)(0x80 | (code >> 6 * followers & 0x3F));
-    return out;
-}
-
 static int read_escape(struct reader *reader, char **out)
 {
     static const char letters[] = "\"'\\/bfnrt";
@@ -136,15 +111,17 @@ static int read_escape(struct reader *reader, char **out)
         reader->at += 2;
         return 0;
     }
-    uint32_t code;
-    uint32_t low;
-    if (!read_utf16_unit(reader, &code))
+    if (!looking_at(reader, "\\u") || strspn(reader->at + 2, "0123456789abcdefABCDEF") < 4)
         return FAIL(reader, "unknown escape in a string; write a backslash as \\\\");
-    if ((code & 0xFC00) == 0xD800 && read_utf16_unit(reader, &low) && (low & 0xFC00) == 0xDC00)
-        code = 0x10000 + ((code & 0x3FF) << 10 | (low & 0x3FF));
-    if (code == 0 || (code >= 0xD800 && code <= 0xDFFF))
-        return FAIL(reader, "\\u%04x is not a character that a string may hold", (unsigned)code);
-    *out = put_utf8(*out, code);
+    bool is_pair = is_one_of(reader->at[2], "dD") && is_one_of(reader->at[3], "89abAB"); /* of surrogates */
+    char quoted[16] = "";
+    sherd_append(quoted, sizeof quoted, "\"%.*s\"", is_pair ? 12 : 6, reader->at);
+    json_t *character = json_loads(quoted, JSON_DECODE_ANY, NULL);
+    if (!character)
+        return FAIL(reader, "%.6s is not a character that a string may hold", reader->at);
+    *out = stpcpy(*out, json_string_value(character));
+    json_decref(character);
+    reader->at += is_pair ? 12 : 6;
     return 0;
 }
 

@@ -8,7 +8,8 @@
 #include "lib/config/problems.h"
 #include "lib/config/suggest.h"
 
-/* Fills a layer of its own, which is merged only if all went well. */
+/* Fills a layer of its own, which is merged only if all went well. Its arena starts as a copy of the
+   other's. */
 struct loader {
     struct sherd_layer fresh;
     struct sherd_arena tree;
@@ -249,7 +250,8 @@ static void merge(struct sherd_layer *layer, struct sherd_layer *fresh)
         keep_warning(layer, i < SHERD_MAX_WARNINGS ? fresh->warnings[i] : NULL);
     if (fresh->stray_rate)
         layer->stray_rate = fresh->stray_rate;
-    sherd_arena_adopt(&layer->arena, &fresh->arena);
+    sherd_arena_free(&layer->arena);
+    layer->arena = sherd_arena_share(&fresh->arena);
 }
 
 static int finish(struct loader *loader, int status, struct sherd_layer *layer)
@@ -291,12 +293,11 @@ static int check_file_is_ours(const struct loader *loader, const struct sherd_js
 int sherd_layer_read(struct sherd_layer *layer, const char *path, const char *text, size_t length)
 {
     const char *source = path ? path : "<string>";
-    struct loader loader = {.origin = SHERD_FROM_FILE};
+    struct loader loader = {.fresh.arena = sherd_arena_share(&layer->arena), .origin = SHERD_FROM_FILE};
     loader.source = sherd_arena_copy(&loader.fresh.arena, source, strlen(source));
-    if (!loader.source)
-        return SHERD_ERR_MEMORY;
     struct sherd_json_node root;
-    int status = sherd_hjson_read_document(source, text, length, &loader.tree, &root);
+    int status = loader.source ? sherd_hjson_read_document(source, text, length, &loader.tree, &root)
+                               : SHERD_ERR_MEMORY;
     if (!status)
         load_members(&loader, "", &root, false);
     if (!status && path)
@@ -322,7 +323,9 @@ static struct path usual_name(const char *name)
 
 int sherd_layer_assign(struct sherd_layer *layer, int origin, const char *name, const char *text)
 {
-    struct loader loader = {.origin = origin, .source = origin == SHERD_FROM_SET ? "override" : "the caller"};
+    struct loader loader = {.fresh.arena = sherd_arena_share(&layer->arena),
+                            .origin = origin,
+                            .source = origin == SHERD_FROM_SET ? "override" : "the caller"};
     struct path path = usual_name(name);
     int id = sherd_find_key(path.text);
     struct sherd_json_node node = {.text = ""};
@@ -332,35 +335,4 @@ int sherd_layer_assign(struct sherd_layer *layer, int origin, const char *name, 
     if (!status)
         load_node(&loader, path.text, &node, false);
     return finish(&loader, status, layer);
-}
-
-static bool rehouse_text(struct sherd_arena *arena, const char **text)
-{
-    if (!*text)
-        return true;
-    *text = sherd_arena_copy(arena, *text, strlen(*text));
-    return *text != NULL;
-}
-
-static bool rehouse_list(struct sherd_arena *arena, struct sherd_value *value)
-{
-    if (value->count == 0)
-        return true;
-    size_t size = (size_t)value->count * sizeof *value->list;
-    double *list = sherd_arena_allocate(arena, size);
-    value->list = list ? memcpy(list, value->list, size) : NULL;
-    return list != NULL;
-}
-
-bool sherd_layer_copy(struct sherd_layer *to, const struct sherd_layer *from)
-{
-    *to = *from;
-    to->arena = (struct sherd_arena){0};
-    bool copied = rehouse_text(&to->arena, &to->stray_rate);
-    for (struct sherd_value *value = to->values; copied && value < to->values + SHERD_KEY_COUNT; value++)
-        copied = rehouse_text(&to->arena, &value->text) && rehouse_text(&to->arena, &value->source) &&
-                 rehouse_list(&to->arena, value);
-    for (int i = 0; copied && i < SHERD_MAX_WARNINGS; i++)
-        copied = rehouse_text(&to->arena, &to->warnings[i]);
-    return copied;
 }

@@ -15,9 +15,6 @@ struct sherd_layer {
     struct sherd_arena arena;
 };
 
-/* Fills an empty layer. Returns false, with the last error set, if memory runs out. */
-bool sherd_layer_copy(struct sherd_layer *to, const struct sherd_layer *from);
-
 /* Reads a config of `length` bytes, followed by a NUL, over what the layer holds. `path` is NULL
    unless it came from a file. */
 int sherd_layer_read(struct sherd_layer *layer, const char *path, const char *text, size_t length);

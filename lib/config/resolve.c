@@ -298,22 +298,20 @@ int sherd_resolve(struct sherd_resolution *resolution, const sherd_config *confi
         return SHERD_FAIL(SHERD_ERR_ARGUMENT, "the number of ranks must be at least 1, not %d", ranks);
     struct sherd_value defaults[SHERD_KEY_COUNT] = {0};
     SHERD_TRY(read_defaults(defaults, &resolution->arena));
-    if (config) {
-        log_warnings(&config->files, logger);
-        log_warnings(&config->overrides, logger);
-        log_warnings(&config->expectations, logger);
-    }
+    static sherd_config empty;
+    config = config ? config : &empty;
+    log_warnings(&config->files, logger);
+    log_warnings(&config->overrides, logger);
+    log_warnings(&config->expectations, logger);
 
     bool peak_is_auto = false;
     for (int id = 0; id < SHERD_KEY_COUNT; id++) {
-        if (config)
-            choose(resolution, config, id);
+        choose(resolution, config, id);
         if (id == SHERD_KEY_WARMUP_MAX_LR)
             peak_is_auto = resolution->values[id].state == SHERD_VALUE_AUTO;
         fill_gap(resolution, id, &defaults[id]);
     }
-    if (config)
-        refuse_stray_rate(resolution, config);
+    refuse_stray_rate(resolution, config);
     derive_batch(resolution);
     derive_optimizer(resolution->values);
     derive_warmup_peak(resolution, peak_is_auto);

@@ -115,23 +115,25 @@ static bool as_choice(const struct sherd_key *key, const struct sherd_json_node 
 
 /* ---- Features ---- */
 
-struct switches {
-    bool found, on;
-};
+enum switches { NO_SWITCH, ALL_OFF, SOME_ON };
 
-/* Looks for the outermost members named "enabled". */
-static void find_switches(const struct sherd_json_node *node, struct switches *switches)
+/* `otherwise` is for a value that is no boolean, null or "auto". */
+static bool is_true(const struct sherd_json_node *node, bool otherwise)
+{
+    sherd_node_as_boolean(node, &otherwise);
+    return otherwise && node->kind != SHERD_NODE_NULL && !sherd_node_is_auto(node);
+}
+
+/* What the outermost members named "enabled" say between them. */
+static enum switches find_switches(const struct sherd_json_node *node)
 {
     const struct sherd_json_node *enabled = sherd_hjson_member(node, "enabled");
-    if (!enabled) {
-        for (const struct sherd_json_node *child = node->children; child; child = child->next)
-            find_switches(child, switches);
-        return;
-    }
-    bool truth = enabled->kind != SHERD_NODE_NULL && !sherd_node_is_auto(enabled);
-    sherd_node_as_boolean(enabled, &truth);
-    switches->found = true;
-    switches->on |= truth;
+    if (enabled)
+        return is_true(enabled, true) ? SOME_ON : ALL_OFF;
+    enum switches found = NO_SWITCH;
+    for (const struct sherd_json_node *child = node->children; child; child = child->next)
+        found = (enum switches)sherd_max(found, find_switches(child));
+    return found;
 }
 
 static bool asks_for_anything(const struct sherd_json_node *node)
@@ -139,17 +141,14 @@ static bool asks_for_anything(const struct sherd_json_node *node)
     for (const struct sherd_json_node *child = node->children; child; child = child->next)
         if (asks_for_anything(child))
             return true;
-    bool truth = *node->text && node->kind != SHERD_NODE_NULL && !sherd_node_is_auto(node);
-    sherd_node_as_boolean(node, &truth);
-    return truth;
+    return is_true(node, *node->text);
 }
 
 static bool is_switched_on(const struct sherd_key *key, const struct sherd_json_node *node)
 {
-    struct switches switches = {0};
-    find_switches(node, &switches);
-    if (switches.found || (key->flags & SHERD_OFF_UNLESS_ENABLED && node->kind == SHERD_NODE_OBJECT))
-        return switches.on;
+    enum switches switches = find_switches(node);
+    if (switches != NO_SWITCH || (key->flags & SHERD_OFF_UNLESS_ENABLED && node->kind == SHERD_NODE_OBJECT))
+        return switches == SOME_ON;
     return asks_for_anything(node) || (key->flags & SHERD_ON_IF_EMPTY && node->kind == SHERD_NODE_OBJECT);
 }
 

@@ -32,7 +32,7 @@ static void check_tensor(sherd_engine *engine, int tensor, const struct sherd_st
 static void check_folder(sherd_engine *engine, const char *name, int type, int files)
 {
     struct sherd_weight_files set;
-    REQUIRE_OK(sherd_weight_files_open(&set, scratch_path(name).text));
+    REQUIRE_OK(sherd_weight_files_open(&set, scratch_path(name).text, INT64_MAX));
     CHECK_EQUAL(set.file_count, files);
     for (int tensor = 0; tensor < TENSORS; tensor++)
         check_tensor(engine, tensor, sherd_weight_files_find(&set, subject_tensors[tensor].name), type);

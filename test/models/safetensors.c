@@ -25,7 +25,7 @@ static const char good_header[] = "{"
 static int try_to_open(const char *name)
 {
     struct sherd_weight_files set;
-    int status = sherd_weight_files_open(&set, scratch_path(name).text);
+    int status = sherd_weight_files_open(&set, scratch_path(name).text, INT64_MAX);
     sherd_weight_files_close(&set);
     return status;
 }
@@ -34,7 +34,7 @@ static void reads_every_legal_kind_of_tensor(void)
 {
     write_safetensors("good", good_header, data, sizeof data);
     struct sherd_safetensors reader;
-    REQUIRE_OK(sherd_safetensors_open(&reader, scratch_path("good").text));
+    REQUIRE_OK(sherd_safetensors_open(&reader, scratch_path("good").text, INT64_MAX));
     CHECK_EQUAL(reader.tensor_count, 4);
     CHECK(!sherd_safetensors_find(&reader, "__metadata__"));
     CHECK_EQUAL(sherd_safetensors_find(&reader, "scalar")->ndim, 0);
@@ -103,7 +103,7 @@ static void refuses_what_is_no_safetensors_file(void)
 static bool survives(const char *name)
 {
     struct sherd_safetensors reader;
-    int status = sherd_safetensors_open(&reader, scratch_path(name).text);
+    int status = sherd_safetensors_open(&reader, scratch_path(name).text, INT64_MAX);
     CHECK(status == 0 || status == SHERD_ERR_FORMAT);
     int64_t bytes = 0;
     for (size_t i = 0; !status && i < reader.tensor_count; i++) {
@@ -166,7 +166,7 @@ static void follows_an_index_only_inside_its_folder(void)
 
     write_json(index, "{'weight_map':{'scalar':'one','matrix':'two','empty':'one'}}");
     struct sherd_weight_files set;
-    REQUIRE_OK(sherd_weight_files_open(&set, scratch_path("split").text));
+    REQUIRE_OK(sherd_weight_files_open(&set, scratch_path("split").text, INT64_MAX));
     CHECK_EQUAL(set.file_count, 2);
     CHECK_EQUAL(sherd_weight_files_find(&set, "matrix")->shape[0], 8);
     CHECK(sherd_weight_files_find(&set, "empty"));
@@ -206,7 +206,7 @@ static void mutant_indexes_are_refused_or_name_real_tensors(void)
         mutate(mutant, sizeof original - 1, &state);
         write_file("mutants/model.safetensors.index.json", mutant, sizeof original - 1);
         struct sherd_weight_files set;
-        if (sherd_weight_files_open(&set, scratch_path("mutants").text) == 0)
+        if (sherd_weight_files_open(&set, scratch_path("mutants").text, INT64_MAX) == 0)
             survivors += CHECK(set.file_count == 1 && sherd_weight_files_find(&set, "scalar"));
         sherd_weight_files_close(&set);
     }
