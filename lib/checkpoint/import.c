@@ -99,8 +99,8 @@ static int64_t room_for_headers(const struct sherd_context *context)
     enum { UNCOUNTED_BYTES = 1 << 20 };
     if (context->plan->host_budget == 0)
         return INT64_MAX;
-    return context->plan->host_budget - sherd_plan_host_bytes(context->plan) +
-           sherd_checkpoint_table_bytes(context->plan, context->model) + UNCOUNTED_BYTES;
+    return sherd_max(context->plan->host_budget - sherd_plan_host_bytes(context->plan), UNCOUNTED_BYTES) +
+           sherd_checkpoint_table_bytes(context->plan, context->model);
 }
 
 static int check_files(struct import *import)

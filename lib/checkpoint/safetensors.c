@@ -171,7 +171,8 @@ static int keep_tensor(const struct sherd_stored_tensor *tensor, void *context)
 {
     struct sherd_safetensors *reader = context;
     size_t extents = (size_t)sherd_min(tensor->ndim, SHERD_MAX_DIMS), name_size = strlen(tensor->name) + 1;
-    reader->room -= (int64_t)(2 * sizeof *tensor + extents * sizeof(int64_t) + name_size);
+    enum { MALLOC_OVERHEAD = 32 };
+    reader->room -= (int64_t)(2 * sizeof *tensor + extents * sizeof(int64_t) + name_size + MALLOC_OVERHEAD);
     if (reader->room < 0)
         return SHERD_FAIL(SHERD_ERR_MEMORY, "%s lists more tensors than sherd.host_memory has room for",
                           reader->file.path);
