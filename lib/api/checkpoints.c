@@ -3,6 +3,7 @@
 #include "lib/api/call.h"
 #include "lib/api/user_data.h"
 #include "lib/checkpoint/export.h"
+#include "lib/checkpoint/export_files.h"
 #include "lib/checkpoint/import.h"
 #include "lib/checkpoint/load.h"
 #include "lib/checkpoint/names.h"
