@@ -38,4 +38,12 @@ EXTRA_DIST += bench/mlp.py bench/mlp_peer.py
 bench_mlp_SOURCES = bench/mlp.c $(bench_common)
 bench_mlp_LDADD = libmodels.la libengine.la
 
+if HAVE_CUBLAS
+EXTRA_PROGRAMS += bench/offload
+CLEANFILES += bench/offload
+endif
+bench_offload = bench/offload.c bench/offload.h $(bench_common)
+bench_offload_SOURCES = $(bench_offload) bench/offload_gpu.c
+bench_offload_LDADD = libmodels.la libengine.la
+
 bench-programs: $(bin_PROGRAMS) $(EXTRA_PROGRAMS)

@@ -30,6 +30,7 @@ include test/api/Makefile.mk
 include test/emulator/Makefile.mk
 include test/device/Makefile.mk
 include test/vendor/Makefile.mk
+include test/clock/Makefile.mk
 include test/engine/Makefile.mk
 include test/sequences/Makefile.mk
 include test/failure/Makefile.mk
