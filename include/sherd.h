@@ -91,7 +91,7 @@ SHERD_API int sherd_split_tensor(sherd_engine *engine, int tensor, int count, co
                                  const int64_t *first_rows);
 
 /* Before commit, optional: each update ends by moving the tensor's weights into [lower, upper]. Either may be
-   infinite. In a 16-bit tensor it is the fp32 master that keeps within them. */
+   infinite. In a 16-bit tensor it is the master that keeps within them. */
 SHERD_API int sherd_set_bounds(sherd_engine *engine, int tensor, double lower, double upper);
 
 /* Before commit, optional: lists the units that one micro-step acquires, in order, leaving out an acquire of
@@ -302,7 +302,7 @@ SHERD_API int sherd_add_state(sherd_engine *engine, const char *name, int *state
 
 /* (C) Copies a range of a field of a tensor to `values`, converted to `type`. Each rank names its own range,
    which may be empty, and its own type. An integer tensor takes only its own type. Fields:
-     "weights"    at full precision: the fp32 master of a 16-bit tensor
+     "weights"    at full precision: the master of a 16-bit tensor, in fp32 unless the config asks for bf16
      "gradient"   what the next boundary would use, unscaled and averaged but not clipped
      an optimizer state: "exp_avg", "exp_avg_sq", "max_exp_avg_sq", "momentum_buffer", "sum", or the caller's
  */
@@ -348,7 +348,7 @@ SHERD_API int sherd_begin_gather(sherd_engine *engine, int editor);
 SHERD_API int sherd_edit_weights(sherd_engine *engine, int tensor, int type, void **weights);
 SHERD_API int sherd_edit_piece_weights(sherd_engine *engine, int tensor, int piece, int type, void **weights);
 
-/* (C) Ends the scope; no acquire may be open. The editor's changes reach every rank, and the fp32 master. */
+/* (C) Ends the scope; no acquire may be open. The editor's changes reach every rank, and the master. */
 SHERD_API int sherd_end_gather(sherd_engine *engine);
 
 /* ---- Helpers for the caller's own collective work, under the engine's deadline ---- */

@@ -1,9 +1,9 @@
 libengine_la_SOURCES += kernels/kernels.h kernels/launch.h kernels/mixed.c kernels/rules.def \
-	kernels/rules.h kernels/select.c
+	kernels/rules.h kernels/select.c kernels/strip.h
 
 # Compiled once per instruction set. No other file gets these flags, so the library starts on any CPU.
 isa_sources = \
-	kernels/arithmetic.h kernels/formulas.h kernels/half.h kernels/isa.h kernels/random.h \
+	kernels/arithmetic.h kernels/cpu_passes.h kernels/formulas.h kernels/half.h kernels/isa.h kernels/random.h \
 	kernels/f32.c kernels/f64.c kernels/table.c
 
 noinst_LTLIBRARIES += kernels/libplain.la
@@ -46,4 +46,4 @@ if HAVE_CUDA
 libengine_la_SOURCES += $(engine_kernels) kernels/cuda.h kernels/cuda_passes.cuh
 endif
 kernels/cuda_f32.lo kernels/cuda_f64.lo: kernels/cuda.h kernels/cuda_passes.cuh kernels/formulas.h kernels/half.h \
-	kernels/launch.h kernels/rules.h
+	kernels/launch.h kernels/rules.def kernels/rules.h kernels/strip.h

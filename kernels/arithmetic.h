@@ -1,4 +1,5 @@
-/* The loops of struct sherd_arithmetic. The including file defines `real` and real_sqrt. */
+/* The loops of struct sherd_arithmetic over arrays of one type. The including file defines `real` and
+ * real_sqrt. */
 #ifndef SHERD_KERNELS_ARITHMETIC_H
 #define SHERD_KERNELS_ARITHMETIC_H
 
@@ -42,13 +43,18 @@ static inline void square_row(const real *values, double *lanes, int64_t count)
         lanes[i] += (double)values[i] * (double)values[i];
 }
 
+static inline void add_squares(const real *values, double *lanes, int64_t count)
+{
+    int64_t i = 0;
+    for (; i + SHERD_LANES <= count; i += SHERD_LANES)
+        square_row(values + i, lanes, SHERD_LANES);
+    square_row(values + i, lanes, count - i);
+}
+
 static double squares(const void *values, int64_t count)
 {
     _Alignas(64) double lanes[SHERD_LANES] = {0};
-    int64_t i = 0;
-    for (; i + SHERD_LANES <= count; i += SHERD_LANES)
-        square_row((const real *)values + i, lanes, SHERD_LANES);
-    square_row((const real *)values + i, lanes, count - i);
+    add_squares(values, lanes, count);
     return fold_lanes(lanes);
 }
 
@@ -61,48 +67,12 @@ static void divide(void *quotients, const void *values, double divisor, int64_t 
         to[i] = from[i] / (real)divisor;
 }
 
-/* A rule does not touch the states that it lacks, so any array can stand in for them. */
-#define RULE(name, count_of_states, ...)                                                                     \
-    static void apply_##name(struct coefficients c, real *weights, const real *sums, void *const *states,    \
-                             int64_t count)                                                                  \
-    {                                                                                                        \
-        real *m = (count_of_states) > 0 ? states[0] : weights, *v = (count_of_states) > 1 ? states[1] : m;   \
-        real *w = (count_of_states) > 2 ? states[2] : v;                                                     \
-        SHERD_SIMD                                                                                           \
-        for (int64_t i = 0; i < count; i++)                                                                  \
-            weights[i] = rule_##name(&c, weights[i], sums[i], &m[i], &v[i], &w[i]);                          \
-    }
-#include "kernels/rules.def"
-#undef RULE
-
-static void lamb_measure(const struct sherd_update *update, const void *weights, const void *gradient,
-                         void *const *states, void *direction, int64_t count)
-{
-    const struct coefficients c = round_coefficients(update);
-    const real *w = weights, *sums = gradient;
-    real *m = states[0], *v = states[1], *u = direction;
-    SHERD_SIMD
-    for (int64_t i = 0; i < count; i++)
-        u[i] = advance_lamb(&c, w[i], sums[i], &m[i], &v[i]);
-}
-
 static void bound(const struct sherd_update *update, void *weights, int64_t count)
 {
     real *w = weights, lower = (real)update->lower, upper = (real)update->upper;
     SHERD_SIMD
     for (int64_t i = 0; i < count; i++)
         w[i] = bounded(w[i], lower, upper);
-}
-
-static void apply_update(const struct sherd_update *update, void *weights, const void *gradient,
-                         void *const *states, int64_t count)
-{
-    static void (*const rules[])(struct coefficients, real *, const real *, void *const *, int64_t) = {
-#define RULE(name, ...) apply_##name,
-#include "kernels/rules.def"
-#undef RULE
-    };
-    rules[update->rule](round_coefficients(update), weights, gradient, states, count);
 }
 
 #endif

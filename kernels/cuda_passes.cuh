@@ -180,23 +180,27 @@ KERNEL(tally)
 
 /* ---- The update ---- */
 
-SHERD_FORMULA row &weights_in(const place &here)
+/* A field is the weights or a state, as in sherd_strip_counter. */
+SHERD_FORMULA row load_field(sherd_operand from, const place &here)
 {
-    return row_in<real>(here.strip.master ? here.strip.master : here.strip.target.data, here);
+    if (from.type == SHERD_BF16)
+        return load_as<uint16_t>(from.data, here, [](uint16_t half) { return widen_bf16(half); });
+    return row_in<real>(from.data, here);
 }
 
-template <sherd_rule rule>
-SHERD_FORMULA real apply_rule(const coefficients *c, real weight, real sum, real *first, real *second,
-                              real *third)
+/* Returns what was stored. */
+SHERD_FORMULA row store_field(sherd_operand to, int field, const place &here, row values)
 {
-    switch (rule) {
-#define RULE(name, ...)                                                                                      \
-    case SHERD_RULE_##name:                                                                                  \
-        return rule_##name(c, weight, sum, first, second, third);
-#include "kernels/rules.def"
-#undef RULE
+    if (to.type != SHERD_BF16)
+        return row_in<real>(to.data, here) = values;
+    uint32_t counter = sherd_strip_counter(&here.strip, field) + static_cast<uint32_t>(here.first);
+    row_of<uint16_t> stored;
+    FOR_EACH (i) {
+        stored.at[i] = round_to_bf16_at_random(static_cast<float>(values.at[i]), counter++);
+        values.at[i] = widen_bf16(stored.at[i]);
     }
-    return weight;
+    row_in<uint16_t>(to.data, here) = stored;
+    return values;
 }
 
 template <sherd_rule rule, int STATES> KERNEL(update)
@@ -205,15 +209,15 @@ template <sherd_rule rule, int STATES> KERNEL(update)
     const sherd_strip &strip = here.strip;
     if (!is_inside(here))
         return;
-    row weights = weights_in(here), states[SHERD_RULE_STATES];
+    row weights = load_field(sherd_strip_weights(&strip), here), states[SHERD_RULE_STATES];
     for (int k = 0; k < STATES; k++)
-        states[k] = row_in<real>(strip.states[k], here);
+        states[k] = load_field(sherd_strip_state(&strip, k), here);
     const row sum = rule == SHERD_RULE_LAMB ? row{} : load(strip.source, here);
 
     const coefficients c = round_coefficients(&strip.update);
     FOR_EACH (i)
-        weights.at[i] = apply_rule<rule>(&c, weights.at[i], sum.at[i], &states[0].at[i], &states[1].at[i],
-                                         &states[2].at[i]);
+        weights.at[i] = apply_rule(rule, &c, weights.at[i], sum.at[i], &states[0].at[i], &states[1].at[i],
+                                   &states[2].at[i]);
 
     if (strip.update.is_bounded)
         FOR_EACH (i)
@@ -221,8 +225,8 @@ template <sherd_rule rule, int STATES> KERNEL(update)
                                     static_cast<real>(strip.update.upper));
 
     for (int k = 0; k < STATES && rule != SHERD_RULE_LAMB; k++)
-        row_in<real>(strip.states[k], here) = states[k];
-    weights_in(here) = weights;
+        store_field(sherd_strip_state(&strip, k), 1 + k, here, states[k]);
+    weights = store_field(sherd_strip_weights(&strip), 0, here, weights);
     if (strip.master)
         store(strip.target, here, weights);
 }
@@ -233,14 +237,17 @@ KERNEL(measure)
     const sherd_strip &strip = here.strip;
     row weights = {}, direction = {};
     if (is_inside(here)) {
-        weights = weights_in(here);
-        row m = row_in<real>(strip.states[0], here), v = row_in<real>(strip.states[1], here);
+        weights = load_field(sherd_strip_weights(&strip), here);
+        row m = load_field(sherd_strip_state(&strip, 0), here);
+        row v = load_field(sherd_strip_state(&strip, 1), here);
         const row sum = load(strip.source, here);
         const coefficients c = round_coefficients(&strip.update);
         FOR_EACH (i)
-            direction.at[i] = advance_lamb(&c, weights.at[i], sum.at[i], &m.at[i], &v.at[i]);
-        row_in<real>(strip.states[0], here) = m;
-        row_in<real>(strip.states[1], here) = v;
+            advance_lamb(&c, sum.at[i], &m.at[i], &v.at[i]);
+        m = store_field(sherd_strip_state(&strip, 0), 1, here, m);
+        v = store_field(sherd_strip_state(&strip, 1), 2, here, v);
+        FOR_EACH (i)
+            direction.at[i] = lamb_direction(&c, m.at[i], v.at[i], weights.at[i]);
     }
     double weight_squares = sum_squares(weights, here);
     __syncthreads();

@@ -105,14 +105,27 @@ SHERD_FORMULA real bounded(real weight, real lower, real upper)
 #include "kernels/rules.def"
 #undef RULE
 
-/* Lamb's first pass advances the states, and returns the direction. */
-SHERD_FORMULA real advance_lamb(const struct coefficients *c, real weight, real sum, real *m, real *v)
+/* `rule` is to be a constant. */
+SHERD_FORMULA real apply_rule(enum sherd_rule rule, const struct coefficients *c, real weight, real sum,
+                              real *m, real *v, real *w)
+{
+    switch (rule) {
+#define RULE(name, ...)                                                                                      \
+    case SHERD_RULE_##name:                                                                                  \
+        return rule_##name(c, weight, sum, m, v, w);
+#include "kernels/rules.def"
+#undef RULE
+    }
+    return weight;
+}
+
+/* In Lamb's first pass. That measures the direction from the states as they are stored, like the second. */
+SHERD_FORMULA void advance_lamb(const struct coefficients *c, real sum, real *m, real *v)
 {
     real mean = mean_gradient(c, sum);
     real first = first_moment(c, *m, mean), second = second_moment(c, *v, mean);
     *m = first;
     *v = second;
-    return lamb_direction(c, first, second, weight);
 }
 
 #endif

@@ -49,6 +49,15 @@ SHERD_FORMULA uint16_t round_to_bf16(float value)
     return (uint16_t)((bits & F32_MAGNITUDE) > F32_INFINITY ? HALF_NAN : shift_to_nearest_even(bits, 16));
 }
 
+/* To one of the two neighbours, with the odds that make `value` the mean. The choice comes from a hash of
+   `counter`, which is the finaliser of MurmurHash3 as far as it decides the upper half. */
+SHERD_FORMULA uint16_t round_to_bf16_at_random(float value, uint32_t counter)
+{
+    uint32_t bits = bits_of_float(value), hash = (counter ^ counter >> 16) * 0x85ebca6bU;
+    hash = (hash ^ hash >> 13) * 0xc2b2ae35U;
+    return (uint16_t)((bits & F32_MAGNITUDE) > F32_INFINITY ? HALF_NAN : (bits + (hash >> 16)) >> 16);
+}
+
 SHERD_FORMULA float widen_f16(uint16_t half)
 {
     uint32_t magnitude = half & 0x7fffU, sign = (uint32_t)(half & 0x8000U) << 16;

@@ -6,7 +6,7 @@
 #include <stddef.h>
 
 #include "base/types.h"
-#include "kernels/rules.h"
+#include "kernels/strip.h"
 
 /* Room for one block of any type. */
 struct sherd_block_buffer {
@@ -16,18 +16,16 @@ struct sherd_block_buffer {
     };
 };
 
-/* Loops whose arrays are all fp32 or all fp64. */
+/* Loops that compute in fp32, or in fp64. Except in a strip, their arrays have that type too. */
 struct sherd_arithmetic {
     /* sum = old + weight * term, where `old` may be `sum`. Returns the sum of the results' squares. */
     double (*add)(void *sum, const void *old, const void *term, double weight, int64_t count);
     double (*squares)(const void *values, int64_t count);
     void (*divide)(void *quotients, const void *values, double divisor, int64_t count);
-    void (*update)(const struct sherd_update *update, void *weights, const void *gradient,
-                   void *const *states, int64_t count);
     void (*bound)(const struct sherd_update *update, void *weights, int64_t count);
-    /* Lamb's first pass: advances the moments, and leaves the direction that the second will take. */
-    void (*lamb_measure)(const struct sherd_update *update, const void *weights, const void *gradient,
-                         void *const *states, void *direction, int64_t count);
+    void (*update)(const struct sherd_strip *strip);
+    /* Lamb's first pass: advances the moments, and sets the strip's squares. */
+    void (*measure)(const struct sherd_strip *strip);
 };
 
 struct sherd_kernels {
@@ -36,6 +34,8 @@ struct sherd_kernels {
     /* To fp32 from, and from fp32 to, any other floating type. Rounding is to nearest even. */
     void (*to_f32)(float *to, const void *from, int from_type, int64_t count);
     void (*from_f32)(void *to, int to_type, const float *from, int64_t count);
+    /* Stochastically, with `counter` from sherd_strip_counter. */
+    void (*to_bf16_at_random)(void *to, const float *from, uint32_t counter, int64_t count);
     /* Elements first, first + 1, ... of the random sequence that `key` names. */
     void (*normal)(double *values, uint64_t key, int64_t first, int64_t count, double scale);
     void (*uniform)(double *values, uint64_t key, int64_t first, int64_t count, double scale);

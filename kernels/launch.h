@@ -5,40 +5,19 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "kernels/rules.h"
+#include "kernels/strip.h"
 
 enum sherd_pass {
     SHERD_PASS_ADD,     /* sherd_block_add of `source` to `target` */
     SHERD_PASS_CONVERT, /* `source` to `target` */
-    SHERD_PASS_UPDATE,  /* of the weights by the sum in `source`; a master is then rounded into `target` */
+    SHERD_PASS_UPDATE,  /* as kernels/strip.h says */
     SHERD_PASS_MEASURE, /* Lamb's first pass over the same */
     SHERD_PASS_TALLY    /* of the non-negative doubles in `source`, into the tally at `target` */
 };
 
-/* Without data, a source stands for zeros. */
-struct sherd_operand {
-    void *data;
-    int type;
-};
-
+/* Except in a tally, a strip's arrays are aligned to 16 bytes, and padded to a multiple of this many elements
+   with values that mean nothing and may change. */
 enum { SHERD_STRIP_PADDING = 8 };
-
-/* Consecutive blocks of one tensor. Except in a tally, arrays are aligned to 16 bytes, and padded to a
-   multiple of SHERD_STRIP_PADDING elements with values that mean nothing and may change. */
-struct sherd_strip {
-    int64_t count; /* elements, at least 1 */
-    struct sherd_operand target, source;
-    void *master; /* NULL if the target is of the launch's `real` type */
-    void *states[SHERD_RULE_STATES];
-    struct sherd_update update;
-    double *squares; /* by block, or NULL: the sum's; or in pairs, Lamb's weights' and direction's */
-    int *culprit;    /* becomes the launch's `suspect` if it is 0 and a sum's squares are not finite */
-};
-
-SHERD_FORMULA int64_t sherd_strip_blocks(const struct sherd_strip *strip)
-{
-    return (strip->count + SHERD_BLOCK - 1) / SHERD_BLOCK;
-}
 
 enum { SHERD_LAUNCH_STRIPS = 16 };
 

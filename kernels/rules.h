@@ -3,11 +3,12 @@
 #define SHERD_KERNELS_RULES_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #ifdef __CUDACC__
 #define SHERD_FORMULA static __device__ __forceinline__
 #else
-#define SHERD_FORMULA static inline
+#define SHERD_FORMULA static inline __attribute__((always_inline))
 #endif
 
 /* Tensors are cut into blocks of this many elements, counted from their start. A block is never split between
@@ -42,6 +43,7 @@ struct sherd_update {
     enum sherd_rule rule;
     SHERD_COEFFICIENTS(double);
     bool is_bounded; /* the new weights are then moved between `lower` and `upper` */
+    uint32_t seed;   /* of stochastic rounding; another for each tensor and update */
     double lower, upper;
 };
 

@@ -43,6 +43,14 @@ static void from_f32(void *to, int to_type, const float *from, int64_t count)
 }
 // NOLINTEND(bugprone-branch-clone)
 
+static void to_bf16_at_random(void *to, const float *from, uint32_t counter, int64_t count)
+{
+    uint16_t *half = to;
+    SHERD_SIMD
+    for (int64_t i = 0; i < count; i++)
+        half[i] = round_to_bf16_at_random(from[i], counter + (uint32_t)i);
+}
+
 static void normal(double *values, uint64_t key, int64_t first, int64_t count, double scale)
 {
     SHERD_SIMD
@@ -63,6 +71,7 @@ const struct sherd_kernels SHERD_TABLE(sherd_kernels) = {
     .f64 = &SHERD_TABLE(sherd_f64),
     .to_f32 = to_f32,
     .from_f32 = from_f32,
+    .to_bf16_at_random = to_bf16_at_random,
     .normal = normal,
     .uniform = uniform,
 };

@@ -38,7 +38,7 @@ int sherd_set_bounds(sherd_engine *engine, int tensor, double lower, double uppe
     SHERD_TRY(sherd_check_uncommitted(engine));
     fenv_t callers;
     sherd_fp_enter(&callers);
-    int status = sherd_model_set_bounds(&engine->model, tensor, lower, upper);
+    int status = sherd_model_set_bounds(&engine->model, tensor, lower, upper, engine->settings.bf16_master);
     sherd_fp_leave(&callers);
     return status;
 }

@@ -30,8 +30,9 @@ static int format_entry(struct sherd_shard_header *header, char *text)
     *colon = ':';
     sherd_escape_name(colon + 1, contents->context->model->tensors[tensor].name);
     int64_t count = sherd_range_size(slice), begin = header->entered_bytes;
-    header->entered_bytes += count * sherd_type_size(sherd_fragment_type(fragment));
-    return sherd_format_entry(text, name, sherd_fragment_type(fragment), 1, &count, begin);
+    int type = sherd_precise_type(fragment->member);
+    header->entered_bytes += count * sherd_type_size(type);
+    return sherd_format_entry(text, name, type, 1, &count, begin);
 }
 
 static int format_next(struct sherd_shard_header *header, char *text)

@@ -76,6 +76,23 @@ void sherd_shard_writer_close(struct sherd_shard_writer *writer)
     writer->contents = NULL;
 }
 
+/* Passes on a fragment's bytes from `taken` on, in the checkpoint's type. Returns how many the file took. */
+static int64_t put_fragment(struct sherd_shard_writer *writer, const char *values, int64_t taken,
+                            int64_t bytes)
+{
+    const struct sherd_fragment *fragment = &writer->source.current;
+    int kept = sherd_fragment_type(fragment), saved = sherd_precise_type(fragment->member);
+    if (kept == saved)
+        return sherd_file_writer_put(&writer->file, values + taken, bytes - taken);
+    struct sherd_block_buffer wide;
+    int64_t size = sherd_type_size(saved), first = taken / size;
+    int64_t count = sherd_min(bytes / size - first, (int64_t)sizeof wide / size);
+    sherd_convert(writer->contents->context->kernels, &wide, saved, values + first * sherd_type_size(kept),
+                  kept, count);
+    return sherd_file_writer_put(&writer->file, (const char *)&wide + taken % size,
+                                 count * size - taken % size);
+}
+
 /* Passes the next bytes, if they are at hand, to the file, if it has room. */
 static int put_some(struct sherd_shard_writer *writer, bool *starved)
 {
@@ -90,8 +107,9 @@ static int put_some(struct sherd_shard_writer *writer, bool *starved)
         sherd_file_writer_put(file, text, size);
     } else if (values && fragment->member) {
         int64_t *taken = &writer->fragment_bytes_taken;
-        int64_t bytes = sherd_range_size(fragment->elements) * sherd_type_size(sherd_fragment_type(fragment));
-        *taken += sherd_file_writer_put(file, values + *taken, bytes - *taken);
+        int64_t bytes =
+            sherd_range_size(fragment->elements) * sherd_type_size(sherd_precise_type(fragment->member));
+        *taken += put_fragment(writer, values, *taken, bytes);
         if (*taken == bytes) {
             *taken = 0;
             sherd_slice_reader_next(&writer->source);

@@ -125,6 +125,15 @@ static void check_overridden_rate(const struct sherd_resolution *resolution)
                    "scheduler.params");
 }
 
+static void check_bf16_state(const struct sherd_resolution *resolution)
+{
+    const struct sherd_value *values = resolution->values;
+    for (int id = SHERD_KEY_BF16_MASTER; id <= SHERD_KEY_BF16_STATES; id++)
+        if (values[id].integer && !values[SHERD_KEY_BF16].integer)
+            sherd_logf(resolution->logger, SHERD_LOG_NOTICE, "%s: %s has no effect without bf16.enabled",
+                       sherd_value_place(&values[id]).text, sherd_keys[id].name);
+}
+
 static void log_auto_values(const struct sherd_resolution *resolution)
 {
     char list[SHERD_MESSAGE_SIZE] = "";
@@ -165,6 +174,7 @@ void sherd_check_resolution(struct sherd_resolution *resolution, const struct sh
         return;
     check_schedule(resolution);
     check_overridden_rate(resolution);
+    check_bf16_state(resolution);
     log_auto_values(resolution);
     log_unheeded(resolution, defaults, SHERD_IGNORED, "these settings have no effect in Sherd");
     log_unheeded(resolution, defaults, SHERD_EXACT, "Sherd keeps full precision where these ask for less");

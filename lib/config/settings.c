@@ -85,6 +85,8 @@ static void fill_settings(const struct sherd_resolution *resolution, struct sher
         .working_type = sherd_working_type(resolution),
         .accumulation_type = (int)INTEGER(ACCUMULATION_TYPE),
         .communication_type = (int)INTEGER(COMMUNICATION_TYPE),
+        .bf16_master = INTEGER(BF16) && INTEGER(BF16_MASTER),
+        .bf16_states = INTEGER(BF16) && INTEGER(BF16_STATES),
         .accumulation_steps = INTEGER(ACCUMULATION),
         .micro_batch_size = INTEGER(MICRO_BATCH),
         .managed_accumulation = INTEGER(MANAGED_ACCUMULATION),

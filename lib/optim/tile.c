@@ -1,98 +1,115 @@
 #include "lib/optim/tile.h"
 
+#include "base/hash.h"
 #include "base/parallel.h"
 #include "lib/runtime/gpu/batch.h"
 
+static int state_count(const struct sherd_tile *tile)
+{
+    return tile->storage->plan->array_count - SHERD_ARRAY_STATE;
+}
+
+static void *state_at(const struct sherd_tile *tile, int state, const struct sherd_block *at)
+{
+    return sherd_operand_at(tile->views[SHERD_ARRAY_STATE + state], at).data;
+}
+
+/* Nothing in the seed depends on where the tensor is kept. */
+static struct sherd_strip strip_at(const struct sherd_tile *tile, const struct sherd_block *at)
+{
+    const struct sherd_tensor *tensor = &tile->storage->context->model->tensors[at->member->tensor];
+    const struct sherd_tensor_update *update = &tile->tensors[at->member->tensor];
+    struct sherd_strip strip = {.first = at->first,
+                                .count = at->count,
+                                .target = sherd_operand_at(tile->views[SHERD_ARRAY_WEIGHTS], at),
+                                .source = sherd_operand_at(tile->views[SHERD_ARRAY_SUM], at),
+                                .master = sherd_operand_at(tile->views[SHERD_ARRAY_MASTER], at).data,
+                                .master_type = at->member->types[SHERD_LAYOUT_MASTER],
+                                .state_type = at->member->types[SHERD_LAYOUT_STATE],
+                                .update = update->coefficients};
+    strip.update.seed = (uint32_t)sherd_hash_int(tensor->name_hash, update->number);
+    for (int state = 0; state < state_count(tile) && state < SHERD_RULE_STATES; state++)
+        strip.states[state] = state_at(tile, state, at);
+    return strip;
+}
+
 /* ---- On the host ---- */
 
-struct pass {
-    const struct sherd_tile *tile;
-    int status, failed_tensor; /* what the caller's rule returned */
-};
-
-/* One block of a tensor, all in the type of its optimizer state. */
-struct operands {
-    int type;
-    const struct sherd_arithmetic *arithmetic;
-    void *weights, *states[SHERD_MAX_STATES];
-    const void *sum;
-};
-
-static void measure_block(const struct sherd_tile *tile, const struct sherd_block *block,
-                          const struct operands *x)
+static void update_strips(void *context, struct sherd_range blocks)
 {
-    double *norms = &tile->norms[2 * sherd_own_block(tile->unit, block->index)];
-    struct sherd_block_buffer direction;
-    x->arithmetic->lamb_measure(&tile->tensors[block->member->tensor].coefficients, x->weights, x->sum,
-                                x->states, &direction, block->count);
-    norms[0] = x->arithmetic->squares(x->weights, block->count);
-    norms[1] = x->arithmetic->squares(&direction, block->count);
-}
-
-static void call_rule(struct pass *pass, const struct sherd_block *block, const struct operands *x)
-{
-    const struct sherd_model *model = pass->tile->storage->context->model;
-    const struct sherd_tensor_update *update = &pass->tile->tensors[block->member->tensor];
-    struct sherd_block_buffer gradient;
-    x->arithmetic->divide(&gradient, x->sum, update->coefficients.divisor, block->count);
-    pass->failed_tensor = block->member->tensor;
-    pass->status = model->rule(model->rule_context, block->member->tensor, block->first, block->count,
-                               x->type, x->weights, &gradient, x->states, update->coefficients.step,
-                               update->coefficients.coupled_decay, update->number);
-}
-
-static void update_block(struct pass *pass, const struct sherd_block *block)
-{
-    const struct sherd_tile *tile = pass->tile;
-    const struct sherd_context *context = tile->storage->context;
-    const struct sherd_member *member = block->member;
-    const struct sherd_update *update = &tile->tensors[member->tensor].coefficients;
-    void *working = sherd_view_at(tile->views[SHERD_ARRAY_WEIGHTS], member, block->first);
-    void *master = sherd_view_at(tile->views[SHERD_ARRAY_MASTER], member, block->first);
-
-    struct sherd_block_buffer widened;
-    int type = member->types[SHERD_LAYOUT_STATE];
-    struct operands x = {type, sherd_arithmetic(context->kernels, type),
-                         .weights = master ? master : working};
-    x.sum = sherd_block_as(context->kernels, type,
-                           sherd_view_at(tile->views[SHERD_ARRAY_SUM], member, block->first),
-                           member->types[SHERD_LAYOUT_SUM], block->count, &widened);
-    for (int array = SHERD_ARRAY_STATE; array < context->plan->array_count; array++)
-        x.states[array - SHERD_ARRAY_STATE] = sherd_view_at(tile->views[array], member, block->first);
-
-    if (tile->norms) {
-        measure_block(tile, block, &x);
-        return;
+    const struct sherd_tile *tile = context;
+    for (struct sherd_block at = sherd_blocks(&tile->unit->layout, blocks); sherd_next_strip(&at);) {
+        if (!tile->tensors[at.member->tensor].is_updated)
+            continue;
+        struct sherd_strip strip = strip_at(tile, &at);
+        const struct sherd_arithmetic *arithmetic =
+            sherd_arithmetic(tile->storage->context->kernels, strip.target.type);
+        if (tile->norms)
+            strip.squares = &tile->norms[2 * sherd_own_block(tile->unit, at.index)];
+        (tile->norms ? arithmetic->measure : arithmetic->update)(&strip);
     }
-    if (context->model->rule)
-        call_rule(pass, block, &x);
-    else
-        x.arithmetic->update(update, x.weights, x.sum, x.states, block->count);
-    if (update->is_bounded)
-        x.arithmetic->bound(update, x.weights, block->count);
-    if (master)
-        sherd_convert(context->kernels, working, member->types[SHERD_LAYOUT_WEIGHTS], master, type,
-                      block->count);
 }
 
-static void update_blocks(void *context, struct sherd_range blocks)
+/* The caller's rule sees a field that is kept in bf16 as a copy in fp32. */
+static int call_rule(const struct sherd_tile *tile, const struct sherd_block *block)
 {
-    struct pass *pass = context;
-    for (struct sherd_block block = sherd_blocks(&pass->tile->unit->layout, blocks);
-         !pass->status && sherd_next_block(&block);)
-        if (pass->tile->tensors[block.member->tensor].is_updated)
-            update_block(pass, &block);
+    const struct sherd_model *model = tile->storage->context->model;
+    const struct sherd_kernels *kernels = tile->storage->context->kernels;
+    const struct sherd_strip strip = strip_at(tile, block);
+    int tensor = block->member->tensor, type = strip.target.type == SHERD_F64 ? SHERD_F64 : SHERD_F32;
+    const struct sherd_arithmetic *arithmetic = sherd_arithmetic(kernels, type);
+
+    struct sherd_operand kept[1 + SHERD_MAX_STATES] = {sherd_strip_weights(&strip)};
+    float copies[1 + SHERD_MAX_STATES][SHERD_BLOCK];
+    void *fields[1 + SHERD_MAX_STATES] = {0};
+    for (int field = 0; field <= state_count(tile); field++) {
+        if (field > 0)
+            kept[field] = (struct sherd_operand){state_at(tile, field - 1, block), strip.state_type};
+        fields[field] = kept[field].type == type ? kept[field].data : copies[field];
+        if (kept[field].type != type)
+            kernels->to_f32(copies[field], kept[field].data, kept[field].type, strip.count);
+    }
+    struct sherd_block_buffer gradient;
+    const void *sum =
+        sherd_block_as(kernels, type, strip.source.data, strip.source.type, strip.count, &gradient);
+    arithmetic->divide(&gradient, sum, strip.update.divisor, strip.count);
+
+    int status =
+        model->rule(model->rule_context, tensor, strip.first, strip.count, type, fields[0], &gradient,
+                    fields + 1, strip.update.step, strip.update.coupled_decay, tile->tensors[tensor].number);
+
+    if (strip.update.is_bounded)
+        arithmetic->bound(&strip.update, fields[0], strip.count);
+    for (int field = 0; field <= state_count(tile); field++)
+        if (kept[field].type != type)
+            kernels->to_bf16_at_random(kept[field].data, copies[field], sherd_strip_counter(&strip, field),
+                                       strip.count);
+    if (strip.master)
+        sherd_convert(kernels, strip.target.data, strip.target.type, strip.master, strip.master_type,
+                      strip.count);
+    return status;
+}
+
+static int apply_callers_rule(const struct sherd_tile *tile)
+{
+    for (struct sherd_block block = sherd_blocks(&tile->unit->layout, tile->blocks);
+         sherd_next_block(&block);) {
+        int tensor = block.member->tensor,
+            status = tile->tensors[tensor].is_updated ? call_rule(tile, &block) : 0;
+        if (status)
+            return SHERD_FAIL(SHERD_ERR_CALLBACK, "the update rule returned %d for tensor \"%s\"", status,
+                              tile->storage->context->model->tensors[tensor].name);
+    }
+    return 0;
 }
 
 int sherd_update_on_host(const struct sherd_tile *tile)
 {
     const struct sherd_context *context = tile->storage->context;
-    struct pass pass = {.tile = tile};
-    sherd_parallel_for(context->model->rule ? 1 : context->threads, tile->blocks, update_blocks, &pass);
-    if (!pass.status)
-        return 0;
-    return SHERD_FAIL(SHERD_ERR_CALLBACK, "the update rule returned %d for tensor \"%s\"", pass.status,
-                      context->model->tensors[pass.failed_tensor].name);
+    if (context->model->rule)
+        return apply_callers_rule(tile);
+    sherd_parallel_for(context->threads, tile->blocks, update_strips, (void *)tile);
+    return 0;
 }
 
 /* ---- On a GPU ---- */
@@ -108,16 +125,9 @@ void sherd_update_on_gpu(const struct sherd_tile *tile)
     struct sherd_batch batch = {storage->context->device, SHERD_QUEUE_COMPUTE,
                                 .launch.pass = tile->norms ? SHERD_PASS_MEASURE : SHERD_PASS_UPDATE};
     for (struct sherd_block at = sherd_blocks(&tile->unit->layout, tile->blocks); sherd_next_strip(&at);) {
-        const struct sherd_tensor_update *tensor = &tile->tensors[at.member->tensor];
-        if (!tensor->is_updated)
+        if (!tile->tensors[at.member->tensor].is_updated)
             continue;
-        struct sherd_strip strip = {.count = at.count,
-                                    .target = sherd_operand_at(tile->views[SHERD_ARRAY_WEIGHTS], &at),
-                                    .source = sherd_operand_at(tile->views[SHERD_ARRAY_SUM], &at),
-                                    .master = sherd_operand_at(tile->views[SHERD_ARRAY_MASTER], &at).data,
-                                    .update = tensor->coefficients};
-        for (int array = SHERD_ARRAY_STATE; array < storage->plan->array_count; array++)
-            strip.states[array - SHERD_ARRAY_STATE] = sherd_operand_at(tile->views[array], &at).data;
+        struct sherd_strip strip = strip_at(tile, &at);
         if (tile->norms)
             strip.squares = norms_on_gpu(storage, sherd_own_block(tile->unit, at.index));
         sherd_batch_append(&batch, strip);

@@ -17,8 +17,10 @@ static void choose_types(int types[SHERD_LAYOUTS], const struct sherd_tensor *te
     bool configured = tensor->type == settings->working_type && settings->accumulation_type != SHERD_ABSENT;
     int sum = configured ? settings->accumulation_type : precise;
     types[SHERD_LAYOUT_SUM] = sum;
-    types[SHERD_LAYOUT_MASTER] = tensor->type == precise ? SHERD_ABSENT : precise;
-    types[SHERD_LAYOUT_STATE] = precise;
+    bool is_bf16 = tensor->type == SHERD_BF16;
+    int master = is_bf16 && settings->bf16_master ? SHERD_BF16 : precise;
+    types[SHERD_LAYOUT_MASTER] = tensor->type == precise ? SHERD_ABSENT : master;
+    types[SHERD_LAYOUT_STATE] = is_bf16 && settings->bf16_states ? SHERD_BF16 : precise;
     types[SHERD_LAYOUT_GRADIENT] = tensor->type;
     int sent = tensor->is_local ? SHERD_ABSENT : settings->communication_type;
     types[SHERD_LAYOUT_SENT_GRADIENT] = no_wider_than(tensor->type, sent);

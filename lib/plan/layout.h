@@ -17,7 +17,7 @@
 enum sherd_layout {
     SHERD_LAYOUT_WEIGHTS,
     SHERD_LAYOUT_SUM,           /* accumulated gradients */
-    SHERD_LAYOUT_MASTER,        /* fp32 weights of trainable 16-bit tensors */
+    SHERD_LAYOUT_MASTER,        /* the optimizer's own weights of trainable 16-bit tensors, usually in fp32 */
     SHERD_LAYOUT_STATE,         /* one optimizer state */
     SHERD_LAYOUT_GRADIENT,      /* as the caller hands it in */
     SHERD_LAYOUT_SENT_GRADIENT, /* that, and a rank's local sum, no wider than communication_data_type */

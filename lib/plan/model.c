@@ -9,6 +9,7 @@
 #include "base/arith.h"
 #include "base/hash.h"
 #include "base/types.h"
+#include "kernels/half.h"
 
 /* With these, no count of bytes or of ids overflows. */
 #define MOST_ELEMENTS (INT64_C(1) << 53)
@@ -176,6 +177,7 @@ int sherd_model_add_tensor(struct sherd_model *model, int unit, const char *name
     model->tensors = tensors;
     SHERD_TRY(claim_name(model, SHERD_TENSOR_NAMES, model->tensor_count, name, (size_t)ndim * sizeof *shape,
                          &added.name));
+    added.name_hash = sherd_hash_text(0, added.name);
     added.shape = (void *)(added.name + padded_size(added.name));
     for (int i = 0; i < ndim; i++)
         added.shape[i] = shape[i];
@@ -279,22 +281,30 @@ static double round_inwards(double bound, double inside, int type)
     if (type == SHERD_F64)
         return bound;
     float rounded = (float)bound;
-    return (inside > bound ? rounded < bound : rounded > bound) ? nextafterf(rounded, (float)inside)
-                                                                : rounded;
+    if (inside > bound ? rounded < bound : rounded > bound)
+        rounded = nextafterf(rounded, (float)inside);
+    if (type == SHERD_F32 || isnan(rounded))
+        return rounded;
+    bool away_from_zero = (rounded > 0) == (inside > 0);
+    return widen_bf16(
+        (uint16_t)((bits_of_float(rounded) + (away_from_zero && rounded != 0 ? 0xffffU : 0)) >> 16));
 }
 
-int sherd_model_set_bounds(struct sherd_model *model, int tensor_id, double lower, double upper)
+int sherd_model_set_bounds(struct sherd_model *model, int tensor_id, double lower, double upper,
+                           bool bf16_master)
 {
     SHERD_TRY(sherd_check_id("tensor", tensor_id, model->tensor_count));
     struct sherd_tensor *tensor = &model->tensors[tensor_id];
     if (tensor->flags & SHERD_FROZEN)
         return SHERD_FAIL(SHERD_ERR_ARGUMENT, "tensor \"%s\" is frozen, so bounds would have no effect",
                           tensor->name);
-    double low = round_inwards(lower, INFINITY, tensor->type),
-           high = round_inwards(upper, -INFINITY, tensor->type);
+    int type =
+        tensor->type == SHERD_F64 || (tensor->type == SHERD_BF16 && bf16_master) ? tensor->type : SHERD_F32;
+    double low = round_inwards(lower, INFINITY, type), high = round_inwards(upper, -INFINITY, type);
     if (!(low <= high && low < INFINITY && high > -INFINITY))
-        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "no weight of tensor \"%s\" can lie between %.17g and %.17g",
-                          tensor->name, lower, upper);
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT,
+                          "no weight of tensor \"%s\" can lie between %.17g and %.17g in %s", tensor->name,
+                          lower, upper, sherd_type_name(type));
     tensor->lower = low;
     tensor->upper = high;
     return 0;

@@ -19,6 +19,7 @@ struct sherd_piece {
 
 struct sherd_tensor {
     char *name;
+    uint64_t name_hash;
     int unit; /* that it was added to; sherd_tensor_piece says where it is */
     int type, flags, group, ndim;
     int64_t *shape; /* in one allocation with the name */
@@ -87,7 +88,8 @@ int sherd_model_add_tensor(struct sherd_model *model, int unit, const char *name
                            const int64_t *shape, const struct sherd_elements *local, int flags, int *tensor);
 int sherd_model_split_tensor(struct sherd_model *model, int tensor_id, int count, const int *units,
                              const int64_t *first_rows);
-int sherd_model_set_bounds(struct sherd_model *model, int tensor_id, double lower, double upper);
+int sherd_model_set_bounds(struct sherd_model *model, int tensor_id, double lower, double upper,
+                           bool bf16_master);
 int sherd_model_add_group(struct sherd_model *model, double lr, double weight_decay, int *group);
 int sherd_model_set_order(struct sherd_model *model, const int *units, int count);
 int sherd_model_add_state(struct sherd_model *model, const char *name, int *state);

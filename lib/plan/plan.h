@@ -188,9 +188,12 @@ static inline int sherd_precise_array(const struct sherd_member *member)
     return member->types[SHERD_LAYOUT_MASTER] == SHERD_ABSENT ? SHERD_ARRAY_WEIGHTS : SHERD_ARRAY_MASTER;
 }
 
+/* The type that holds those and the optimizer's state exactly. A checkpoint has all of them in it. */
 static inline int sherd_precise_type(const struct sherd_member *member)
 {
-    return member->types[sherd_array_layout(sherd_precise_array(member))];
+    int weights = member->types[sherd_array_layout(sherd_precise_array(member))];
+    int state = member->types[SHERD_LAYOUT_STATE];
+    return sherd_type_size(state) > sherd_type_size(weights) ? state : weights;
 }
 
 static inline bool sherd_home_is_file(const struct sherd_home *home)

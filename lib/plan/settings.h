@@ -84,8 +84,9 @@ enum sherd_choice_or_auto { SHERD_AUTO, SHERD_NO, SHERD_YES };
 struct sherd_settings {
     int stage;
     int working_type;
-    int accumulation_type;  /* data_types.grad_accum_dtype, or SHERD_ABSENT */
-    int communication_type; /* communication_data_type, or SHERD_ABSENT */
+    int accumulation_type;         /* data_types.grad_accum_dtype, or SHERD_ABSENT */
+    int communication_type;        /* communication_data_type, or SHERD_ABSENT */
+    bool bf16_master, bf16_states; /* of bf16 tensors */
 
     int64_t accumulation_steps; /* at least 1 */
     int64_t micro_batch_size;   /* 0 if the config does not determine it */

@@ -154,7 +154,7 @@ static void keep_unedited(const struct walk *walk, float *edited, const float *m
 static void store(const struct walk *walk, struct sherd_range elements, void *values, int source)
 {
     int64_t count = sherd_range_size(elements);
-    if (walk->access->is_edit && walk->array == SHERD_ARRAY_MASTER)
+    if (walk->access->is_edit && walk->array == SHERD_ARRAY_MASTER && walk->type == SHERD_F32)
         keep_unedited(walk, values, stored_at(walk, elements.first), count);
     memcpy(stored_at(walk, elements.first), values, (size_t)(count * sherd_type_size(walk->type)));
     derive(walk, elements, source);

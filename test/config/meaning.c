@@ -288,6 +288,7 @@ static void doubtful_keys_are_named(void)
         {"scheduler: {type: 'WarmupLR', params: {warmup_num_steps: 'auto'}}",
          "default here: scheduler.params.warmup_num_steps = 1000\n"},
         {"optimizer: {params: {torch_adam: true, weight_decay: 'auto'}}", "weight_decay = 0\n"},
+        {"bf16: {bf16_optimizer_states: true}", "has no effect without bf16.enabled"},
         {"zero_optimization: {zero_quantized_weights: true}", "N Sherd keeps full precision"},
     };
     for (int i = 0; i < SHERD_COUNT_OF(cases); i++)

@@ -29,11 +29,6 @@ static void *source_of(const struct block *block)
     return elements(block, block->strip->source.data, block->strip->source.type);
 }
 
-static double *squares_of(const struct block *block, int64_t per_block)
-{
-    return block->strip->squares + block->index * per_block;
-}
-
 static void add(const struct block *block)
 {
     const struct sherd_strip *strip = block->strip;
@@ -42,7 +37,7 @@ static void add(const struct block *block)
                         source_of(block), strip->source.type, block->launch->weight, block->count);
     if (!strip->squares)
         return;
-    *squares_of(block, 1) = squares;
+    strip->squares[block->index] = squares;
     if (!isfinite(squares) && *strip->culprit == 0)
         *strip->culprit = block->launch->suspect;
 }
@@ -53,29 +48,12 @@ static void convert(const struct block *block)
                   block->strip->source.type, block->count);
 }
 
+/* The CPU's kernels take a whole strip. */
 static void update(const struct block *block)
 {
-    const struct sherd_strip *strip = block->strip;
-    int real = block->launch->real;
-    const struct sherd_arithmetic *arithmetic = sherd_arithmetic(block->kernels, real);
-    struct sherd_block_buffer widened, direction;
-    void *states[SHERD_RULE_STATES];
-    for (int i = 0; i < SHERD_RULE_STATES; i++)
-        states[i] = elements(block, strip->states[i], real);
-    void *weights = elements(block, strip->master ? strip->master : strip->target.data, real);
-    const void *sum =
-        sherd_block_as(block->kernels, real, source_of(block), strip->source.type, block->count, &widened);
-    if (block->launch->pass == SHERD_PASS_MEASURE) {
-        arithmetic->lamb_measure(&strip->update, weights, sum, states, &direction, block->count);
-        squares_of(block, 2)[0] = arithmetic->squares(weights, block->count);
-        squares_of(block, 2)[1] = arithmetic->squares(&direction, block->count);
-        return;
-    }
-    arithmetic->update(&strip->update, weights, sum, states, block->count);
-    if (strip->update.is_bounded)
-        arithmetic->bound(&strip->update, weights, block->count);
-    if (strip->master)
-        sherd_convert(block->kernels, target_of(block), strip->target.type, weights, real, block->count);
+    const struct sherd_arithmetic *arithmetic = sherd_arithmetic(block->kernels, block->launch->real);
+    if (block->index == 0)
+        (block->launch->pass == SHERD_PASS_MEASURE ? arithmetic->measure : arithmetic->update)(block->strip);
 }
 
 static void tally(const struct block *block)

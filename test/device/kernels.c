@@ -24,12 +24,15 @@ struct trial {
     struct sherd_launch launch; /* without strips */
     enum sherd_rule rule;
     int target, source; /* types */
+    bool bf16_master, bf16_states;
 };
 
 static int type_of(const struct trial *trial, int array)
 {
     if (array >= SQUARES)
         return array == SQUARES ? SHERD_F64 : SHERD_I32;
+    if (array >= MASTER && (array == MASTER ? trial->bf16_master : trial->bf16_states))
+        return SHERD_BF16;
     return array == TARGET ? trial->target : array == SOURCE ? trial->source : trial->launch.real;
 }
 
@@ -56,7 +59,8 @@ static struct sherd_launch describe(const struct trial *trial, struct arena *are
     for (; launch.strip_count < STRIPS; launch.strip_count++) {
         char(*arrays)[ROOM * WIDEST] = arena->arrays[launch.strip_count];
         launch.strips[launch.strip_count] =
-            (struct sherd_strip){.count = counts[launch.strip_count],
+            (struct sherd_strip){.first = (INT64_C(1) << 32) - 77,
+                                 .count = counts[launch.strip_count],
                                  .target = {arrays[TARGET], trial->target},
                                  .source = {launch.strip_count == 2 && launch.pass != SHERD_PASS_CONVERT &&
                                                     launch.pass != SHERD_PASS_TALLY
@@ -65,8 +69,10 @@ static struct sherd_launch describe(const struct trial *trial, struct arena *are
                                             trial->source},
                                  .master = has_master ? arrays[MASTER] : NULL,
                                  .states = {arrays[STATE], arrays[STATE + 1], arrays[STATE + 2]},
+                                 .master_type = type_of(trial, MASTER),
+                                 .state_type = type_of(trial, STATE),
                                  .update = {trial->rule, 3.7, 0.01, 1e-4, 0.03, 0.9, 0.1, 0.999, 1e-3, 1.3,
-                                            1e-8, 1e-9, 0.5, 0.9, trial->rule % 2, -0.25, 0.5},
+                                            1e-8, 1e-9, 0.5, 0.9, trial->rule % 2, 12345, -0.25, 0.5},
                                  .squares = (double *)(void *)arrays[SQUARES],
                                  .culprit = (int *)(void *)arrays[CULPRIT]};
     }
@@ -134,12 +140,18 @@ static void sums_and_conversions_between_all_types(void)
 
 static void every_rule_in_every_type(void)
 {
-    for (int variant = 0; variant < 4 * (SHERD_RULE_LAMB + 1); variant++) {
-        int type = SHERD_F64 + variant % 4, real = type == SHERD_F64 ? type : SHERD_F32;
+    enum { FORMS = 7 }; /* the types, and then bf16 for the master, the states and both */
+    for (int variant = 0; variant < FORMS * (SHERD_RULE_LAMB + 1); variant++) {
+        int form = variant % FORMS, type = form < 4 ? SHERD_F64 + form : SHERD_BF16;
+        int real = type == SHERD_F64 ? type : SHERD_F32;
         struct trial trial = {{.pass = SHERD_PASS_UPDATE, .real = real},
-                              (enum sherd_rule)(variant / 4),
+                              (enum sherd_rule)(variant / FORMS),
                               type,
-                              variant % 3 ? real : SHERD_BF16};
+                              variant % 3 == 0   ? SHERD_BF16
+                              : variant % 5 == 0 ? SHERD_F16
+                                                 : real,
+                              .bf16_master = form == 4 || form == 6,
+                              .bf16_states = form >= 5};
         compare(trial);
         trial.launch.pass = SHERD_PASS_MEASURE;
         if (trial.rule == SHERD_RULE_LAMB)

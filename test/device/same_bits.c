@@ -87,6 +87,17 @@ static void narrow_sums_and_messages(void)
     }
 }
 
+static void state_in_bf16(void)
+{
+    for (int optimizer = 0; optimizer < OPTIMIZERS; optimizer++) {
+        struct job job = job_of_all(SHERD_BF16);
+        job.stage = 3;
+        job.weight_tier = optimizer % 2 ? "cpu" : "none";
+        compare(&job, (struct workload){(enum optimizer)optimizer, .micro_batches = 2, .largest = 5003},
+                "bf16: {bf16_master_weights_and_grads: true, bf16_optimizer_states: true},", optimizer);
+    }
+}
+
 /* With the sizes of tiles and messages that users get, where copies last long enough to race on a real GPU.
  */
 static void a_tensor_of_several_tiles(void)
@@ -107,9 +118,13 @@ static void a_tensor_of_several_tiles(void)
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
-        TEST_CASE(every_optimizer_in_every_precision), TEST_CASE(every_placement),
-        TEST_CASE(a_split_update_and_pageable_memory), TEST_CASE(narrow_sums_and_messages),
-        TEST_CASE(a_tensor_of_several_tiles),          {0},
+        TEST_CASE(every_optimizer_in_every_precision),
+        TEST_CASE(every_placement),
+        TEST_CASE(a_split_update_and_pageable_memory),
+        TEST_CASE(narrow_sums_and_messages),
+        TEST_CASE(state_in_bf16),
+        TEST_CASE(a_tensor_of_several_tiles),
+        {0},
     };
     stop_imposing_the_device();
     return test_main(argc, argv, &(struct test_program){.ranks = "1 2", .cases = cases});

@@ -96,14 +96,41 @@ static void halves_widen_exactly_and_round_to_even(void)
     }
 }
 
+static void stochastic_rounding_has_the_value_as_its_mean(void)
+{
+    static float values[HALVES];
+    static uint16_t rounded[HALVES];
+    const struct sherd_kernels *kernels;
+    REQUIRE_OK(sherd_kernels_select(NULL, &kernels));
+    for (int part = 0; part < 64; part++) {
+        double odds = part / 64.;
+        int ups = 0, downs = 0;
+        for (int i = 0; i < HALVES; i++)
+            values[i] = (float)-(1 + odds * 0x1p-7);
+        kernels->to_bf16_at_random(rounded, values, (uint32_t)part * HALVES, HALVES);
+        for (int i = 0; i < HALVES; i++) {
+            downs += rounded[i] == 0xbf80;
+            ups += rounded[i] == 0xbf81;
+        }
+        CHECK_EQUAL(ups + downs, HALVES);
+        CHECK_NEAR(ups, odds * HALVES, 4 * sqrt(HALVES * odds * (1 - odds)));
+    }
+    kernels->to_bf16_at_random(rounded, (float[]){-INFINITY, NAN, -NAN, 0}, 1, 4);
+    CHECK(rounded[0] == 0xff80 && rounded[1] == 0x7fff && rounded[2] == 0x7fff && rounded[3] == 0);
+}
+
 /* The inputs and outputs of every loop; whole, so that a write past the count shows. */
 struct workspace {
     struct sherd_block_buffer weights, gradient, states[3], extra;
-    double squares[2];
+    uint16_t working[SHERD_BLOCK];
+    double squares[4];
 };
 
-static void run_everything(const struct sherd_kernels *kernels, int type, int64_t count, struct workspace *w)
+/* With a 16-bit `working` type, the weights are a master. They and the states are `kept` in any type. */
+static void run_everything(const struct sherd_kernels *kernels, int working, int kept, int64_t count,
+                           struct workspace *w)
 {
+    int type = working == SHERD_F64 ? SHERD_F64 : SHERD_F32;
     const struct sherd_arithmetic *arithmetic = sherd_arithmetic(kernels, type);
     struct sherd_block_buffer *arrays[] = {&w->weights, &w->gradient, &w->states[0], &w->states[1],
                                            &w->states[2]};
@@ -112,10 +139,10 @@ static void run_everything(const struct sherd_kernels *kernels, int type, int64_
         (i % 2 ? kernels->uniform : kernels->normal)(w->extra.f64, (uint64_t)i, 5, count, 1);
         for (int64_t k = 0; i > 2 && k < count; k++)
             w->extra.f64[k] = fabs(w->extra.f64[k]);
-        sherd_convert(kernels, arrays[i], type, &w->extra, SHERD_F64, count);
+        sherd_convert(kernels, arrays[i], i == 1 ? type : kept, &w->extra, SHERD_F64, count);
     }
-    w->squares[0] = arithmetic->add(&w->gradient, &w->gradient, &w->weights, 0.3, count);
-    w->squares[1] = arithmetic->squares(&w->weights, count);
+    w->squares[0] = sherd_block_add(kernels, &w->gradient, type, false, &w->weights, kept, 0.3, count);
+    w->squares[1] = arithmetic->squares(&w->gradient, count);
     arithmetic->divide(&w->gradient, &w->gradient, 0.7, count);
 
     struct sherd_update update = {.divisor = 3,
@@ -131,11 +158,23 @@ static void run_everything(const struct sherd_kernels *kernels, int type, int64_
                                   .inner_eps = 1e-6,
                                   .gradient_share = 1,
                                   .moment_share = 0.9};
-    void *states[] = {&w->states[0], &w->states[1], &w->states[2]};
-    for (update.rule = SHERD_RULE_ADAM; update.rule <= SHERD_RULE_LAMB; update.rule++)
-        arithmetic->update(&update, &w->weights, &w->gradient,
-                           update.rule == SHERD_RULE_ADAGRAD ? states + 1 : states, count);
-    arithmetic->lamb_measure(&update, &w->weights, &w->gradient, states, &w->extra, count);
+    struct sherd_strip strip = {.first = 1000003,
+                                .count = count,
+                                .target = {working == type ? (void *)&w->weights : w->working, working},
+                                .source = {&w->gradient, type},
+                                .master = working == type ? NULL : &w->weights,
+                                .states = {NULL, &w->states[1], &w->states[2]},
+                                .master_type = kept,
+                                .state_type = kept,
+                                .update = update,
+                                .squares = w->squares + 2};
+    for (strip.update.rule = SHERD_RULE_ADAM; strip.update.rule <= SHERD_RULE_LAMB; strip.update.rule++) {
+        strip.states[0] = &w->states[strip.update.rule == SHERD_RULE_ADAGRAD];
+        strip.update.seed++;
+        arithmetic->update(&strip);
+    }
+    arithmetic->measure(&strip);
+    kernels->to_bf16_at_random(&w->extra, w->gradient.f32, 7, count);
 }
 
 static void all_sets_give_the_bits_of_plain_c(void)
@@ -147,13 +186,19 @@ static void all_sets_give_the_bits_of_plain_c(void)
         test_skip("this CPU runs only the plain C kernels");
         return;
     }
-    for (int type = SHERD_F64; type <= SHERD_F32; type++) {
+    static const int types[][2] = {{SHERD_F64, SHERD_F64},
+                                   {SHERD_F32, SHERD_F32},
+                                   {SHERD_BF16, SHERD_F32},
+                                   {SHERD_F16, SHERD_F32},
+                                   {SHERD_BF16, SHERD_BF16}};
+    for (int form = 0; form < SHERD_COUNT_OF(types); form++) {
+        int type = types[form][0], kept = types[form][1];
         for (int64_t length = 1; length <= SHERD_BLOCK; length += length < 65 ? 1 : 137) {
-            run_everything(all[0], type, length, &expected);
-            CHECK(isfinite(sherd_block_squares(all[0], &expected.weights, type, length)));
+            run_everything(all[0], type, kept, length, &expected);
+            CHECK(isfinite(sherd_block_squares(all[0], &expected.weights, kept, length)));
             for (int i = 1; i < count; i++) {
-                test_context("%s, %s, length %d", all[i]->isa, sherd_type_name(type), (int)length);
-                run_everything(all[i], type, length, &actual);
+                test_context("%s, form %d, length %d", all[i]->isa, form, (int)length);
+                run_everything(all[i], type, kept, length, &actual);
                 CHECK(memcmp((char *)&actual, (char *)&expected, sizeof actual) == 0);
             }
         }
@@ -190,6 +235,7 @@ int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {TEST_CASE(the_widest_set_is_the_default),
                                              TEST_CASE(halves_widen_exactly_and_round_to_even),
+                                             TEST_CASE(stochastic_rounding_has_the_value_as_its_mean),
                                              TEST_CASE(all_sets_give_the_bits_of_plain_c),
                                              TEST_CASE(a_block_sum_reports_the_squares_of_what_it_stored),
                                              TEST_CASE(our_log_and_sine_match_libm),

@@ -1,4 +1,5 @@
 optim_tests = \
+	test/optim/bf16_state \
 	test/optim/boundary \
 	test/optim/monitor \
 	test/optim/optimizers \
@@ -8,6 +9,8 @@ check_PROGRAMS += $(optim_tests)
 TESTS += $(optim_tests)
 EXTRA_DIST += test/optim/make_optimizer_fixture.py test/optim/optimizer_fixture.txt
 
+test_optim_bf16_state_LDADD = $(PORTABLE_TEST_LIBS)
+test_optim_bf16_state_LDFLAGS = $(DEVICE_TEST_FLAGS)
 test_optim_boundary_LDADD = $(PORTABLE_TEST_LIBS)
 test_optim_boundary_LDFLAGS = $(DEVICE_TEST_FLAGS)
 test_optim_monitor_LDADD = $(config_test_libs)

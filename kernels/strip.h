@@ -1,0 +1,52 @@
+/* Consecutive blocks of one tensor, as the kernels of either processor take them. */
+#ifndef SHERD_KERNELS_STRIP_H
+#define SHERD_KERNELS_STRIP_H
+
+#include <stdint.h>
+
+#include "kernels/rules.h"
+
+/* Without data, a source stands for zeros. */
+struct sherd_operand {
+    void *data;
+    int type;
+};
+
+/* An update changes the weights by the sum in `source`. They are the `master`, which is then rounded to
+   nearest into `target`; or without one, the target itself. Weights and states are of the arithmetic's type,
+   or in bf16 and then rounded stochastically. */
+struct sherd_strip {
+    int64_t first, count; /* elements of the tensor, at least 1 */
+    struct sherd_operand target, source;
+    void *master, *states[SHERD_RULE_STATES];
+    int master_type, state_type;
+    struct sherd_update update;
+    double *squares; /* by block, or NULL: the sum's; or in pairs, Lamb's weights' and direction's */
+    int *culprit;    /* becomes the launch's `suspect` if it is 0 and a sum's squares are not finite */
+};
+
+SHERD_FORMULA int64_t sherd_strip_blocks(const struct sherd_strip *strip)
+{
+    return (strip->count + SHERD_BLOCK - 1) / SHERD_BLOCK;
+}
+
+SHERD_FORMULA struct sherd_operand sherd_strip_weights(const struct sherd_strip *strip)
+{
+    struct sherd_operand master = {strip->master, strip->master_type};
+    return master.data ? master : strip->target;
+}
+
+SHERD_FORMULA struct sherd_operand sherd_strip_state(const struct sherd_strip *strip, int state)
+{
+    struct sherd_operand operand = {strip->states[state], strip->state_type};
+    return operand;
+}
+
+/* What round_to_bf16_at_random takes for the strip's first element; each further element adds 1. Field 0 is
+   the weights, and the states follow. */
+SHERD_FORMULA uint32_t sherd_strip_counter(const struct sherd_strip *strip, int field)
+{
+    return strip->update.seed + (uint32_t)field * 0x9e3779b9U + (uint32_t)strip->first;
+}
+
+#endif
