@@ -12,5 +12,6 @@ libengine_la_SOURCES += \
 	base/status.c base/status.h \
 	base/text.c base/text.h \
 	base/tiling.c base/tiling.h \
+	base/timeline.c base/timeline.h \
 	base/types.h \
 	base/worker.c base/worker.h

@@ -114,9 +114,9 @@ SHERD_API int sherd_reserve_device_memory(sherd_engine *engine, int64_t bytes);
 SHERD_API int sherd_commit(sherd_engine *engine);
 
 /* (C) Frees the engine, whatever its state; NULL is allowed. A background save is finished first, or given up
-   with a warning if the engine has stopped. Returns an error only for a failure that no earlier call on this
-   rank has returned. If a rank never arrives, the duplicate communicator and any buffer that MPI might still
-   touch are abandoned. */
+   with a warning if the engine has stopped. The file of any sherd.trace is written. Returns an error only for
+   a failure that no earlier call on this rank has returned. If a rank never arrives, the duplicate
+   communicator and any buffer that MPI might still touch are abandoned. */
 SHERD_API int sherd_free(sherd_engine *engine);
 
 /* How many tensors have been added. */

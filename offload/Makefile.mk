@@ -2,6 +2,7 @@ libengine_la_SOURCES += \
 	offload/cgroup.c offload/cgroup.h \
 	offload/device.c offload/device.h offload/device_calls.h \
 	offload/drive.c offload/drive.h \
+	offload/gpu_timer.c offload/gpu_timer.h \
 	offload/io_queue.c offload/io_queue.h \
 	offload/io_threads.c offload/io_threads.h \
 	offload/loans.c offload/loans.h \

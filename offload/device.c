@@ -25,6 +25,7 @@ struct sherd_device {
     struct queue queues[SHERD_QUEUES];
     const char *_Atomic failed_call;
     atomic_int failure;
+    struct sherd_gpu_timer *timer; /* may be NULL */
 };
 
 static bool succeeded(struct sherd_device *device, int code, const char *call)
@@ -80,6 +81,7 @@ void sherd_device_free(struct sherd_device *device)
         if (queue->stream && i != SHERD_QUEUE_CALLER)
             device->calls->destroy_stream(queue->stream);
     }
+    sherd_gpu_timer_free(device->timer);
     pthread_mutex_destroy(&device->lock);
     free(device);
 }
@@ -183,7 +185,62 @@ void sherd_device_drain(struct sherd_device *device)
         sherd_device_await(device, fence.events[queue]);
 }
 
+/* ---- Timing ---- */
+
+_Static_assert(SHERD_TRACK_GPU + SHERD_QUEUES <= SHERD_TRACKS, "each queue has a track");
+
+const char *sherd_queue_name(enum sherd_queue queue)
+{
+    static const char *const names[SHERD_QUEUES] = {[SHERD_QUEUE_CALLER] = "GPU: the caller's stream",
+                                                    [SHERD_QUEUE_COMPUTE] = "GPU: Sherd's kernels",
+                                                    [SHERD_QUEUE_TO_DEVICE] = "copies: tiles to the GPU",
+                                                    [SHERD_QUEUE_TO_HOST] = "copies: tiles to the host",
+                                                    [SHERD_QUEUE_GATHER] = "copies: weights",
+                                                    [SHERD_QUEUE_STAGING] = "copies: for messages"};
+    return names[queue] ? names[queue] : "GPU";
+}
+
+int sherd_device_start_timer(struct sherd_device *device, struct sherd_timeline *timeline)
+{
+    if (!device || !select_gpu(device))
+        return sherd_device_status(device);
+    return sherd_gpu_timer_create(device->calls, timeline, &device->timer);
+}
+
+struct sherd_gpu_timing *sherd_device_begin_timing(struct sherd_device *device, enum sherd_queue queue,
+                                                   struct sherd_interval what)
+{
+    if (!device || !device->timer || !select_gpu(device))
+        return NULL;
+    what.track = SHERD_TRACK_GPU + (int)queue;
+    return sherd_gpu_timer_begin(device->timer, device->queues[queue].stream, &what);
+}
+
+void sherd_device_end_timing(struct sherd_device *device, enum sherd_queue queue,
+                             struct sherd_gpu_timing *timing)
+{
+    if (timing)
+        sherd_gpu_timer_end(device->timer, device->queues[queue].stream, timing);
+}
+
+void sherd_device_read_timer(struct sherd_device *device, bool all)
+{
+    if (device && device->timer && select_gpu(device))
+        sherd_gpu_timer_collect(device->timer, all);
+}
+
 /* ---- Work ---- */
+
+/* Makes a call that queues work, between timing events if there is a timer. */
+#define QUEUE(device, queue, label, size, call, ...)                                                         \
+    do {                                                                                                     \
+        struct sherd_gpu_timing *timing = NULL;                                                              \
+        if ((device)->timer)                                                                                 \
+            timing = sherd_device_begin_timing(device, queue,                                                \
+                                               (struct sherd_interval){.name = (label), .bytes = (size)});   \
+        (void)CALL(device, call, (device)->queues[queue].stream, __VA_ARGS__);                               \
+        sherd_device_end_timing(device, queue, timing);                                                      \
+    } while (0)
 
 void sherd_device_copy(struct sherd_device *device, enum sherd_queue queue, void *to, const void *from,
                        int64_t bytes)
@@ -191,20 +248,20 @@ void sherd_device_copy(struct sherd_device *device, enum sherd_queue queue, void
     if (!device)
         memcpy(to, from, (size_t)bytes);
     else if (bytes > 0 && !device->failed_call)
-        (void)CALL(device, copy, device->queues[queue].stream, to, from, bytes);
+        QUEUE(device, queue, "copy", bytes, copy, to, from, bytes);
 }
 
 void sherd_device_zero(struct sherd_device *device, enum sherd_queue queue, void *data, int64_t bytes)
 {
     if (bytes > 0 && !device->failed_call)
-        (void)CALL(device, zero, device->queues[queue].stream, data, bytes);
+        QUEUE(device, queue, "zero", bytes, zero, data, bytes);
 }
 
 void sherd_device_launch(struct sherd_device *device, enum sherd_queue queue,
                          const struct sherd_launch *launch)
 {
     if (!device->failed_call)
-        (void)CALL(device, launch, device->queues[queue].stream, launch);
+        QUEUE(device, queue, device->calls->kernel_name(launch), 0, launch, launch);
 }
 
 /* ---- Memory ---- */

@@ -6,7 +6,7 @@
 #ifndef SHERD_OFFLOAD_DEVICE_H
 #define SHERD_OFFLOAD_DEVICE_H
 
-#include "offload/device_calls.h"
+#include "offload/gpu_timer.h"
 
 struct sherd_device;
 
@@ -77,5 +77,21 @@ void sherd_device_unpin(struct sherd_device *device, char *data);
 
 int64_t sherd_device_free_bytes(struct sherd_device *device);
 bool sherd_device_holds(struct sherd_device *device, const void *data);
+
+/* ---- Timing for a trace. Without a device, or until the timer is started, the calls do nothing. ---- */
+
+/* From now on, all the work that is queued here goes into the timeline. */
+int sherd_device_start_timer(struct sherd_device *device, struct sherd_timeline *timeline);
+
+/* Around other work in a queue. `what` needs neither its track nor its times. */
+struct sherd_gpu_timing *sherd_device_begin_timing(struct sherd_device *device, enum sherd_queue queue,
+                                                   struct sherd_interval what);
+void sherd_device_end_timing(struct sherd_device *device, enum sherd_queue queue,
+                             struct sherd_gpu_timing *timing);
+
+/* See sherd_gpu_timer_collect. */
+void sherd_device_read_timer(struct sherd_device *device, bool all);
+
+const char *sherd_queue_name(enum sherd_queue queue);
 
 #endif

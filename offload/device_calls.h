@@ -1,4 +1,4 @@
-/* All that Sherd asks of a GPU runtime. Each call but the last two returns 0 or the runtime's own code, and
+/* All that Sherd asks of a GPU runtime. Each call but the last three returns 0 or the runtime's own code, and
    acts on the GPU that the calling thread has selected. */
 #ifndef SHERD_OFFLOAD_DEVICE_CALLS_H
 #define SHERD_OFFLOAD_DEVICE_CALLS_H
@@ -28,6 +28,8 @@ struct sherd_device_calls {
     int (*create_event)(void **event);
     int (*destroy_event)(void *event);
     int (*has_occurred)(void *event, bool *answer);
+    int (*create_timed_event)(void **event);
+    int (*elapsed)(void *start, void *end, double *seconds); /* NaN until both have occurred */
 
     /* These only queue work. */
     int (*record)(void *stream, void *event);
@@ -37,6 +39,7 @@ struct sherd_device_calls {
     int (*launch)(void *stream, const struct sherd_launch *launch);
 
     const char *(*explain)(int code);
+    const char *(*kernel_name)(const struct sherd_launch *launch);
     bool (*mpi_is_aware)(void); /* whether MPI says that it takes addresses on a GPU */
 };
 

@@ -14,6 +14,9 @@
 
 enum { CLOSING_SECONDS = 60 };
 
+/* In a timeline, a drive that stays busy gets a new interval this often. */
+#define INTERVAL_SECONDS 0.01
+
 /* A bounded part of a transfer. */
 struct request {
     struct sherd_transfer rest;
@@ -34,6 +37,12 @@ struct sherd_io_queue {
     struct request *requests, *free_requests;
     int in_flight;
     _Atomic int64_t completed_bytes[2];
+
+    struct activity {
+        int requests;
+        int64_t bytes;
+        double since;
+    } activities[2]; /* of reading and of writing, if there is a timeline */
 };
 
 /* Linux states the rule from 6.1 on, and only for some file systems. */
@@ -153,9 +162,26 @@ static int account(struct sherd_io_queue *queue, struct request *request, int64_
     return 0;
 }
 
+static void note_completion(struct sherd_io_queue *queue, bool writing, int64_t result)
+{
+    struct activity *activity = &queue->activities[writing];
+    double now = sherd_now();
+    activity->bytes += sherd_max(result, 0);
+    if (--activity->requests > 0 && now - activity->since < INTERVAL_SECONDS)
+        return;
+    sherd_timeline_add(queue->options.timeline,
+                       &(struct sherd_interval){writing ? SHERD_TRACK_DRIVE_WRITES : SHERD_TRACK_DRIVE_READS,
+                                                writing ? "write" : "read", NULL, activity->bytes,
+                                                activity->since, now});
+    activity->bytes = 0;
+    activity->since = now;
+}
+
 static int issue(struct sherd_io_queue *queue, struct request *request)
 {
     const struct sherd_transfer *rest = &request->rest;
+    if (queue->options.timeline && queue->activities[rest->writing].requests++ == 0)
+        queue->activities[rest->writing].since = sherd_now();
     queue->in_flight++;
     if (queue->ring)
         sherd_ring_prepare(queue->ring, rest->writing, rest->file->fd, rest->buffer, rest->bytes,
@@ -170,6 +196,8 @@ static int collect_completions(struct sherd_io_queue *queue)
 {
     int64_t result;
     for (struct request *request; (request = reap(queue, &result));) {
+        if (queue->options.timeline)
+            note_completion(queue, request->rest.writing, result);
         SHERD_TRY(account(queue, request, result));
         if (request->rest.bytes > 0) {
             SHERD_TRY(issue(queue, request));

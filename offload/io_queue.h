@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "base/pages.h"
+#include "base/timeline.h"
 
 struct sherd_file {
     int fd;
@@ -26,6 +27,8 @@ struct sherd_io_options {
     int fallback_threads;  /* for pread and pwrite; with 0 they run inside the poll */
     bool single_submit;    /* one system call per request */
     bool whole_batches;    /* submit more only when all earlier requests have completed */
+
+    struct sherd_timeline *timeline; /* may be NULL */
 };
 
 /* Its offset, length and buffer are multiples of the page size. */

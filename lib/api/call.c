@@ -48,18 +48,27 @@ static const struct {
     [SHERD_OP_EXPORT_WEIGHTS] = {"sherd_export_weights", NOTHING},
 };
 
+/* NULL if the call has no subject, or one that does not exist. */
+static const char *subject_name(const struct sherd_model *model, int operation, int subject)
+{
+    if (operations[operation].subject == UNIT && subject >= 0 && subject < model->unit_count)
+        return model->units[subject].name;
+    if (operations[operation].subject == TENSOR && subject >= 0 && subject < model->tensor_count)
+        return model->tensors[subject].name;
+    return NULL;
+}
+
 void sherd_call_describe(void *context, int operation, int subject, char *text, size_t size)
 {
-    const struct sherd_model *model = &((const sherd_engine *)context)->model;
     if (operation < 0 || operation >= SHERD_OPERATIONS) {
         snprintf(text, size, "a call that this version of Sherd does not have");
         return;
     }
     const char *name = operations[operation].name;
-    if (operations[operation].subject == UNIT && subject >= 0 && subject < model->unit_count)
-        snprintf(text, size, "%s on unit \"%s\"", name, model->units[subject].name);
-    else if (operations[operation].subject == TENSOR && subject >= 0 && subject < model->tensor_count)
-        snprintf(text, size, "%s on tensor \"%s\"", name, model->tensors[subject].name);
+    const char *of = subject_name(&((const sherd_engine *)context)->model, operation, subject);
+    if (of)
+        snprintf(text, size, "%s on %s \"%s\"", name,
+                 operations[operation].subject == UNIT ? "unit" : "tensor", of);
     else
         snprintf(text, size, "%s", name);
 }
@@ -70,6 +79,7 @@ int sherd_call_progress(void *context)
     if (!engine->committed)
         return 0;
     SHERD_TRY(sherd_device_status(engine->gpu.device));
+    sherd_device_read_timer(engine->gpu.device, false);
     sherd_save_advance(&engine->saver);
     SHERD_TRY(sherd_update_advance(&engine->updater));
     SHERD_TRY(sherd_all_gather_advance(&engine->all_gather));
@@ -83,8 +93,27 @@ int sherd_call_progress(void *context)
     return 0;
 }
 
+/* The caller's work on a GPU is whatever it queues between two calls, while it holds a unit. */
+static void trace_call(sherd_engine *engine)
+{
+    int operation = engine->traced.operation, subject = engine->traced.subject;
+    const char *of = subject_name(&engine->model, operation, subject);
+    sherd_timeline_end(engine->context.timeline, SHERD_TRACK_CALLER, operations[operation].name, of,
+                       engine->call_started);
+    if (of && (operation == SHERD_OP_ACQUIRE_FORWARD || operation == SHERD_OP_ACQUIRE_BACKWARD))
+        engine->traced.unit = subject;
+    if (!engine->committed || engine->acquirer.open_acquires == 0)
+        return;
+    int unit = engine->traced.unit;
+    struct sherd_interval work = {
+        .name = engine->timers.phase == SHERD_PHASE_BACKWARD ? "backward" : "forward",
+        .subject = engine->acquirer.units[unit].acquires > 0 ? engine->model.units[unit].name : NULL};
+    engine->traced.callers = sherd_device_begin_timing(engine->gpu.device, SHERD_QUEUE_CALLER, work);
+}
+
 void sherd_call_enter(sherd_engine *engine)
 {
+    engine->traced.operation = -1;
     sherd_fp_enter(&engine->callers_fp_env);
     engine->call_started = sherd_now();
     sherd_progress_pause(engine->progress_thread);
@@ -96,6 +125,8 @@ static int leave(sherd_engine *engine, int status)
     engine->failure_returned |= status && engine->group->status;
     engine->group->calls.known_errors = sherd_error_count();
     engine->timers.engine_seconds += sherd_now() - engine->call_started;
+    if (engine->context.timeline && engine->traced.operation >= 0)
+        trace_call(engine);
     sherd_gpu_leave(&engine->gpu);
     sherd_fp_leave(&engine->callers_fp_env);
     sherd_progress_resume(engine->progress_thread);
@@ -108,6 +139,10 @@ int sherd_call_begin(sherd_engine *engine, enum sherd_operation operation, int s
     if (!engine)
         return checked;
     sherd_call_enter(engine);
+    sherd_device_end_timing(engine->gpu.device, SHERD_QUEUE_CALLER, engine->traced.callers);
+    engine->traced.callers = NULL;
+    engine->traced.operation = (int)operation;
+    engine->traced.subject = subject;
     int status = sherd_calls_publish(engine->group, (int)operation, subject, arguments, checked);
     return status ? leave(engine, status) : 0;
 }

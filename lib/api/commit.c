@@ -234,6 +234,8 @@ static int commit(sherd_engine *engine)
     SHERD_TRY(settle_clipping(engine));
     SHERD_TRY(sherd_gpu_open(&engine->gpu, engine->group));
     engine->context.device = engine->gpu.device;
+    engine->model.reserved_bytes += *engine->settings.trace ? sherd_trace_file_bytes() : 0;
+    SHERD_TRY(engine->affinity.is_dry ? 0 : sherd_trace_file_open(&engine->trace_file, &engine->context));
     engine->optimizer = sherd_choose_optimizer(&engine->settings.optimizer, &engine->model);
     SHERD_TRY(make_plan(engine, engine->settings.shared_memory && !engine->settings.on_gpu));
     engine->planned = true;

@@ -12,6 +12,7 @@
 /* If the group is not quiet, MPI may still touch the buffers and the transport, which therefore stay. */
 static void destroy(sherd_engine *engine)
 {
+    sherd_trace_file_salvage(engine->trace_file);
     bool quiet = !engine->group || sherd_group_close(engine->group);
     sherd_saver_destroy(&engine->saver);
     sherd_update_destroy(&engine->updater);
@@ -40,6 +41,7 @@ static void destroy(sherd_engine *engine)
     sherd_all_gather_destroy(&engine->all_gather);
     sherd_adder_destroy(&engine->adder);
     sherd_training_state_destroy(&engine->state);
+    sherd_trace_file_free(engine->trace_file);
     sherd_plan_destroy(&engine->plan);
     sherd_model_destroy(&engine->model);
     free(engine);
@@ -164,11 +166,16 @@ int sherd_create_dry(const sherd_config *config, int rank, int ranks, int nodes,
 
 /* ---- Free ---- */
 
+/* A trace waits for the last update, which is otherwise cut short. A lost checkpoint is the worse news. */
 static int leave_together(sherd_engine *engine)
 {
+    int verdict = 0;
     SHERD_TRY(sherd_save_conclude(&engine->saver));
+    SHERD_TRY(engine->trace_file ? sherd_storage_quiesce(&engine->storage) : 0);
+    SHERD_TRY(sherd_trace_file_write(engine->trace_file, &verdict));
     SHERD_TRY(sherd_group_barrier(engine->group));
-    return sherd_save_take_verdict(&engine->saver);
+    SHERD_TRY(sherd_save_take_verdict(&engine->saver));
+    return verdict;
 }
 
 int sherd_free(sherd_engine *engine)

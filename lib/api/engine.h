@@ -15,6 +15,7 @@
 #include "lib/runtime/node.h"
 #include "lib/runtime/progress.h"
 #include "lib/runtime/suspend.h"
+#include "lib/runtime/trace.h"
 
 enum sherd_phase {
     SHERD_PHASE_OTHER,
@@ -70,6 +71,7 @@ struct sherd_engine {
     struct sherd_contents contents;
     struct sherd_progress_thread *progress_thread; /* may be NULL */
     struct sherd_monitor *monitor;                 /* likewise */
+    struct sherd_trace_file *trace_file;           /* likewise */
 
     /* For call.c. */
     struct sherd_timers timers;
@@ -77,6 +79,11 @@ struct sherd_engine {
     fenv_t callers_fp_env; /* during a collective call */
     double call_started;
     bool failure_returned;
+    struct {
+        int operation, subject; /* of the call that is under way; the first is -1 if it is not published */
+        int unit;               /* the latest that was acquired */
+        struct sherd_gpu_timing *callers; /* its work in its stream since the previous call */
+    } traced;
 };
 
 #endif

@@ -139,6 +139,7 @@ static void fill_settings(const struct sherd_resolution *resolution, struct sher
         .progress_thread = INTEGER(PROGRESS_THREAD),
         .timeout = REAL(TIMEOUT),
     };
+    copy_path(settings->trace, &values[SHERD_KEY_TRACE]);
     copy_path(settings->monitor.csv_output_path, &values[SHERD_KEY_CSV_PATH]);
     copy_path(settings->monitor.csv_job_name, &values[SHERD_KEY_CSV_JOB]);
     copy_path(settings->offload_optimizer.nvme_path, &values[SHERD_KEY_STATE_PATH]);

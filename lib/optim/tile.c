@@ -106,9 +106,13 @@ static int apply_callers_rule(const struct sherd_tile *tile)
 int sherd_update_on_host(const struct sherd_tile *tile)
 {
     const struct sherd_context *context = tile->storage->context;
+    double started = sherd_timeline_now(context->timeline);
     if (context->model->rule)
-        return apply_callers_rule(tile);
-    sherd_parallel_for(context->threads, tile->blocks, update_strips, (void *)tile);
+        SHERD_TRY(apply_callers_rule(tile));
+    else
+        sherd_parallel_for(context->threads, tile->blocks, update_strips, (void *)tile);
+    sherd_timeline_end(context->timeline, SHERD_TRACK_HOST, tile->norms ? "measure" : "update",
+                       context->model->units[tile->unit->layout.members->unit].name, started);
     return 0;
 }
 

@@ -13,7 +13,7 @@
 
 /* With these, no count of bytes or of ids overflows. */
 #define MOST_ELEMENTS (INT64_C(1) << 53)
-enum { MOST_IDS = 1 << 28, LONGEST_NAME = 1000 };
+enum { MOST_IDS = 1 << 28 };
 
 int sherd_check_id(const char *kind, int id, int count)
 {
@@ -80,8 +80,8 @@ static int claim_name(struct sherd_model *model, enum sherd_name_kind kind, int 
                       size_t extra, char **copy)
 {
     const char *noun = (const char *[]){"unit", "tensor", "state"}[kind];
-    if (!name || !*name || strlen(name) > LONGEST_NAME)
-        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "a %s needs a name of 1 to %d bytes", noun, LONGEST_NAME);
+    if (!name || !*name || strlen(name) > SHERD_LONGEST_NAME)
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "a %s needs a name of 1 to %d bytes", noun, SHERD_LONGEST_NAME);
     if (count >= MOST_IDS)
         return SHERD_FAIL(SHERD_ERR_ARGUMENT, "there is no room for a %s more", noun);
     if (tfind(name, &model->names[kind], compare_names))

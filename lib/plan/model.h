@@ -9,6 +9,8 @@
 #include "base/arith.h"
 #include "sherd.h"
 
+enum { SHERD_LONGEST_NAME = 1000 }; /* bytes */
+
 enum sherd_name_kind { SHERD_UNIT_NAMES, SHERD_TENSOR_NAMES, SHERD_STATE_NAMES, SHERD_NAME_KINDS };
 
 /* The part of a tensor that is in one unit. */

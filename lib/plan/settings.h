@@ -99,6 +99,7 @@ struct sherd_settings {
     struct sherd_schedule_settings schedule;
     struct sherd_loss_scale_settings loss_scale;
     struct sherd_monitor_settings monitor;
+    char trace[SHERD_PATH_SIZE]; /* "": none */
 
     struct sherd_offload_settings offload_optimizer, offload_param;
     bool offload_is_open; /* there are a budget and an nvme_path but no device, so the plan chooses */

@@ -21,6 +21,7 @@ libengine_la_SOURCES += \
 	lib/runtime/second_sums.c lib/runtime/second_sums.h \
 	lib/runtime/storage.c lib/runtime/storage.h \
 	lib/runtime/suspend.c lib/runtime/suspend.h \
+	lib/runtime/trace.c lib/runtime/trace.h \
 	lib/runtime/transport/host_staging.c lib/runtime/transport/host_staging.h \
 	lib/runtime/transport/messages.c lib/runtime/transport/messages.h \
 	lib/runtime/transport/shared_memory.c lib/runtime/transport/shared_memory.h \

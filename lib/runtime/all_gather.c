@@ -174,9 +174,10 @@ static void list_parts(struct sherd_all_gather *gather, const struct sherd_gathe
     }
 }
 
-static bool move(struct sherd_all_gather *gather, const struct sherd_gather_job *job)
+static bool move(struct sherd_all_gather *gather, struct sherd_gather_job *job)
 {
     if (job->via && !gather->is_moving) {
+        job->started = sherd_timeline_now(gather->context->timeline);
         list_parts(gather, job);
         if (!job->via->start_gather(job->via, &job->what, &gather->parts))
             return false;
@@ -190,6 +191,9 @@ static bool complete(const struct sherd_all_gather *gather, const struct sherd_g
     int unit = job->what.unit;
     if (!SHERD_ASK(job->via, is_gathered, &job->what))
         return false;
+    if (job->via)
+        sherd_timeline_end(gather->context->timeline, SHERD_TRACK_ALL_GATHER, "all-gather",
+                           gather->context->model->units[unit].name, job->started);
     if (job->what.team == SHERD_TEAM_SHARDS && plan_of(gather, unit)->has_secondary) {
         struct sherd_range bytes = own_bytes(gather, unit, SHERD_TEAM_SECONDARY);
         memcpy(secondary_copy(gather, unit), gather->units[unit].weights + bytes.first,

@@ -18,6 +18,7 @@ struct sherd_gather_job {
     uint64_t mates; /* bit i: the ith unit after the first in its bundle comes along */
     struct sherd_transport *via;
     struct sherd_event released; /* the caller's latest, when the job was queued */
+    double started;              /* to move, for a timeline */
 };
 
 struct sherd_all_gather {

@@ -2,6 +2,7 @@
 #ifndef SHERD_LIB_RUNTIME_CONTEXT_H
 #define SHERD_LIB_RUNTIME_CONTEXT_H
 
+#include "base/timeline.h"
 #include "lib/plan/plan.h"
 #include "mpi/group.h"
 
@@ -16,6 +17,8 @@ struct sherd_context {
     int threads;                 /* for a loop over blocks */
     bool may_start_threads;      /* MPI's thread level allows them */
     struct sherd_device *device; /* NULL on the CPU, where events and fences do nothing */
+
+    struct sherd_timeline *timeline; /* NULL without sherd.trace */
 };
 
 #endif

@@ -152,8 +152,9 @@ static bool sum_bundle(struct sherd_reduce_scatter *reduce, const struct sherd_r
     return reduce->next_block == blocks;
 }
 
-static bool start(struct sherd_reduce_scatter *reduce, const struct sherd_reduce_job *job)
+static bool start(struct sherd_reduce_scatter *reduce, struct sherd_reduce_job *job)
 {
+    job->started = sherd_timeline_now(reduce->context->timeline);
     reduce->term_count = job->via ? job->via->start_reduction(job->via, &job->what) : 1;
     if (reduce->term_count == 0)
         return false;
@@ -210,6 +211,9 @@ int sherd_reduce_scatter_advance(struct sherd_reduce_scatter *reduce)
         const struct sherd_reduce_job *job = job_number(reduce, reduce->completed);
         if (!SHERD_ASK(job->via, is_reduced, &job->what))
             break;
+        if (job->via)
+            sherd_timeline_end(reduce->context->timeline, SHERD_TRACK_REDUCE_SCATTER, "reduce-scatter",
+                               reduce->context->model->units[job->what.parts[0].unit].name, job->started);
     }
     reduce->seconds += sherd_now() - started;
     return status;

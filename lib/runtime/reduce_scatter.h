@@ -32,6 +32,7 @@ struct sherd_reduce_job {
     struct sherd_freshness fresh[SHERD_MOST_BUNDLED]; /* by part */
     int64_t bytes, piece_bytes;
     struct sherd_event emptied;
+    double started; /* for a timeline */
 };
 
 struct sherd_reduced_unit {

@@ -49,6 +49,7 @@ void sherd_storage_init(struct sherd_storage *storage, const struct sherd_contex
                                       .ledger = {.topology = topology, .device = context->device},
                                       .io = plan->io};
     storage->io.fallback_threads *= context->may_start_threads;
+    storage->io.timeline = context->timeline;
     if (plan->host_budget > 0)
         storage->ledger.host_limit = plan->host_budget - plan->other_bytes;
     if (plan->device_budget > 0)

@@ -4,6 +4,8 @@
 
 #include "base/clock.h"
 #include "base/worker.h"
+#include "lib/runtime/gpu/cuda.h"
+#include "offload/device.h"
 #include "test/clock/bound.h"
 #include "test/clock/clock.h"
 #include "test/support/harness.h"
@@ -161,6 +163,59 @@ static void workers_run_beside_the_caller(void)
     CHECK_TOOK(4);
 }
 
+/* Each is collected after another anchor has been set. */
+static void a_timer_finds_when_work_ran(void)
+{
+    begin(1000);
+    struct sherd_timeline *timeline;
+    struct sherd_device *device;
+    REQUIRE_OK(sherd_timeline_create(&timeline));
+    REQUIRE_OK(sherd_device_open(sherd_cuda_calls(), 0, &device));
+    REQUIRE_OK(sherd_device_start_timer(device, timeline));
+    sherd_device_copy(device, SHERD_QUEUE_TO_DEVICE, on_gpu, pinned, 100);
+    sherd_device_follow(device, SHERD_QUEUE_COMPUTE, sherd_device_record(device, SHERD_QUEUE_TO_DEVICE));
+    sherd_device_zero(device, SHERD_QUEUE_COMPUTE, on_gpu, 300);
+    for (int i = 0; i < 3; i++) {
+        sherd_device_read_timer(device, false);
+        nanosleep(&(struct timespec){.tv_sec = 3}, NULL);
+    }
+    CHECK_TOOK(9);
+
+    int64_t lost;
+    REQUIRE(sherd_timeline_stop(timeline, &lost) == 2);
+    const struct sherd_interval *copy = sherd_timeline_at(timeline, 0),
+                                *zero = sherd_timeline_at(timeline, 1);
+    CHECK_EQUAL(copy->track, SHERD_TRACK_GPU + SHERD_QUEUE_TO_DEVICE);
+    CHECK_EQUAL(copy->bytes, 100);
+    CHECK_NEAR(copy->start - started, 0, 1e-6);
+    CHECK_NEAR(copy->end - started, 2, 1e-6);
+    CHECK_NEAR(zero->start - started, 2, 1e-6);
+    CHECK_NEAR(zero->end - started, 5, 1e-6);
+    sherd_device_free(device);
+    sherd_timeline_free(timeline);
+}
+
+static void a_timer_that_falls_behind_counts_what_it_misses(void)
+{
+    enum { COPIES = 5000 };
+    begin(1000);
+    struct sherd_timeline *timeline;
+    struct sherd_device *device;
+    REQUIRE_OK(sherd_timeline_create(&timeline));
+    REQUIRE_OK(sherd_device_open(sherd_cuda_calls(), 0, &device));
+    REQUIRE_OK(sherd_device_start_timer(device, timeline));
+    for (int i = 0; i < COPIES; i++)
+        sherd_device_copy(device, SHERD_QUEUE_TO_DEVICE, on_gpu, pinned, 1);
+    CHECK_TOOK(0);
+    cudaDeviceSynchronize();
+    sherd_device_read_timer(device, true);
+    int64_t lost, kept = sherd_timeline_stop(timeline, &lost);
+    CHECK(lost > 0 && kept > 0);
+    CHECK_EQUAL(kept + lost, COPIES);
+    sherd_device_free(device);
+    sherd_timeline_free(timeline);
+}
+
 static void the_bound_balances_the_bus_against_the_cores(void)
 {
     begin(INFINITY);
@@ -193,6 +248,8 @@ int main(int argc, char **argv)
                                              TEST_CASE(an_urgent_kernel_goes_next_but_interrupts_none),
                                              TEST_CASE(a_copy_to_pageable_memory_blocks),
                                              TEST_CASE(workers_run_beside_the_caller),
+                                             TEST_CASE(a_timer_finds_when_work_ran),
+                                             TEST_CASE(a_timer_that_falls_behind_counts_what_it_misses),
                                              TEST_CASE(the_bound_balances_the_bus_against_the_cores),
                                              {0}};
     return test_main(argc, argv, &(struct test_program){.cases = cases});

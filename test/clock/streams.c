@@ -237,6 +237,7 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event)
 cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t end)
 {
     EMULATOR_DEMAND(start->latest && end->latest, "an event that is timed was never recorded");
+    clock_spend(clock_rates.call);
     if (!is_reached(start->latest) || !is_reached(end->latest))
         return cudaErrorNotReady;
     *milliseconds = (float)(1e3 * (end->latest->time - start->latest->time));

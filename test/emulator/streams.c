@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/fp_env.h"
 #include "test/emulator/runtime.h"
 
@@ -18,7 +19,8 @@ struct point {
 struct CUevent_st {
     int gpu;
     struct point recorded;
-    bool asked;
+    bool asked, is_timed;
+    double time; /* at which the host recorded it, or 0 */
 };
 
 struct work {
@@ -209,9 +211,10 @@ cudaError_t cudaDeviceSynchronize(void)
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags)
 {
-    EMULATOR_DEMAND(flags == cudaEventDisableTiming, "an event would take the time");
+    EMULATOR_DEMAND(flags == cudaEventDisableTiming || flags == cudaEventDefault, "an event has other flags");
     *event = emulator_calloc(sizeof **event);
     (*event)->gpu = emulator_selected_gpu();
+    (*event)->is_timed = flags == cudaEventDefault;
     return cudaSuccess;
 }
 
@@ -227,6 +230,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
     emulator_lock();
     event->recorded = end_of(find_stream(stream));
     event->asked = false;
+    event->time = event->is_timed ? sherd_now() : 0;
     emulator_unlock();
     return cudaSuccess;
 }
@@ -249,4 +253,21 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event)
     event->asked = true;
     emulator_unlock();
     return cudaSuccess;
+}
+
+static bool has_passed(struct point point)
+{
+    return point.stream->done >= point.position;
+}
+
+/* This runs no work, and the times only have the right order within a stream. */
+cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t end)
+{
+    emulator_lock();
+    EMULATOR_DEMAND(start->time > 0 && end->time > 0, "an event is not timed, or was never recorded");
+    bool is_ready = has_passed(start->recorded) && has_passed(end->recorded);
+    if (is_ready)
+        *milliseconds = (float)(1e3 * (end->time - start->time));
+    emulator_unlock();
+    return is_ready ? cudaSuccess : emulator_fail(cudaErrorNotReady);
 }

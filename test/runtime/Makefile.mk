@@ -12,7 +12,8 @@ runtime_tests = \
 	test/runtime/reduce_scatter \
 	test/runtime/second_sums \
 	test/runtime/shared_memory \
-	test/runtime/suspend
+	test/runtime/suspend \
+	test/runtime/trace
 check_PROGRAMS += $(runtime_tests)
 TESTS += $(runtime_tests)
 EXTRA_DIST += test/runtime/two_sockets.xml test/runtime/four_numa_nodes.xml
@@ -52,3 +53,5 @@ test_runtime_shared_memory_LDADD = $(nodes_test_libs)
 test_runtime_suspend_SOURCES = test/runtime/suspend.c test/failure/faults.c
 test_runtime_suspend_LDADD = $(offload_test_libs)
 test_runtime_suspend_LDFLAGS = $(fault_wrappers)
+test_runtime_trace_LDADD = $(PORTABLE_TEST_LIBS)
+test_runtime_trace_LDFLAGS = $(DEVICE_TEST_FLAGS)

@@ -2,6 +2,7 @@
 
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
+#include <math.h>
 
 #include "kernels/cuda.h"
 #include "sherd_base.h"
@@ -108,12 +109,22 @@ static int destroy_stream(void *stream)
     return outcome(cudaStreamDestroy(stream));
 }
 
-static int create_event(void **event)
+static int create_event_with(unsigned flags, void **event)
 {
     cudaEvent_t created = NULL;
-    int code = outcome(cudaEventCreateWithFlags(&created, cudaEventDisableTiming));
+    int code = outcome(cudaEventCreateWithFlags(&created, flags));
     *event = created;
     return code;
+}
+
+static int create_event(void **event)
+{
+    return create_event_with(cudaEventDisableTiming, event);
+}
+
+static int create_timed_event(void **event)
+{
+    return create_event_with(cudaEventDefault, event);
 }
 
 static int destroy_event(void *event)
@@ -126,6 +137,14 @@ static int has_occurred(void *event, bool *answer)
     cudaError_t code = cudaEventQuery(event);
     *answer = code == cudaSuccess;
     return code == cudaErrorNotReady ? 0 : outcome(code);
+}
+
+static int elapsed(void *start, void *end, double *seconds)
+{
+    float milliseconds = 0;
+    int code = outcome(cudaEventElapsedTime(&milliseconds, start, end));
+    *seconds = code ? NAN : 1e-3 * milliseconds;
+    return code == cudaErrorNotReady ? 0 : code;
 }
 
 /* ---- Work ---- */
@@ -166,6 +185,17 @@ static const char *explain(int code)
     return cudaGetErrorString((cudaError_t)code);
 }
 
+static const char *kernel_name(const struct sherd_launch *launch)
+{
+    static const char *const names[] = {[SHERD_PASS_ADD] = "add",
+                                        [SHERD_PASS_CONVERT] = "convert",
+                                        [SHERD_PASS_UPDATE] = "update",
+                                        [SHERD_PASS_MEASURE] = "measure",
+                                        [SHERD_PASS_TALLY] = "norm"};
+    return launch->pass < sizeof names / sizeof *names && names[launch->pass] ? names[launch->pass]
+                                                                              : "kernel";
+}
+
 /* The MPI at run time need not be the one that Sherd was built with. */
 static bool mpi_is_aware(void)
 {
@@ -193,12 +223,15 @@ const struct sherd_device_calls *sherd_cuda_calls(void)
         .create_event = create_event,
         .destroy_event = destroy_event,
         .has_occurred = has_occurred,
+        .create_timed_event = create_timed_event,
+        .elapsed = elapsed,
         .record = record,
         .wait = wait_for,
         .copy = copy,
         .zero = zero,
         .launch = launch_kernel,
         .explain = explain,
+        .kernel_name = kernel_name,
         .mpi_is_aware = mpi_is_aware,
     };
     return &calls;
