@@ -42,6 +42,7 @@ if HAVE_CUBLAS
 EXTRA_PROGRAMS += bench/offload
 CLEANFILES += bench/offload
 endif
+EXTRA_DIST += bench/offload.py bench/offload_peer.py bench/plot_trace.py
 bench_offload = bench/offload.c bench/offload.h $(bench_common)
 bench_offload_SOURCES = $(bench_offload) bench/offload_gpu.c
 bench_offload_LDADD = libmodels.la libengine.la

@@ -16,7 +16,7 @@ static const char usage[] =
     "  MODEL  mlp-LAYERS-WIDTH at 8,192 samples, or qwen2.5-1.5b at 4 x 2,048 tokens\n"
     "  WHAT   goes to the host: all, optimizer or nothing\n";
 
-enum { WARM_UP_STEPS = 3, STEPS = 4 };
+enum { WARM_UP_STEPS = 3, STEPS = 8 };
 enum { MLP_SAMPLES = 8192, MLP_FEATURES = 64, MOST_LAYERS = 250 };
 enum { SAMPLES = 4, LENGTH = 2048, VOCABULARY = 151936 };
 

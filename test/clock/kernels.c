@@ -15,11 +15,10 @@ static int64_t bytes_per_element(const struct sherd_launch *launch, const struct
         return sizeof(double);
     bool updates = launch->pass == SHERD_PASS_UPDATE || launch->pass == SHERD_PASS_MEASURE;
     bool reads_target = updates ? !strip->master : launch->pass == SHERD_PASS_ADD && !launch->fresh;
-    int64_t kept = strip->master != NULL;
+    int64_t kept = size_of((struct sherd_operand){strip->master, strip->master_type});
     for (int i = 0; i < SHERD_RULE_STATES; i++)
-        kept += strip->states[i] != NULL;
-    return size_of(strip->source) + (1 + reads_target) * size_of(strip->target) +
-           2 * kept * sherd_type_size(launch->real);
+        kept += size_of(sherd_strip_state(strip, i));
+    return size_of(strip->source) + (1 + reads_target) * size_of(strip->target) + 2 * kept;
 }
 
 static cudaError_t queue(const struct sherd_launch *launch, cudaStream_t stream)
