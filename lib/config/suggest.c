@@ -119,6 +119,11 @@ bool sherd_names_a_rate(const char *name)
         if ((word == last || strchr("_- ", word[-1])) &&
             (sherd_same_word(word, "lr") || edit_distance(word, spelt_out) <= 3))
             return true;
+    static const enum sherd_key_id schedules_rates[] = {SHERD_KEY_WARMUP_MAX_LR, SHERD_KEY_CYCLE_MAX_LR,
+                                                        SHERD_KEY_RANGE_MIN_LR};
+    for (int i = 0; i < SHERD_COUNT_OF(schedules_rates); i++)
+        if (edit_distance(last, last_part(sherd_keys[schedules_rates[i]].name)) <= 2)
+            return true;
     return strncmp(name, "optimizer.", strlen("optimizer.")) == 0 &&
            (edit_distance(last, "lr") <= 1 || sherd_same_word(last, "rate"));
 }
