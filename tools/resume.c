@@ -231,6 +231,15 @@ int resume_find_place(struct run *run, struct saves *saves, struct place *place)
     return 0;
 }
 
+/* Version 0.1 did not store its rate, but the loaded engine knows that of the last step. */
+static void recall_rate(struct run *run, struct facts *saved, const struct facts *now)
+{
+    double last = engine_stat(run, "lr");
+    if (!saved->texts[RATE][0] && !run_config_has_schedule(run) && last > 0 &&
+        last != strtod(now->texts[RATE], NULL))
+        append(saved, RATE, "%.15g", last);
+}
+
 static int report_changes(struct run *run, const struct saves *saves, const struct place *place)
 {
     run_say(run, SHERD_LOG_INFO, "resuming from %s after step %" PRId64 " and %" PRId64 " samples%s",
@@ -238,6 +247,7 @@ static int report_changes(struct run *run, const struct saves *saves, const stru
             place->step < run->options.steps ? "" : "; no step is left to do");
     struct facts saved, now = facts_of(run, saves, place);
     TRY(read_facts(saves->latest, &saved));
+    recall_rate(run, &saved, &now);
     for (int i = 0; i < FACTS; i++)
         if (kinds[i].what && saved.texts[i][0] && strcmp(saved.texts[i], now.texts[i]) != 0)
             run_say(run, SHERD_LOG_WARNING, "%s has changed since the checkpoint, from %s to %s; %s",

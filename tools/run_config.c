@@ -113,6 +113,11 @@ struct value run_config_rate(const struct run *run)
     return rate;
 }
 
+bool run_config_has_schedule(const struct run *run)
+{
+    return value_of(run, "scheduler.type").text[0];
+}
+
 /* Prints the value between the two texts, if there is one. */
 static void print_value(const char *before, struct value value, const char *after)
 {

@@ -18,6 +18,7 @@ int run_config_for_evaluation(struct run *run);
 
 /* The rate that the config names: the optimizer's, or that of a schedule with its own. */
 struct value run_config_rate(const struct run *run);
+bool run_config_has_schedule(const struct run *run);
 
 /* The lines about the batch and the update. */
 void run_config_print(const struct run *run);

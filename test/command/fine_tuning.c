@@ -217,6 +217,13 @@ static void a_released_checkpoint_resumes_unchanged(void)
     CHECK(strstr(errors, "after step 3 and 12 samples") && !strstr(errors, "warning"));
     CHECK_NEAR(number_in("continued", 0, "loss"), 5.5278019481757221, 1e-6);
     CHECK_NEAR(number_in("continued", 1, "loss"), 5.529729584278412, 1e-6);
+
+    /* It did not record its rate as such, and the default for pretrained weights has since changed. */
+    copy_tree(scratch_path("data/version-0.1").text, "slowed");
+    run(0, 0,
+        "train --model data/small --data fixture/text.txt --steps 4 --set train_batch_size=4 "
+        "--checkpoint slowed --resume --set optimizer.params.lr=5e-5");
+    CHECK(strstr(errors, "the learning rate has changed since the checkpoint, from 0.001 to 5e-05"));
 }
 
 static void a_prompt_is_continued(void)
