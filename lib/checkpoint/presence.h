@@ -14,8 +14,7 @@ static inline int sherd_stay_present(struct sherd_group *group)
     return sherd_group_wait(group, &(struct sherd_wait){0});
 }
 
-/* (C) Ends such work. Returns the failure of the lowest rank that has one, or that of a group that has
- * stopped. */
+/* (C) Ends such work. Returns the lowest failing rank's status, or that of a stopped group. */
 static inline int sherd_agreed(struct sherd_group *group, int status)
 {
     int verdict;

@@ -42,8 +42,7 @@ struct sherd_safetensors {
     int64_t room; /* the memory that more tensors may take */
 };
 
-/* Its table must fit in `room` bytes of the budget. The caller closes the file whether or not this succeeds.
- */
+/* Its table must fit in `room` bytes of the budget. Close the file even if this fails. */
 int sherd_safetensors_open(struct sherd_safetensors *reader, const char *path, int64_t room);
 void sherd_safetensors_close(struct sherd_safetensors *reader);
 

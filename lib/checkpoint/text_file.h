@@ -10,9 +10,8 @@
 /* All zero is closed. An open one must not be moved. */
 struct sherd_text_file {
     FILE *stream;
-    XXH3_state_t
-        *hash;    /* if the caller sets one, it takes in all that is flushed, and is freed with the file */
-    int64_t size; /* of what is flushed */
+    XXH3_state_t *hash; /* or NULL; it takes in all that is flushed, and is freed with the file */
+    int64_t size;       /* of what is flushed */
     int status;
     struct sherd_output_file output;
     char buffer[1 << 16];

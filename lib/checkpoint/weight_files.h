@@ -14,7 +14,7 @@ struct sherd_weight_files {
 };
 
 /* `path` is a file, an index or a folder, whose tables must fit in `room` bytes. The caller closes the set
- * whether or not this succeeds. */
+   whether or not this succeeds. */
 int sherd_weight_files_open(struct sherd_weight_files *set, const char *path, int64_t room);
 void sherd_weight_files_close(struct sherd_weight_files *set);
 
