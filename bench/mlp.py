@@ -46,7 +46,7 @@ def main() -> None:
         )
     options = parser.parse_args()
     ours = [options.build.resolve() / "bench/mlp", json.dumps(CONFIG)]
-    peer = [sys.executable, Path(__file__).with_name("mlp_peer.py"), "cpu"]
+    peer = [sys.executable, Path(__file__).with_name("mlp_peer.py")]
     contestants = [(ours, False), (peer, False), (peer, True)]
     for name, (widths, steps) in MODELS.items():
         job = [options.samples, steps, *widths]

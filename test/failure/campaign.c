@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "test/failure/script.h"
 #include "test/failure/system.h"
 
@@ -69,6 +70,9 @@ static void choose_setup(struct campaign *campaign, long number)
              "sherd.timeout=20 zero_optimization.stage=%ld %s %s%s%s", stage, tiers[turn % 3],
              transports[number % 3], hybrid ? " zero_optimization.mics_shard_size=2" : "",
              has_progress_thread ? " sherd.progress_thread=true" : "");
+    if (number % 7 == 0)
+        sherd_append(campaign->settings, sizeof campaign->settings, " sherd.trace=%s/trace",
+                     test_scratch_dir());
     system_denies_threads = number % 5 == 2;
     faults = (struct faults){.ring_error = number / 3 % 2 ? EPERM : 0};
     campaign->victim = number == 0 ? 0 : (int)draw(campaign, RANKS); /* rank 0 has work of its own */
