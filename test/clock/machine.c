@@ -6,7 +6,7 @@
 
 #include "test/emulator/emulator.h"
 
-/* docs/gpu.md says where each comes from. */
+/* docs/timeline.md says where each comes from. */
 struct clock_rates clock_rates = {.flops = 500e12,
                                   .gpu_memory = 3.8e12,
                                   .bus = 54e9,
