@@ -3,8 +3,8 @@ libengine_la_SOURCES += kernels/kernels.h kernels/launch.h kernels/mixed.c kerne
 
 # Compiled once per instruction set. No other file gets these flags, so the library starts on any CPU.
 isa_sources = \
-	kernels/arithmetic.h kernels/cpu_passes.h kernels/formulas.h kernels/half.h kernels/isa.h kernels/random.h \
-	kernels/f32.c kernels/f64.c kernels/table.c
+	kernels/arithmetic.h kernels/cpu_passes.h kernels/formulas.h kernels/half.h kernels/isa.h \
+	kernels/random.h kernels/streaming.h kernels/f32.c kernels/f64.c kernels/table.c
 
 noinst_LTLIBRARIES += kernels/libplain.la
 libengine_la_LIBADD += kernels/libplain.la

@@ -1,4 +1,4 @@
-/* The update of a strip on a CPU. The including file defines `real`, REAL_TYPE and real_sqrt.
+/* The update of a strip on a CPU. The including file defines REAL_TYPE, and what kernels/formulas.h needs.
 
    It goes a short row at a time, so that conversions cost no pass of their own and all arrays stream from
    memory together. An array of type `real` is worked on where it is. */
@@ -8,13 +8,17 @@
 #include "base/arith.h"
 #include "kernels/arithmetic.h"
 #include "kernels/half.h"
+#include "kernels/streaming.h"
 
 /* Inlined, the loops over a full row have a constant length. */
 #define ROW_FUNCTION static inline __attribute__((always_inline))
 
-#define FOR_EACH(i) SHERD_SIMD for (int64_t i = 0; i < here.count; i++) // NOLINT(bugprone-macro-parentheses)
+#define FOR_EACH(i) SHERD_SIMD for (int i = 0; i < here.count; i++) // NOLINT(bugprone-macro-parentheses)
 
 enum { WIDTH = 256 };
+
+/* A tensor that is updated in fp64 has neither a master nor states in bf16. */
+enum { HAS_HALVES = sizeof(real) == sizeof(float) };
 
 _Static_assert(WIDTH % SHERD_LANES == 0 && SHERD_BLOCK % WIDTH == 0, "rows keep to the lanes and the blocks");
 
@@ -26,7 +30,8 @@ struct row {
 
 struct place {
     const struct sherd_strip *strip;
-    int64_t first, count; /* in the strip */
+    int64_t first; /* in the strip */
+    int count;
 };
 
 // NOLINTBEGIN(bugprone-branch-clone): clang-tidy 14 does not look inside OpenMP loops
@@ -54,30 +59,55 @@ ROW_FUNCTION real *load(struct sherd_operand from, struct place here, struct row
     return room->at;
 }
 
-/* Puts back what `load` has copied of a field, and leaves `values` as they are stored. */
-ROW_FUNCTION void keep(struct sherd_operand to, int field, struct place here, real *values)
+ROW_FUNCTION real *load_state(int state, bool advances, struct place here, struct row *room)
 {
-    if (to.type == REAL_TYPE)
+    real *values = load(sherd_strip_state(here.strip, state), here, room);
+    if (advances && here.strip->update.flushes_states) {
+        FOR_EACH (i)
+            values[i] = flushed(values[i], LEAST_STATE);
+    }
+    return values;
+}
+
+ROW_FUNCTION void draw_if_needed(struct place here, uint32_t *draws)
+{
+    if (!HAS_HALVES || (here.strip->master_type != SHERD_BF16 && here.strip->state_type != SHERD_BF16))
+        return;
+    uint32_t counter = sherd_strip_counter(here.strip) + (uint32_t)here.first;
+    FOR_EACH (i)
+        draws[i] = random_draw(counter + (uint32_t)i);
+}
+
+/* Puts back what `load` has copied of a field. */
+ROW_FUNCTION void keep(struct sherd_operand to, int field, struct place here, const real *values,
+                       const uint32_t *draws)
+{
+    if (!HAS_HALVES || to.type == REAL_TYPE)
         return;
     uint16_t *halves = (uint16_t *)to.data + here.first;
-    uint32_t counter = sherd_strip_counter(here.strip, field) + (uint32_t)here.first;
-    SHERD_SIMD
-    for (uint32_t i = 0; i < (uint32_t)here.count; i++) {
-        uint16_t half = round_to_bf16_at_random((float)values[i], counter + i);
-        halves[i] = half;
-        values[i] = widen_bf16(half);
-    }
+    FOR_EACH (i)
+        halves[i] = round_to_bf16_at_random((float)values[i], draws[i], field);
 }
 
 ROW_FUNCTION void store_working(struct place here, const real *weights)
 {
-    uint16_t *halves = (uint16_t *)here.strip->target.data + here.first;
-    if (here.strip->target.type == SHERD_BF16) {
+    const struct sherd_strip *strip = here.strip;
+    uint16_t *working = (uint16_t *)strip->target.data + here.first;
+    size_t bytes = (size_t)here.count * sizeof *working;
+    if (strip->master_type == SHERD_BF16) {
+        FOR_EACH (i)
+            working[i] = ((const uint16_t *)strip->master)[here.first + i];
+    } else if (strip->target.type == SHERD_F16) {
+        FOR_EACH (i)
+            working[i] = round_to_f16((float)weights[i]);
+    } else {
+        /* The other two are bound by their arithmetic, and gain nothing from streaming. */
+        _Alignas(64) uint16_t room[WIDTH];
+        uint16_t *halves = strip->update.bypasses_cache && can_stream(working, bytes) ? room : working;
         FOR_EACH (i)
             halves[i] = round_to_bf16((float)weights[i]);
-    } else {
-        FOR_EACH (i)
-            halves[i] = round_to_f16((float)weights[i]);
+        if (halves == room)
+            stream(working, room, bytes);
     }
 }
 
@@ -90,22 +120,25 @@ ROW_FUNCTION void update_row(const struct coefficients *c, enum sherd_rule rule,
                              struct place here)
 {
     const struct sherd_strip *strip = here.strip;
+    const bool advances = rule != SHERD_RULE_LAMB; /* whose first pass has done that */
     struct row rooms[2 + SHERD_RULE_STATES];
     real *weights = load(sherd_strip_weights(strip), here, &rooms[0]);
-    const real *sums = rule == SHERD_RULE_LAMB ? weights : load(strip->source, here, &rooms[1]);
-    real *m = state_count > 0 ? load(sherd_strip_state(strip, 0), here, &rooms[2]) : weights;
-    real *v = state_count > 1 ? load(sherd_strip_state(strip, 1), here, &rooms[3]) : weights;
-    real *w = state_count > 2 ? load(sherd_strip_state(strip, 2), here, &rooms[4]) : weights;
+    const real *sums = advances ? load(strip->source, here, &rooms[1]) : weights;
+    real *m = state_count > 0 ? load_state(0, advances, here, &rooms[2]) : weights;
+    real *v = state_count > 1 ? load_state(1, advances, here, &rooms[3]) : weights;
+    real *w = state_count > 2 ? load_state(2, advances, here, &rooms[4]) : weights;
 
     FOR_EACH (i)
         weights[i] = apply_rule(rule, c, weights[i], sums[i], &m[i], &v[i], &w[i]);
     if (strip->update.is_bounded)
         bound(&strip->update, weights, here.count);
 
-    for (int k = 0; k < state_count && rule != SHERD_RULE_LAMB; k++)
-        keep(sherd_strip_state(strip, k), 1 + k, here, rooms[2 + k].at);
-    keep(sherd_strip_weights(strip), 0, here, weights);
-    if (strip->master)
+    _Alignas(64) uint32_t draws[WIDTH];
+    draw_if_needed(here, draws);
+    for (int k = 0; advances && k < state_count; k++)
+        keep(sherd_strip_state(strip, k), 1 + k, here, rooms[2 + k].at, draws);
+    keep(sherd_strip_weights(strip), 0, here, weights, draws);
+    if (HAS_HALVES && strip->master)
         store_working(here, weights);
 }
 
@@ -117,7 +150,8 @@ ROW_FUNCTION void update_row(const struct coefficients *c, enum sherd_rule rule,
         int64_t first = 0;                                                                                   \
         for (; first + WIDTH <= strip.count; first += WIDTH)                                                 \
             update_row(&c, SHERD_RULE_##name, states, (struct place){&strip, first, WIDTH});                 \
-        update_row(&c, SHERD_RULE_##name, states, (struct place){&strip, first, strip.count - first});       \
+        update_row(&c, SHERD_RULE_##name, states,                                                            \
+                   (struct place){&strip, first, (int)(strip.count - first)});                               \
     }
 #include "kernels/rules.def"
 #undef RULE
@@ -130,6 +164,8 @@ static void update(const struct sherd_strip *strip)
 #undef RULE
     };
     rules[strip->update.rule](*strip);
+    if (strip->update.bypasses_cache)
+        end_streaming();
 }
 
 /* ---- Lamb's first pass ---- */
@@ -140,12 +176,17 @@ ROW_FUNCTION void measure_row(const struct coefficients *c, struct place here, d
     struct row rooms[4], direction;
     const real *weights = load(sherd_strip_weights(strip), here, &rooms[0]);
     const real *sums = load(strip->source, here, &rooms[1]);
-    real *m = load(sherd_strip_state(strip, 0), here, &rooms[2]);
-    real *v = load(sherd_strip_state(strip, 1), here, &rooms[3]);
+    real *m = load_state(0, true, here, &rooms[2]);
+    real *v = load_state(1, true, here, &rooms[3]);
     FOR_EACH (i)
         advance_lamb(c, sums[i], &m[i], &v[i]);
-    keep(sherd_strip_state(strip, 0), 1, here, m);
-    keep(sherd_strip_state(strip, 1), 2, here, v);
+
+    _Alignas(64) uint32_t draws[WIDTH];
+    draw_if_needed(here, draws);
+    keep(sherd_strip_state(strip, 0), 1, here, m, draws);
+    keep(sherd_strip_state(strip, 1), 2, here, v, draws);
+    m = load_state(0, false, here, &rooms[2]);
+    v = load_state(1, false, here, &rooms[3]);
     FOR_EACH (i)
         direction.at[i] = lamb_direction(c, m[i], v[i], weights[i]);
     add_squares(weights, lanes[0], here.count);
@@ -160,7 +201,7 @@ static void measure(const struct sherd_strip *strip)
         int64_t first = block * SHERD_BLOCK, end = sherd_min(first + SHERD_BLOCK, strip->count);
         for (; first + WIDTH <= end; first += WIDTH)
             measure_row(&c, (struct place){strip, first, WIDTH}, lanes);
-        measure_row(&c, (struct place){strip, first, end - first}, lanes);
+        measure_row(&c, (struct place){strip, first, (int)(end - first)}, lanes);
         strip->squares[2 * block] = fold_lanes(lanes[0]);
         strip->squares[2 * block + 1] = fold_lanes(lanes[1]);
     }

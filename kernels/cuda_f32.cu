@@ -1,5 +1,7 @@
 typedef float real;
 #define real_sqrt sqrtf
+#define real_abs  fabsf
+#define REAL_MIN  0x1p-126F
 
 #include "kernels/cuda_passes.cuh"
 

@@ -1,5 +1,7 @@
 typedef double real;
 #define real_sqrt sqrt
+#define real_abs  fabs
+#define REAL_MIN  0x1p-1022
 
 #include "kernels/cuda_passes.cuh"
 

@@ -1,4 +1,4 @@
-/* The passes of kernels/launch.h. The including file defines `real` and real_sqrt.
+/* The passes of kernels/launch.h. The including file defines what kernels/formulas.h needs.
 
    Each thread takes a row of consecutive elements, so that even 16-bit arrays move 16 bytes at a time. The
    last row of a strip reaches into its padding, which only the sums of squares have to leave out. */
@@ -180,7 +180,7 @@ KERNEL(tally)
 
 /* ---- The update ---- */
 
-/* A field is the weights or a state, as in sherd_strip_counter. */
+/* A field is the weights or a state. */
 SHERD_FORMULA row load_field(sherd_operand from, const place &here)
 {
     if (from.type == SHERD_BF16)
@@ -188,15 +188,24 @@ SHERD_FORMULA row load_field(sherd_operand from, const place &here)
     return row_in<real>(from.data, here);
 }
 
+SHERD_FORMULA row flush_if_asked(row state, const place &here)
+{
+    if (here.strip.update.flushes_states)
+        FOR_EACH (i)
+            state.at[i] = flushed(state.at[i], LEAST_STATE);
+    return state;
+}
+
 /* Returns what was stored. */
 SHERD_FORMULA row store_field(sherd_operand to, int field, const place &here, row values)
 {
     if (to.type != SHERD_BF16)
         return row_in<real>(to.data, here) = values;
-    uint32_t counter = sherd_strip_counter(&here.strip, field) + static_cast<uint32_t>(here.first);
+    uint32_t counter = sherd_strip_counter(&here.strip) + static_cast<uint32_t>(here.first);
     row_of<uint16_t> stored;
     FOR_EACH (i) {
-        stored.at[i] = round_to_bf16_at_random(static_cast<float>(values.at[i]), counter++);
+        stored.at[i] =
+            round_to_bf16_at_random(static_cast<float>(values.at[i]), random_draw(counter++), field);
         values.at[i] = widen_bf16(stored.at[i]);
     }
     row_in<uint16_t>(to.data, here) = stored;
@@ -213,6 +222,8 @@ template <sherd_rule rule, int STATES> KERNEL(update)
     for (int k = 0; k < STATES; k++)
         states[k] = load_field(sherd_strip_state(&strip, k), here);
     const row sum = rule == SHERD_RULE_LAMB ? row{} : load(strip.source, here);
+    for (int k = 0; k < STATES && rule != SHERD_RULE_LAMB; k++)
+        states[k] = flush_if_asked(states[k], here);
 
     const coefficients c = round_coefficients(&strip.update);
     FOR_EACH (i)
@@ -241,6 +252,8 @@ KERNEL(measure)
         row m = load_field(sherd_strip_state(&strip, 0), here);
         row v = load_field(sherd_strip_state(&strip, 1), here);
         const row sum = load(strip.source, here);
+        m = flush_if_asked(m, here);
+        v = flush_if_asked(v, here);
         const coefficients c = round_coefficients(&strip.update);
         FOR_EACH (i)
             advance_lamb(&c, sum.at[i], &m.at[i], &v.at[i]);

@@ -3,6 +3,8 @@
 typedef float real;
 #define REAL_TYPE SHERD_F32
 #define real_sqrt sqrtf
+#define real_abs  fabsf
+#define REAL_MIN  0x1p-126F
 
 #include "kernels/cpu_passes.h"
 

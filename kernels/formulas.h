@@ -1,4 +1,5 @@
-/* The arithmetic of an update, for one element. The including file defines `real` and real_sqrt. */
+/* The arithmetic of an update, for one element. The including file defines `real`, real_sqrt, real_abs and
+   REAL_MIN, the least normal number. */
 #ifndef SHERD_KERNELS_FORMULAS_H
 #define SHERD_KERNELS_FORMULAS_H
 
@@ -6,7 +7,13 @@
 
 struct coefficients {
     SHERD_COEFFICIENTS(real);
+    real least_sum;
 };
+
+/* What is flushed to zero on request, so that products with the usual coefficients stay normal. In fp32 these
+   are 2^-56 and 2^-100. */
+#define LEAST_GRADIENT (real_sqrt(REAL_MIN) * (real)0x1p7)
+#define LEAST_STATE    (REAL_MIN * (real)0x1p26)
 
 SHERD_FORMULA struct coefficients round_coefficients(const struct sherd_update *u)
 {
@@ -24,6 +31,7 @@ SHERD_FORMULA struct coefficients round_coefficients(const struct sherd_update *
         .inner_eps = (real)u->inner_eps,
         .gradient_share = (real)u->gradient_share,
         .moment_share = (real)u->moment_share,
+        .least_sum = u->flushes_gradient ? LEAST_GRADIENT * (real)u->divisor : 0,
     };
     return rounded;
 }
@@ -35,10 +43,15 @@ SHERD_FORMULA real weighted_sum(real old, real weight, real term)
 
 /* ---- The parts of the rules ---- */
 
+SHERD_FORMULA real flushed(real value, real least)
+{
+    return real_abs(value) < least ? 0 : value;
+}
+
 /* Dividing, where a reciprocal would be cheaper, keeps the mean of equal gradients exact. */
 SHERD_FORMULA real mean_gradient(const struct coefficients *c, real sum)
 {
-    return sum / c->divisor;
+    return flushed(sum, c->least_sum) / c->divisor;
 }
 
 SHERD_FORMULA real decayed_gradient(const struct coefficients *c, real sum, real weight)

@@ -2,6 +2,7 @@
 #ifndef SHERD_KERNELS_HALF_H
 #define SHERD_KERNELS_HALF_H
 
+#include <math.h>
 #include <stdint.h>
 
 #include "kernels/rules.h"
@@ -49,13 +50,22 @@ SHERD_FORMULA uint16_t round_to_bf16(float value)
     return (uint16_t)((bits & F32_MAGNITUDE) > F32_INFINITY ? HALF_NAN : shift_to_nearest_even(bits, 16));
 }
 
-/* To one of the two neighbours, with the odds that make `value` the mean. The choice comes from a hash of
-   `counter`, which is the finaliser of MurmurHash3 as far as it decides the upper half. */
-SHERD_FORMULA uint16_t round_to_bf16_at_random(float value, uint32_t counter)
+/* Random bits that serve all fields of one element: the start of MurmurHash3's finaliser. */
+SHERD_FORMULA uint32_t random_draw(uint32_t counter)
 {
-    uint32_t bits = bits_of_float(value), hash = (counter ^ counter >> 16) * 0x85ebca6bU;
-    hash = (hash ^ hash >> 13) * 0xc2b2ae35U;
-    return (uint16_t)((bits & F32_MAGNITUDE) > F32_INFINITY ? HALF_NAN : (bits + (hash >> 16)) >> 16);
+    uint32_t hash = (counter ^ counter >> 16) * 0x85ebca6bU;
+    return hash ^ hash >> 13;
+}
+
+/* To one of the two neighbours, with the odds that make `value` the mean. Field 0 is the weights, and up to
+   15 states follow. Each takes the next number of a congruential generator that starts at `draw`. */
+SHERD_FORMULA uint16_t round_to_bf16_at_random(float value, uint32_t draw, int field)
+{
+    const uint32_t a = 0x915f77f5U, a2 = a * a, a4 = a2 * a2;
+    uint32_t power =
+        a * (field & 1 ? a : 1) * (field & 2 ? a2 : 1) * (field & 4 ? a4 : 1) * (field & 8 ? a4 * a4 : 1);
+    uint32_t rounded = (bits_of_float(value) + (draw * power >> 16)) >> 16;
+    return (uint16_t)(isnan(value) ? HALF_NAN : rounded);
 }
 
 SHERD_FORMULA float widen_f16(uint16_t half)

@@ -34,8 +34,8 @@ struct sherd_kernels {
     /* To fp32 from, and from fp32 to, any other floating type. Rounding is to nearest even. */
     void (*to_f32)(float *to, const void *from, int from_type, int64_t count);
     void (*from_f32)(void *to, int to_type, const float *from, int64_t count);
-    /* Stochastically, with `counter` from sherd_strip_counter. */
-    void (*to_bf16_at_random)(void *to, const float *from, uint32_t counter, int64_t count);
+    /* As an update rounds the weights (field 0) or a state; `counter` is from sherd_strip_counter. */
+    void (*to_bf16_at_random)(void *to, const float *from, uint32_t counter, int field, int64_t count);
     /* Elements first, first + 1, ... of the random sequence that `key` names. */
     void (*normal)(double *values, uint64_t key, int64_t first, int64_t count, double scale);
     void (*uniform)(double *values, uint64_t key, int64_t first, int64_t count, double scale);

@@ -42,8 +42,10 @@ enum sherd_rule {
 struct sherd_update {
     enum sherd_rule rule;
     SHERD_COEFFICIENTS(double);
-    bool is_bounded; /* the new weights are then moved between `lower` and `upper` */
-    uint32_t seed;   /* of stochastic rounding; another for each tensor and update */
+    bool is_bounded;                       /* the new weights are then moved between `lower` and `upper` */
+    bool flushes_gradient, flushes_states; /* tiny values count as 0; kernels/formulas.h says which */
+    bool bypasses_cache; /* on a CPU: the working weights would leave the cache before they are read */
+    uint32_t seed;       /* of stochastic rounding; another for each tensor and update */
     double lower, upper;
 };
 

@@ -42,11 +42,10 @@ SHERD_FORMULA struct sherd_operand sherd_strip_state(const struct sherd_strip *s
     return operand;
 }
 
-/* What round_to_bf16_at_random takes for the strip's first element; each further element adds 1. Field 0 is
-   the weights, and the states follow. */
-SHERD_FORMULA uint32_t sherd_strip_counter(const struct sherd_strip *strip, int field)
+/* What random_draw takes for the strip's first element; each further element adds 1. */
+SHERD_FORMULA uint32_t sherd_strip_counter(const struct sherd_strip *strip)
 {
-    return strip->update.seed + (uint32_t)field * 0x9e3779b9U + (uint32_t)strip->first;
+    return strip->update.seed + (uint32_t)strip->first;
 }
 
 #endif

@@ -43,12 +43,12 @@ static void from_f32(void *to, int to_type, const float *from, int64_t count)
 }
 // NOLINTEND(bugprone-branch-clone)
 
-static void to_bf16_at_random(void *to, const float *from, uint32_t counter, int64_t count)
+static void to_bf16_at_random(void *to, const float *from, uint32_t counter, int field, int64_t count)
 {
     uint16_t *half = to;
     SHERD_SIMD
     for (int64_t i = 0; i < count; i++)
-        half[i] = round_to_bf16_at_random(from[i], counter + (uint32_t)i);
+        half[i] = round_to_bf16_at_random(from[i], random_draw(counter + (uint32_t)i), field);
 }
 
 static void normal(double *values, uint64_t key, int64_t first, int64_t count, double scale)

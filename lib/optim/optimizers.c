@@ -100,6 +100,17 @@ const struct sherd_optimizer_kind sherd_optimizer_kinds[] = {
     {0},
 };
 
+/* Many CPUs take a hundred times as long over a subnormal number, and a moment that decays to one stays
+   there. So tiny values are flushed to zero, if eps is so much greater that they move no weight. A
+   processor's own flushing would differ from another's. States decay slowly, so it is enough to look at them
+   now and then. */
+static void flush_tiny_values(struct sherd_update *update, int64_t number)
+{
+    enum { UPDATES_PER_FLUSH = 16 };
+    update->flushes_gradient = update->eps + update->inner_eps >= 1e-10;
+    update->flushes_states = update->flushes_gradient && number % UPDATES_PER_FLUSH == 1;
+}
+
 struct sherd_update sherd_optimizer_update(const struct sherd_optimizer_settings *settings,
                                            struct sherd_rates rates, double weight_decay, int64_t number)
 {
@@ -112,6 +123,7 @@ struct sherd_update sherd_optimizer_update(const struct sherd_optimizer_settings
                                   .root_scale = 1,
                                   .eps = settings->parameters[SHERD_PARAMETER_EPS]};
     sherd_optimizer_kinds[settings->kind].prepare(&update, settings->parameters, number);
+    flush_tiny_values(&update, number);
     return update;
 }
 

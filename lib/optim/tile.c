@@ -35,6 +35,9 @@ static struct sherd_strip strip_at(const struct sherd_tile *tile, const struct s
 
 /* ---- On the host ---- */
 
+/* With a master this large, an update passes far more through the caches than they hold. */
+enum { LARGE_MASTER_BYTES = 64 << 20 };
+
 static void update_strips(void *context, struct sherd_range blocks)
 {
     const struct sherd_tile *tile = context;
@@ -44,6 +47,8 @@ static void update_strips(void *context, struct sherd_range blocks)
         struct sherd_strip strip = strip_at(tile, &at);
         const struct sherd_arithmetic *arithmetic =
             sherd_arithmetic(tile->storage->context->kernels, strip.target.type);
+        strip.update.bypasses_cache =
+            tile->storage->plan->array_bytes[SHERD_ARRAY_MASTER] >= LARGE_MASTER_BYTES;
         if (tile->norms)
             strip.squares = &tile->norms[2 * sherd_own_block(tile->unit, at.index)];
         (tile->norms ? arithmetic->measure : arithmetic->update)(&strip);
@@ -82,7 +87,7 @@ static int call_rule(const struct sherd_tile *tile, const struct sherd_block *bl
         arithmetic->bound(&strip.update, fields[0], strip.count);
     for (int field = 0; field <= state_count(tile); field++)
         if (kept[field].type != type)
-            kernels->to_bf16_at_random(kept[field].data, copies[field], sherd_strip_counter(&strip, field),
+            kernels->to_bf16_at_random(kept[field].data, copies[field], sherd_strip_counter(&strip), field,
                                        strip.count);
     if (strip.master)
         sherd_convert(kernels, strip.target.data, strip.target.type, strip.master, strip.master_type,

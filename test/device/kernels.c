@@ -24,7 +24,7 @@ struct trial {
     struct sherd_launch launch; /* without strips */
     enum sherd_rule rule;
     int target, source; /* types */
-    bool bf16_master, bf16_states;
+    bool bf16_master, bf16_states, flushes;
 };
 
 static int type_of(const struct trial *trial, int array)
@@ -71,8 +71,26 @@ static struct sherd_launch describe(const struct trial *trial, struct arena *are
                                  .states = {arrays[STATE], arrays[STATE + 1], arrays[STATE + 2]},
                                  .master_type = type_of(trial, MASTER),
                                  .state_type = type_of(trial, STATE),
-                                 .update = {trial->rule, 3.7, 0.01, 1e-4, 0.03, 0.9, 0.1, 0.999, 1e-3, 1.3,
-                                            1e-8, 1e-9, 0.5, 0.9, trial->rule % 2, 12345, -0.25, 0.5},
+                                 .update = {trial->rule,
+                                            3.7,
+                                            0.01,
+                                            1e-4,
+                                            0.03,
+                                            0.9,
+                                            0.1,
+                                            0.999,
+                                            1e-3,
+                                            1.3,
+                                            1e-8,
+                                            1e-9,
+                                            0.5,
+                                            0.9,
+                                            .is_bounded = trial->rule % 2,
+                                            .flushes_gradient = trial->flushes,
+                                            .flushes_states = trial->flushes,
+                                            .seed = 12345,
+                                            .lower = -0.25,
+                                            .upper = 0.5},
                                  .squares = (double *)(void *)arrays[SQUARES],
                                  .culprit = (int *)(void *)arrays[CULPRIT]};
     }
@@ -151,7 +169,8 @@ static void every_rule_in_every_type(void)
                               : variant % 5 == 0 ? SHERD_F16
                                                  : real,
                               .bf16_master = form == 4 || form == 6,
-                              .bf16_states = form >= 5};
+                              .bf16_states = form >= 5,
+                              .flushes = variant % 2 == 0};
         compare(trial);
         trial.launch.pass = SHERD_PASS_MEASURE;
         if (trial.rule == SHERD_RULE_LAMB)

@@ -107,7 +107,7 @@ static void stochastic_rounding_has_the_value_as_its_mean(void)
         int ups = 0, downs = 0;
         for (int i = 0; i < HALVES; i++)
             values[i] = (float)-(1 + odds * 0x1p-7);
-        kernels->to_bf16_at_random(rounded, values, (uint32_t)part * HALVES, HALVES);
+        kernels->to_bf16_at_random(rounded, values, (uint32_t)part * HALVES, part % 9, HALVES);
         for (int i = 0; i < HALVES; i++) {
             downs += rounded[i] == 0xbf80;
             ups += rounded[i] == 0xbf81;
@@ -115,14 +115,14 @@ static void stochastic_rounding_has_the_value_as_its_mean(void)
         CHECK_EQUAL(ups + downs, HALVES);
         CHECK_NEAR(ups, odds * HALVES, 4 * sqrt(HALVES * odds * (1 - odds)));
     }
-    kernels->to_bf16_at_random(rounded, (float[]){-INFINITY, NAN, -NAN, 0}, 1, 4);
+    kernels->to_bf16_at_random(rounded, (float[]){-INFINITY, NAN, -NAN, 0}, 1, 0, 4);
     CHECK(rounded[0] == 0xff80 && rounded[1] == 0x7fff && rounded[2] == 0x7fff && rounded[3] == 0);
 }
 
 /* The inputs and outputs of every loop; whole, so that a write past the count shows. */
 struct workspace {
     struct sherd_block_buffer weights, gradient, states[3], extra;
-    uint16_t working[SHERD_BLOCK];
+    _Alignas(64) uint16_t working[SHERD_BLOCK];
     double squares[4];
 };
 
@@ -171,10 +171,11 @@ static void run_everything(const struct sherd_kernels *kernels, int working, int
     for (strip.update.rule = SHERD_RULE_ADAM; strip.update.rule <= SHERD_RULE_LAMB; strip.update.rule++) {
         strip.states[0] = &w->states[strip.update.rule == SHERD_RULE_ADAGRAD];
         strip.update.seed++;
+        strip.update.bypasses_cache = count % 2;
         arithmetic->update(&strip);
     }
     arithmetic->measure(&strip);
-    kernels->to_bf16_at_random(&w->extra, w->gradient.f32, 7, count);
+    kernels->to_bf16_at_random(&w->extra, w->gradient.f32, 7, 8, count);
 }
 
 static void all_sets_give_the_bits_of_plain_c(void)

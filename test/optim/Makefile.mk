@@ -4,6 +4,7 @@ optim_tests = \
 	test/optim/monitor \
 	test/optim/optimizers \
 	test/optim/schedule \
+	test/optim/subnormals \
 	test/optim/update
 check_PROGRAMS += $(optim_tests)
 TESTS += $(optim_tests)
@@ -17,4 +18,5 @@ test_optim_monitor_LDADD = $(config_test_libs)
 test_optim_optimizers_LDADD = $(PORTABLE_TEST_LIBS)
 test_optim_optimizers_LDFLAGS = $(DEVICE_TEST_FLAGS)
 test_optim_schedule_LDADD = $(config_test_libs)
+test_optim_subnormals_LDADD = $(TEST_LIBS)
 test_optim_update_LDADD = $(MODULE_TEST_LIBS)

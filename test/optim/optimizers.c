@@ -101,6 +101,20 @@ static void every_optimizer_equals_pytorch_or_deepspeed(void)
     fclose(file);
 }
 
+static void subnormal_moments_become_zero(void)
+{
+    static float tiny[VECTOR_SIZE];
+    for (int i = 0; i < VECTOR_SIZE; i++)
+        tiny[i] = 0x1p-140F;
+    struct job job = job_on(RANKS);
+    sherd_engine *engine = make_pair(&job, "optimizer: {type: 'AdamW'}");
+    REQUIRE_OK(sherd_write(engine, A, "exp_avg", 0, VECTOR_SIZE, SHERD_F32, tiny));
+    REQUIRE_OK(sherd_write(engine, A, "exp_avg_sq", 0, VECTOR_SIZE, SHERD_F32, tiny));
+    step_with(engine, 1e-20);
+    CHECK(field_is(engine, A, "exp_avg", 0, 0) && field_is(engine, A, "exp_avg_sq", 0, 0));
+    CHECK_OK(sherd_free(engine));
+}
+
 /* ---- Rates ---- */
 
 /* DeepSpeed's WarmupLR gives these rates to the first updates. */
@@ -251,6 +265,7 @@ int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
         TEST_CASE(every_optimizer_equals_pytorch_or_deepspeed),
+        TEST_CASE(subnormal_moments_become_zero),
         TEST_CASE(the_schedule_advances_with_applied_updates_only),
         TEST_CASE(a_callers_rate_replaces_the_schedule),
         TEST_CASE(each_group_has_its_own_rate_and_decay),
