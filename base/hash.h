@@ -8,8 +8,12 @@
 
 #define SHERD_GOLDEN_RATIO UINT64_C(0x9e3779b97f4a7c15)
 
-/* The finaliser of SplitMix64. */
-static inline uint64_t sherd_mix(uint64_t x)
+/* The finaliser of SplitMix64. GPUs draw random weights with it too. */
+#ifdef __CUDACC__
+__host__ __device__
+#endif
+    static inline uint64_t
+    sherd_mix(uint64_t x)
 {
     x = (x ^ x >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
     x = (x ^ x >> 27) * UINT64_C(0x94d049bb133111eb);

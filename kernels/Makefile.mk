@@ -46,4 +46,4 @@ if HAVE_CUDA
 libengine_la_SOURCES += $(engine_kernels) kernels/cuda.h kernels/cuda_passes.cuh
 endif
 kernels/cuda_f32.lo kernels/cuda_f64.lo: kernels/cuda.h kernels/cuda_passes.cuh kernels/formulas.h kernels/half.h \
-	kernels/launch.h kernels/rules.def kernels/rules.h kernels/strip.h
+	kernels/launch.h kernels/random.h kernels/rules.def kernels/rules.h kernels/strip.h base/hash.h

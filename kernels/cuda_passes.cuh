@@ -8,6 +8,7 @@
 #include "kernels/cuda.h"
 #include "kernels/formulas.h"
 #include "kernels/half.h"
+#include "kernels/random.h"
 #include "sherd_base.h"
 
 /* A __grid_constant__ argument is read where it is, not copied for each thread. */
@@ -271,6 +272,25 @@ KERNEL(measure)
     }
 }
 
+/* ---- First values ---- */
+
+KERNEL(fill)
+{
+    const place here = find_place(launch);
+    const sherd_distribution &from = launch.distribution;
+    if (!is_inside(here))
+        return;
+    row values;
+    FOR_EACH (i) {
+        int64_t index = here.strip.first + here.first + i;
+        double drawn = from.kind == SHERD_DRAW_NORMAL    ? random_normal(from.key, index)
+                       : from.kind == SHERD_DRAW_UNIFORM ? random_uniform(from.key, index)
+                                                         : 1;
+        values.at[i] = static_cast<real>(from.scale * drawn);
+    }
+    store(here.strip.target, here, values);
+}
+
 /* ---- Launching ---- */
 
 /* With one thread block for each block of the strips. */
@@ -283,7 +303,7 @@ static cudaError_t launch_pass(const sherd_launch *launch, cudaStream_t stream)
 #include "kernels/rules.def"
 #undef RULE
     };
-    const kernel passes[] = {add, convert, updates[launch->strips[0].update.rule], measure, tally};
+    const kernel passes[] = {add, convert, updates[launch->strips[0].update.rule], measure, tally, fill};
     int64_t blocks = 0;
     for (int i = 0; i < launch->strip_count; i++)
         blocks += (launch->strips[i].count + SHERD_BLOCK - 1) / SHERD_BLOCK;

@@ -66,6 +66,10 @@ const void *sherd_block_as(const struct sherd_kernels *kernels, int type, const 
 double sherd_block_add(const struct sherd_kernels *kernels, void *sum, int sum_type, bool fresh,
                        const void *term, int term_type, double weight, int64_t count);
 
+/* Elements first, first + 1, ... of a tensor that is drawn from a distribution, in fp64. */
+void sherd_block_draw(const struct sherd_kernels *kernels, double *values, struct sherd_distribution from,
+                      int64_t first, int64_t count);
+
 double sherd_block_squares(const struct sherd_kernels *kernels, const void *values, int type, int64_t count);
 
 /* For any number of floating values. */

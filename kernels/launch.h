@@ -12,7 +12,8 @@ enum sherd_pass {
     SHERD_PASS_CONVERT, /* `source` to `target` */
     SHERD_PASS_UPDATE,  /* as kernels/strip.h says */
     SHERD_PASS_MEASURE, /* Lamb's first pass over the same */
-    SHERD_PASS_TALLY    /* of the non-negative doubles in `source`, into the tally at `target` */
+    SHERD_PASS_TALLY,   /* of the non-negative doubles in `source`, into the tally at `target` */
+    SHERD_PASS_FILL     /* sherd_block_draw from the launch's `distribution`, converted to `target` */
 };
 
 /* Except in a tally, a strip's arrays are aligned to 16 bytes, and padded to a multiple of this many elements
@@ -27,6 +28,7 @@ struct sherd_launch {
     double weight;
     bool fresh;
     int suspect;
+    struct sherd_distribution distribution;
     int strip_count;
     struct sherd_strip strips[SHERD_LAUNCH_STRIPS];
 };

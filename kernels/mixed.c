@@ -38,6 +38,17 @@ const void *sherd_block_as(const struct sherd_kernels *kernels, int type, const 
     return buffer;
 }
 
+void sherd_block_draw(const struct sherd_kernels *kernels, double *values, struct sherd_distribution from,
+                      int64_t first, int64_t count)
+{
+    if (from.kind == SHERD_DRAW_CONSTANT)
+        for (int64_t i = 0; i < count; i++)
+            values[i] = from.scale;
+    else
+        (from.kind == SHERD_DRAW_NORMAL ? kernels->normal : kernels->uniform)(values, from.key, first, count,
+                                                                              from.scale);
+}
+
 double sherd_block_squares(const struct sherd_kernels *kernels, const void *values, int type, int64_t count)
 {
     struct sherd_block_buffer buffer;

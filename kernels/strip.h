@@ -12,6 +12,15 @@ struct sherd_operand {
     int type;
 };
 
+/* As in sherd_init_random, whose header needs MPI. */
+enum { SHERD_DRAW_NORMAL = 1, SHERD_DRAW_UNIFORM, SHERD_DRAW_CONSTANT };
+
+struct sherd_distribution {
+    int64_t kind;
+    double scale;
+    uint64_t key;
+};
+
 /* An update changes the weights by the sum in `source`. They are the `master`, which is then rounded to
    nearest into `target`; or without one, the target itself. Weights and states are of the arithmetic's type,
    or in bf16 and then rounded stochastically. */

@@ -89,6 +89,10 @@ int sherd_write(sherd_engine *engine, int tensor, const char *field, int64_t fir
     return sherd_call_end(engine, sherd_access_field(engine, &access, true, (void *)values));
 }
 
+_Static_assert((int)SHERD_NORMAL == SHERD_DRAW_NORMAL && (int)SHERD_UNIFORM == SHERD_DRAW_UNIFORM &&
+                   (int)SHERD_CONSTANT == SHERD_DRAW_CONSTANT,
+               "the kernels take the caller's distribution as it is");
+
 static int check_init(const sherd_engine *engine, int id, int distribution, double scale)
 {
     SHERD_TRY(sherd_check_tensor(engine, id));

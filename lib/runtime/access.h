@@ -36,14 +36,8 @@ int sherd_access_read(const struct sherd_accessor *accessor, const struct sherd_
 int sherd_access_write(const struct sherd_accessor *accessor, const struct sherd_access *access,
                        const void *values);
 
-/* As in sherd_init_random. */
-struct sherd_distribution {
-    int64_t kind;
-    double scale;
-    uint64_t key;
-};
-
-/* (C) Fills a floating array. A rank that passes all zeros learns the distribution from the others. */
+/* (C) Fills the weights or a state, on the processor that has them. A rank that passes all zeros learns the
+ * distribution from the others. */
 int sherd_fill(const struct sherd_accessor *accessor, int tensor, int array,
                struct sherd_distribution distribution);
 

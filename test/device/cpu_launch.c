@@ -68,13 +68,20 @@ static void tally(const struct block *block)
     }
 }
 
+static void fill(const struct block *block)
+{
+    double values[SHERD_BLOCK];
+    sherd_block_draw(block->kernels, values, block->launch->distribution,
+                     block->strip->first + block->index * SHERD_BLOCK, block->count);
+    sherd_convert(block->kernels, target_of(block), block->strip->target.type, values, SHERD_F64,
+                  block->count);
+}
+
 void launch_on_cpu(const struct sherd_launch *launch)
 {
-    static void (*const passes[])(const struct block *) = {[SHERD_PASS_ADD] = add,
-                                                           [SHERD_PASS_CONVERT] = convert,
-                                                           [SHERD_PASS_UPDATE] = update,
-                                                           [SHERD_PASS_MEASURE] = update,
-                                                           [SHERD_PASS_TALLY] = tally};
+    static void (*const passes[])(const struct block *) = {
+        [SHERD_PASS_ADD] = add,        [SHERD_PASS_CONVERT] = convert, [SHERD_PASS_UPDATE] = update,
+        [SHERD_PASS_MEASURE] = update, [SHERD_PASS_TALLY] = tally,     [SHERD_PASS_FILL] = fill};
     struct block block = {.launch = launch};
     sherd_kernels_select(NULL, &block.kernels);
     for (block.strip = launch->strips; block.strip < launch->strips + launch->strip_count; block.strip++) {

@@ -184,11 +184,23 @@ static void the_tally_of_every_exponent(void)
         {.pass = SHERD_PASS_TALLY, .real = SHERD_F64}, .target = SHERD_I64, .source = SHERD_F64});
 }
 
+static void every_distribution_in_every_type(void)
+{
+    for (int type = SHERD_F64; type <= SHERD_F16; type++)
+        for (int kind = SHERD_NORMAL; kind <= SHERD_CONSTANT; kind++)
+            compare((struct trial){{.pass = SHERD_PASS_FILL,
+                                    .real = type == SHERD_F64 ? type : SHERD_F32,
+                                    .distribution = {kind, 0.3, UINT64_C(0xfedcba9876543210)}},
+                                   .target = type,
+                                   .source = type});
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {TEST_CASE(sums_and_conversions_between_all_types),
                                              TEST_CASE(every_rule_in_every_type),
                                              TEST_CASE(the_tally_of_every_exponent),
+                                             TEST_CASE(every_distribution_in_every_type),
                                              {0}};
     return test_main(argc, argv, &(struct test_program){.cases = cases});
 }

@@ -247,6 +247,19 @@ static void a_failed_launch_stops_every_rank(void)
     }
 }
 
+/* A launch that is made to fail shows whether there was one. */
+static void the_gpu_draws_the_weights_that_it_holds(void)
+{
+    for (struct job job = job_alone(SHERD_BF16); next_placement(&job);) {
+        bool holds_none = strcmp(job.optimizer_tier, "none") != 0 && strcmp(job.weight_tier, "none") != 0;
+        sherd_engine *engine = make_pair(&job, ON_DEVICE);
+        emulator.launches_fail = true;
+        CHECK_EQUAL(sherd_init_random(engine, A, SHERD_NORMAL, 1, 0), holds_none ? 0 : SHERD_ERR_DEVICE);
+        CHECK_OK(sherd_free(engine));
+        emulator.launches_fail = false;
+    }
+}
+
 static void needs_the_emulator(void)
 {
     test_skip("a real GPU cannot be held or made to fail");
@@ -266,6 +279,7 @@ int main(int argc, char **argv)
         TEST_CASE(the_gpus_are_counted_without_an_engine),
         TEST_CASE(one_rank_without_a_driver_stops_all),
         TEST_CASE(a_failed_launch_stops_every_rank),
+        TEST_CASE(the_gpu_draws_the_weights_that_it_holds),
         {0},
     };
     static const struct test_case on_a_gpu[] = {TEST_CASE(needs_the_emulator), {0}};

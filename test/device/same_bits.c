@@ -1,6 +1,7 @@
 /* A device changes no bit of what the CPU computes. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "test/device/caller.h"
 #include "test/engine/digest.h"
@@ -98,6 +99,50 @@ static void state_in_bf16(void)
     }
 }
 
+enum { DRAWN = 7001, DISTRIBUTIONS = 3 };
+
+/* Sets the master and the working weights of a tensor for each distribution. The first is split. */
+static void draw(const struct job *job, const char *device, double values[DISTRIBUTIONS][2][DRAWN])
+{
+    sherd_engine *engine = make_engine(job, make_config(job, "sherd: {device: '%s'}", device));
+    REQUIRE_OK(sherd_add_unit(engine, "first", NULL));
+    REQUIRE_OK(sherd_add_unit(engine, "second", NULL));
+    for (int tensor = 0; tensor < DISTRIBUTIONS; tensor++)
+        REQUIRE_OK(sherd_add_tensor(
+            engine, 0, &"abc" [tensor], SHERD_WORKING, 1, &(int64_t) { DRAWN },
+            tensor == 1 ? SHERD_FROZEN : 0, NULL));
+    REQUIRE_OK(sherd_split_tensor(engine, 0, 2, (int[]){0, 1}, (int64_t[]){0, 2503}));
+    REQUIRE_OK(sherd_commit(engine));
+    for (int tensor = DISTRIBUTIONS - 1; tensor >= 0; tensor--)
+        REQUIRE_OK(sherd_init_random(engine, tensor, SHERD_NORMAL + tensor, 0.7, 11));
+    for (int tensor = 0; tensor < DISTRIBUTIONS; tensor++) {
+        for (int piece = 0; piece <= (tensor == 0); piece++) {
+            const void *working;
+            int64_t first, count;
+            REQUIRE_OK(sherd_piece_info(engine, tensor, piece, NULL, &first, &count));
+            REQUIRE_OK(sherd_acquire(engine, piece, SHERD_FORWARD));
+            REQUIRE_OK(sherd_piece_weights(engine, tensor, piece, job->type, &working));
+            for (int64_t i = 0; i < count; i++)
+                values[tensor][1][first + i] = element(working, job->type, i);
+            REQUIRE_OK(sherd_release(engine, piece));
+        }
+        REQUIRE_OK(sherd_read(engine, tensor, "weights", 0, DRAWN, SHERD_F64, values[tensor][0]));
+    }
+    CHECK_OK(sherd_free(engine));
+}
+
+static void random_weights(void)
+{
+    static double on_cpu[DISTRIBUTIONS][2][DRAWN], on_device[DISTRIBUTIONS][2][DRAWN];
+    emulator.mpi_is_aware = false;
+    for (struct job job = job_of_all(SHERD_F32); next_placement(&job);) {
+        job.type = job.visited % 2 ? SHERD_F64 + job.visited / 2 % 4 : SHERD_BF16;
+        draw(&job, "cpu", on_cpu);
+        draw(&job, "cuda", on_device);
+        CHECK(memcmp((char *)on_cpu, (char *)on_device, sizeof on_cpu) == 0);
+    }
+}
+
 /* With the sizes of tiles and messages that users get, where copies last long enough to race on a real GPU.
  */
 static void a_tensor_of_several_tiles(void)
@@ -123,6 +168,7 @@ int main(int argc, char **argv)
         TEST_CASE(a_split_update_and_pageable_memory),
         TEST_CASE(narrow_sums_and_messages),
         TEST_CASE(state_in_bf16),
+        TEST_CASE(random_weights),
         TEST_CASE(a_tensor_of_several_tiles),
         {0},
     };

@@ -187,11 +187,9 @@ static const char *explain(int code)
 
 static const char *kernel_name(const struct sherd_launch *launch)
 {
-    static const char *const names[] = {[SHERD_PASS_ADD] = "add",
-                                        [SHERD_PASS_CONVERT] = "convert",
-                                        [SHERD_PASS_UPDATE] = "update",
-                                        [SHERD_PASS_MEASURE] = "measure",
-                                        [SHERD_PASS_TALLY] = "norm"};
+    static const char *const names[] = {
+        [SHERD_PASS_ADD] = "add",         [SHERD_PASS_CONVERT] = "convert", [SHERD_PASS_UPDATE] = "update",
+        [SHERD_PASS_MEASURE] = "measure", [SHERD_PASS_TALLY] = "norm",      [SHERD_PASS_FILL] = "fill"};
     return launch->pass < sizeof names / sizeof *names && names[launch->pass] ? names[launch->pass]
                                                                               : "kernel";
 }
