@@ -15,6 +15,12 @@ static bool is_same_file(const char *one, const char *other)
            a.st_ino == b.st_ino;
 }
 
+static bool is_in_folder(const char *path, const char *folder)
+{
+    char buffer[PATH_MAX];
+    return path && snprintf(buffer, sizeof buffer, "%s", path) < PATH_MAX && is_same_file(dirname(buffer), folder);
+}
+
 /* So that a bad path does not show only after hours of training. */
 static int check_output_folder(const char *flag, const char *folder)
 {
@@ -41,6 +47,9 @@ int outputs_prepare(struct run *run)
         for (const char *const *path = inputs[i]; path && *path; path++)
             if (is_same_file(options->metrics, *path))
                 return FAIL(SHERD_ERR_ARGUMENT, "--metrics would write into the input file %s", *path);
+    if ((is_same_file(options->metrics, options->model) || is_in_folder(options->metrics, options->model)) &&
+        progress_is_foreign(options->metrics))
+        return FAIL(SHERD_ERR_ARGUMENT, "--metrics would write into the model's file %s", options->metrics);
     if (model_stat(run, "has_weights") && is_same_file(options->export_dir, options->model))
         return FAIL(SHERD_ERR_ARGUMENT, "--export would replace the weights of --model %s", options->model);
     TRY(check_output_folder("--checkpoint", options->checkpoint));

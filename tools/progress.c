@@ -52,6 +52,17 @@ static int metrics_failure(const struct progress *progress)
                 strerror(errno));
 }
 
+bool progress_is_foreign(const char *path)
+{
+    char start[sizeof LINE_START] = "";
+    FILE *file = fopen(path, "r");
+    if (!file)
+        return false;
+    size_t size = fread(start, 1, strlen(LINE_START), file);
+    fclose(file);
+    return memcmp(start, LINE_START, size) != 0;
+}
+
 int progress_open(struct progress *progress, const char *metrics_path)
 {
     progress->on_terminal = output_is_terminal();

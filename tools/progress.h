@@ -26,6 +26,9 @@ struct progress {
     double smooth_seconds, smooth_tokens; /* per step */
 };
 
+/* Whether the file exists, and starts with something other than metrics. */
+bool progress_is_foreign(const char *path);
+
 /* `metrics_path` may be NULL. */
 int progress_open(struct progress *progress, const char *metrics_path);
 void progress_close(struct progress *progress);

@@ -10,10 +10,14 @@
 #define RATE        "optimizer.params.lr"
 #define PEAK        "scheduler.params.warmup_max_lr"
 #define WARM_UP     "scheduler.params.warmup_num_steps"
+#define CACHE       "sherd.device_cache"
 #define TOTAL_STEPS "scheduler.params.total_num_steps"
 
 /* That of transformers' Trainer. DeepSpeed's 1e-3 undoes a pretrained model. */
 #define FINE_TUNING_RATE "5e-5"
+
+/* The command reserves what it needs on a GPU. The other half is left to other programs. */
+#define COMMANDS_CACHE "0.5"
 
 /* For a config that is known to be valid. */
 static struct value value_of(const struct run *run, const char *key)
@@ -49,7 +53,7 @@ static int read_config(struct run *run)
 
 /* What the user has not chosen. */
 struct gaps {
-    bool rate, peak, warm_up;
+    bool rate, peak, warm_up, cache;
     struct value flags; /* a --set for each key that has no value at all */
 };
 
@@ -63,6 +67,8 @@ static void note_gap(void *context, const char *key, const char *json, int origi
         gaps->peak = origin == SHERD_FROM_DEFAULT;
     if (strcmp(key, WARM_UP) == 0)
         gaps->warm_up = origin == SHERD_FROM_DEFAULT && strstr(source, "\"auto\"");
+    if (strcmp(key, CACHE) == 0)
+        gaps->cache = origin == SHERD_FROM_DEFAULT;
     size_t used = strlen(gaps->flags.text);
     if (origin == SHERD_FROM_NOWHERE)
         snprintf(gaps->flags.text + used, sizeof gaps->flags.text - used, " --set %s=VALUE", key);
@@ -100,6 +106,8 @@ int run_config_finish(struct run *run)
     TRY(sherd_config_describe(run->config, run->job.ranks, note_gap, &gaps));
     if (gaps.flags.text[0])
         return FAIL(SHERD_ERR_CONFIG, "the config leaves a value \"auto\" or unset; add%s", gaps.flags.text);
+    if (gaps.cache)
+        TRY(sherd_config_expect(run->config, CACHE, COMMANDS_CACHE));
     return sherd_config_set_log(run->config, progress_log, &run->progress);
 }
 
