@@ -111,7 +111,7 @@ static int search_gap(struct search *search, struct gap gap)
     for (const struct sherd_demand *demand = search->demands; !status && demand < search->demands_end;
          demand++)
         status = is_in_order(search, demand->tensor) ? meet_demand(search, &middle, demand) : 0;
-    sherd_shard_close_file(&middle);
+    sherd_shard_close_file(&middle); // NOLINT(clang-analyzer-unix.Malloc): the demands are the caller's
     if (!status)
         status = search_gap(search, (struct gap){gap.below, &middle});
     if (!status)

@@ -299,8 +299,8 @@ static int compare_tensors(const void *left, const void *right)
 
 static int index_tensors(struct parser *parser, struct sherd_manifest *manifest)
 {
-    SHERD_TRY(
-        SHERD_ALLOCATE(manifest->by_name, manifest->tensor_count)); // NOLINT(bugprone-sizeof-expression)
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): its elements are pointers
+    SHERD_TRY(SHERD_ALLOCATE(manifest->by_name, manifest->tensor_count));
     for (int i = 0; i < manifest->tensor_count; i++) {
         manifest->by_name[i] = &manifest->tensors[i];
         SHERD_TRY(manifest->tensors[i].ranges ? check_ranges(parser, &manifest->tensors[i]) : 0);

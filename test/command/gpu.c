@@ -13,7 +13,7 @@
 #define DATA           " --data tokens.npy --labels labels.npy --set zero_optimization.stage=3"
 #define TRAIN                                                                                                \
     "train --model families/%s" DATA " --config families/ds_config.json --epochs 2 "                         \
-    "--set train_batch_size=4 --eval-data tokens.npy --metrics %s%s"
+    "--set train_batch_size=4 --eval-data tokens.npy --eval-labels labels.npy --metrics %s%s"
 
 /* The last batch has two samples. The vocabulary is that of the small models. */
 enum { ROWS = 5, WIDTH = 12, STEPS = 3, VOCABULARY = 53 };

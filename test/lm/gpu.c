@@ -101,7 +101,7 @@ static void activations_count_against_the_budget(void)
     start_run(&run, (struct variant){.model = "llama3", .alone = true, .on_gpu = true});
     double activations = model_stat(&run, "activation_bytes"),
            planned = engine_stat(&run, "planned_device_bytes");
-    CHECK(activations > BATCH * LENGTH * 24 * sizeof(float));
+    CHECK(activations > sizeof(float) * BATCH * LENGTH * 24);
     CHECK(planned >= activations + engine_stat(&run, "weight_bytes") + engine_stat(&run, "optimizer_bytes"));
     CHECK((double)emulator_allocated_bytes() <=
           planned + 8); /* an empty array of the engine's takes a byte */

@@ -74,7 +74,7 @@ static struct norm_arrays make_norm_arrays(const struct norm_case *test)
 
     /* The mean is saved in fp32. A variance from E[x^2] - E[x]^2 would be off by the offset's square. */
     struct array *const results[] = {arrays.y, arrays.dx, arrays.dgain, arrays.dbias}, *const * each;
-    FOR_EACH (each, results)
+    FOR_EACH (each, results) // NOLINT(bugprone-sizeof-expression): its elements are pointers
         if (*each)
             (*each)->of_largest = 2e-6 + 2e-7 * test->offset;
     return arrays;

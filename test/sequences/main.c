@@ -14,8 +14,7 @@ enum { DEFAULT_CASES = 100, MOVES = 200, SHORTENING_SECONDS = 60 };
 /* A hang shows as the engine's timeout. While shortening, most attempts may end in one. */
 enum { PATIENT_SECONDS = 30, HASTY_SECONDS = 3 };
 
-static const struct move *const move_lists[] = {training_moves, control_moves, field_moves, file_moves,
-                                                NULL};
+static const struct move *const move_lists[] = {training_moves, control_moves, field_moves, file_moves, NULL};
 
 struct sequence {
     long seed;

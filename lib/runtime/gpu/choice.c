@@ -142,7 +142,9 @@ int sherd_gpu_open(struct sherd_gpu *gpu, struct sherd_group *group)
 
 void sherd_gpu_enter(struct sherd_gpu *gpu)
 {
-    if (gpu->calls && gpu->calls->selected(&gpu->callers_selection) != 0)
+    if (!gpu->calls)
+        return;
+    if (gpu->calls->selected(&gpu->callers_selection) != 0)
         gpu->callers_selection = gpu->chosen;
     if (gpu->device)
         gpu->calls->select(gpu->chosen);

@@ -69,7 +69,7 @@ static void start_sums(const struct sherd_processor *cpu, const struct sherd_pro
         const float *start = base.data ? read_floats(cpu, base, row * base.stride, product->n, sum) : bias;
         if (base.data && bias)
             cpu->kernels->add(product->n, start, bias, sum);
-        else
+        else if (start)
             write_floats(cpu, sums, row * sums.stride, product->n, start);
     }
 }
