@@ -402,6 +402,7 @@ SHERD_API int sherd_log(sherd_engine *engine, int level, const char *message);
    Memory       host_bytes, its part pinned_bytes, device_bytes, nvme_bytes, and each of these with "_peak" appended
                 buffer_bytes (lent out now)
    Traffic      gathers, bytes_gathered, bytes_sent, bytes_read, bytes_written
+   Updates      host_update_blocks, gpu_update_blocks (of up to 1,024 elements, that each processor has taken)
    Time         engine_seconds (inside collective calls), wait_seconds (the part with nothing to do) */
 // clang-format on
 SHERD_API int sherd_stat(sherd_engine *engine, const char *name, double *value);

@@ -59,6 +59,16 @@ ROW_FUNCTION real *load(struct sherd_operand from, struct place here, struct row
     return room->at;
 }
 
+ROW_FUNCTION const real *load_sums(struct place here, struct row *room)
+{
+    const real *values = load(here.strip->source, here, room);
+    if (here.strip->term_weight == 0)
+        return values;
+    FOR_EACH (i)
+        room->at[i] = weighted_sum(0, (real)here.strip->term_weight, values[i]);
+    return room->at;
+}
+
 ROW_FUNCTION real *load_state(int state, bool advances, struct place here, struct row *room)
 {
     real *values = load(sherd_strip_state(here.strip, state), here, room);
@@ -123,7 +133,7 @@ ROW_FUNCTION void update_row(const struct coefficients *c, enum sherd_rule rule,
     const bool advances = rule != SHERD_RULE_LAMB; /* whose first pass has done that */
     struct row rooms[2 + SHERD_RULE_STATES];
     real *weights = load(sherd_strip_weights(strip), here, &rooms[0]);
-    const real *sums = advances ? load(strip->source, here, &rooms[1]) : weights;
+    const real *sums = advances ? load_sums(here, &rooms[1]) : weights;
     real *m = state_count > 0 ? load_state(0, advances, here, &rooms[2]) : weights;
     real *v = state_count > 1 ? load_state(1, advances, here, &rooms[3]) : weights;
     real *w = state_count > 2 ? load_state(2, advances, here, &rooms[4]) : weights;
@@ -175,7 +185,7 @@ ROW_FUNCTION void measure_row(const struct coefficients *c, struct place here, d
     const struct sherd_strip *strip = here.strip;
     struct row rooms[4], direction;
     const real *weights = load(sherd_strip_weights(strip), here, &rooms[0]);
-    const real *sums = load(strip->source, here, &rooms[1]);
+    const real *sums = load_sums(here, &rooms[1]);
     real *m = load_state(0, true, here, &rooms[2]);
     real *v = load_state(1, true, here, &rooms[3]);
     FOR_EACH (i)

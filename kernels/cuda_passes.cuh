@@ -140,7 +140,8 @@ KERNEL(add)
         const row term = load(strip.source, here), old = launch.fresh ? row{} : load(strip.target, here);
         FOR_EACH (i)
             sum.at[i] = weighted_sum(old.at[i], static_cast<real>(launch.weight), term.at[i]);
-        sum = store(strip.target, here, sum);
+        if (strip.target.data)
+            sum = store(strip.target, here, sum);
     }
     if (!strip.squares)
         return;
@@ -180,6 +181,15 @@ KERNEL(tally)
 }
 
 /* ---- The update ---- */
+
+SHERD_FORMULA row load_sum(const place &here)
+{
+    row sum = load(here.strip.source, here);
+    if (here.strip.term_weight != 0)
+        FOR_EACH (i)
+            sum.at[i] = weighted_sum(0, static_cast<real>(here.strip.term_weight), sum.at[i]);
+    return sum;
+}
 
 /* A field is the weights or a state. */
 SHERD_FORMULA row load_field(sherd_operand from, const place &here)
@@ -222,7 +232,7 @@ template <sherd_rule rule, int STATES> KERNEL(update)
     row weights = load_field(sherd_strip_weights(&strip), here), states[SHERD_RULE_STATES];
     for (int k = 0; k < STATES; k++)
         states[k] = load_field(sherd_strip_state(&strip, k), here);
-    const row sum = rule == SHERD_RULE_LAMB ? row{} : load(strip.source, here);
+    const row sum = rule == SHERD_RULE_LAMB ? row{} : load_sum(here);
     for (int k = 0; k < STATES && rule != SHERD_RULE_LAMB; k++)
         states[k] = flush_if_asked(states[k], here);
 
@@ -252,7 +262,7 @@ KERNEL(measure)
         weights = load_field(sherd_strip_weights(&strip), here);
         row m = load_field(sherd_strip_state(&strip, 0), here);
         row v = load_field(sherd_strip_state(&strip, 1), here);
-        const row sum = load(strip.source, here);
+        const row sum = load_sum(here);
         m = flush_if_asked(m, here);
         v = flush_if_asked(v, here);
         const coefficients c = round_coefficients(&strip.update);

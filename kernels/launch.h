@@ -8,7 +8,7 @@
 #include "kernels/strip.h"
 
 enum sherd_pass {
-    SHERD_PASS_ADD,     /* sherd_block_add of `source` to `target` */
+    SHERD_PASS_ADD,     /* sherd_block_add of `source` to `target`; a fresh one may lack data */
     SHERD_PASS_CONVERT, /* `source` to `target` */
     SHERD_PASS_UPDATE,  /* as kernels/strip.h says */
     SHERD_PASS_MEASURE, /* Lamb's first pass over the same */

@@ -27,6 +27,13 @@ enum sherd_rule {
 #undef RULE
 };
 
+enum {
+#define RULE(...) +1 // NOLINT(bugprone-macro-parentheses)
+    SHERD_RULES = 0
+#include "kernels/rules.def"
+#undef RULE
+};
+
 /* The numbers in one tensor's update; kernels/rules.def says how each rule uses them. */
 #define SHERD_COEFFICIENTS(real)                                                                             \
     real divisor;                     /* turns the summed gradient into the unscaled, clipped mean */        \

@@ -30,8 +30,9 @@ struct sherd_strip {
     void *master, *states[SHERD_RULE_STATES];
     int master_type, state_type;
     struct sherd_update update;
-    double *squares; /* by block, or NULL: the sum's; or in pairs, Lamb's weights' and direction's */
-    int *culprit;    /* becomes the launch's `suspect` if it is 0 and a sum's squares are not finite */
+    double term_weight; /* unless it is 0, the source is one term, and the sum is 0 + this times that */
+    double *squares;    /* by block, or NULL: the sum's; or in pairs, Lamb's weights' and direction's */
+    int *culprit;       /* becomes the launch's `suspect` if it is 0 and a sum's squares are not finite */
 };
 
 SHERD_FORMULA int64_t sherd_strip_blocks(const struct sherd_strip *strip)

@@ -36,11 +36,12 @@ void sherd_gather_start(struct sherd_gather *gather, char *whole, int tag)
 static void post_sends(struct sherd_gather *gather)
 {
     const struct sherd_team *team = gather->team;
+    const char *own = gather->own ? gather->own : gather->whole + gather->ranges[team->own].first;
     for (; gather->next_send < gather->send_turns && sherd_request_queue_has_room(gather->sends);
          gather->next_send++) {
         int64_t first = gather->next_send / team->proxy_count * gather->piece_bytes;
         sherd_request_queue_send(
-            gather->sends, gather->whole + gather->ranges[team->own].first + first,
+            gather->sends, own + first,
             sherd_min(gather->piece_bytes, sherd_range_size(gather->ranges[team->own]) - first),
             sherd_team_rank(team, team->proxies[gather->next_send % team->proxy_count]), gather->tag);
     }

@@ -14,6 +14,7 @@ struct sherd_gather {
     /* Set before each start. */
     const struct sherd_team *team;
     struct sherd_range *ranges; /* by member, for this rank and its clients: its bytes of the whole */
+    const char *own;            /* this rank's bytes, or NULL if they are in the whole */
 
     char *whole;
     int tag;

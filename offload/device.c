@@ -191,12 +191,15 @@ _Static_assert(SHERD_TRACK_GPU + SHERD_QUEUES <= SHERD_TRACKS, "each queue has a
 
 const char *sherd_queue_name(enum sherd_queue queue)
 {
-    static const char *const names[SHERD_QUEUES] = {[SHERD_QUEUE_CALLER] = "GPU: the caller's stream",
-                                                    [SHERD_QUEUE_COMPUTE] = "GPU: Sherd's kernels",
-                                                    [SHERD_QUEUE_TO_DEVICE] = "copies: tiles to the GPU",
-                                                    [SHERD_QUEUE_TO_HOST] = "copies: tiles to the host",
-                                                    [SHERD_QUEUE_GATHER] = "copies: weights",
-                                                    [SHERD_QUEUE_STAGING] = "copies: for messages"};
+    static const char *const names[SHERD_QUEUES] = {
+        [SHERD_QUEUE_CALLER] = "GPU: the caller's stream",
+        [SHERD_QUEUE_COMPUTE] = "GPU: Sherd's kernels",
+        [SHERD_QUEUE_TO_DEVICE] = "copies: tiles to the GPU",
+        [SHERD_QUEUE_TO_HOST] = "copies: tiles to the host",
+        [SHERD_QUEUE_UPDATE_TO_DEVICE] = "copies: state to the GPU",
+        [SHERD_QUEUE_UPDATE_TO_HOST] = "copies: state to the host",
+        [SHERD_QUEUE_GATHER] = "copies: weights",
+        [SHERD_QUEUE_STAGING] = "copies: for messages"};
     return names[queue] ? names[queue] : "GPU";
 }
 

@@ -15,6 +15,8 @@ enum sherd_queue {
     SHERD_QUEUE_COMPUTE,   /* kernels on tiles */
     SHERD_QUEUE_TO_DEVICE, /* copies of tiles */
     SHERD_QUEUE_TO_HOST,
+    SHERD_QUEUE_UPDATE_TO_DEVICE, /* those for the GPU's update, which are queued far ahead */
+    SHERD_QUEUE_UPDATE_TO_HOST,
     SHERD_QUEUE_GATHER,  /* copies that are made ahead of their use */
     SHERD_QUEUE_STAGING, /* copies that messages wait for */
     SHERD_QUEUES

@@ -12,6 +12,8 @@ int sherd_stream_init(struct sherd_stream *stream, int slot_count, int64_t slot_
                       const struct sherd_io_options *options, struct sherd_ledger *ledger)
 {
     stream->device = ledger ? ledger->device : NULL;
+    stream->crossing =
+        (struct sherd_crossing){.to_device = SHERD_QUEUE_TO_DEVICE, .to_host = SHERD_QUEUE_TO_HOST};
     stream->slot_count = slot_count;
     stream->slot_bytes = slot_bytes;
     SHERD_TRY(SHERD_ALLOCATE(stream->slots, slot_count));
@@ -23,14 +25,24 @@ int sherd_stream_init(struct sherd_stream *stream, int slot_count, int64_t slot_
     return sherd_stream_occupy(stream, ledger);
 }
 
-int sherd_stream_extend(struct sherd_stream *stream, int64_t device_slot_bytes, bool hurries,
+int sherd_stream_extend(struct sherd_stream *stream, struct sherd_crossing crossing,
                         struct sherd_ledger *ledger)
 {
-    stream->device_slot_bytes = device_slot_bytes;
-    stream->hurries = hurries;
-    if (device_slot_bytes == 0)
-        return 0;
-    return sherd_region_map_device(&stream->device_staging, stream->slot_count * device_slot_bytes, ledger);
+    int64_t bytes = (stream->slot_count - crossing.borrowing_slots) * crossing.slot_bytes;
+    stream->crossing = crossing;
+    return bytes > 0 ? sherd_region_map_device(&stream->device_staging, bytes, ledger) : 0;
+}
+
+void sherd_stream_borrow(struct sherd_stream *stream, const struct sherd_region *regions)
+{
+    int64_t used = 0;
+    for (int slot = stream->slot_count - stream->crossing.borrowing_slots; slot < stream->slot_count;
+         slot++) {
+        for (; used + stream->crossing.slot_bytes > regions->bytes; used = 0)
+            regions++;
+        stream->slots[slot].borrowed = regions->data + used;
+        used += stream->crossing.slot_bytes;
+    }
 }
 
 void sherd_stream_vacate(struct sherd_stream *stream, struct sherd_ledger *ledger)
@@ -84,10 +96,10 @@ static void queue_transfers(struct sherd_stream *stream, struct sherd_stream_slo
 static void queue_copies(struct sherd_stream *stream, struct sherd_stream_slot *slot, bool writing)
 {
     struct sherd_device *device = stream->device;
-    enum sherd_queue queue = slot->on_device == writing ? SHERD_QUEUE_TO_HOST : SHERD_QUEUE_TO_DEVICE;
+    bool leaves = slot->on_device == writing;
+    enum sherd_queue queue = leaves ? stream->crossing.to_host : stream->crossing.to_device;
     sherd_device_follow(device, queue,
-                        queue == SHERD_QUEUE_TO_HOST ? sherd_device_record(device, SHERD_QUEUE_COMPUTE)
-                                                     : slot->copied);
+                        leaves ? sherd_device_record(device, SHERD_QUEUE_COMPUTE) : slot->copied);
     for (const struct sherd_span *span = slot->spans; span < slot->spans + SHERD_STREAM_LANES; span++)
         if (span->across && (writing ? span->written : span->read))
             sherd_device_copy(device, queue, writing ? span->across : span->data,
@@ -97,38 +109,53 @@ static void queue_copies(struct sherd_stream *stream, struct sherd_stream_slot *
 
 /* ---- A tile's way ---- */
 
-static char *take_staging(const struct sherd_region *staging, int64_t *offset, int64_t bytes)
+static char *take_staging(char **room, int64_t bytes)
 {
-    char *taken = staging->data + *offset;
-    *offset += sherd_round_up(bytes, sherd_page_size());
+    char *taken = *room;
+    *room += sherd_round_up(bytes, sherd_page_size());
     return taken;
+}
+
+static char *room_in(const struct sherd_region *staging, int64_t offset)
+{
+    return staging->data ? staging->data + offset : NULL;
 }
 
 void sherd_stream_push_to(struct sherd_stream *stream, const struct sherd_span spans[SHERD_STREAM_LANES],
                           bool to_device)
 {
     int64_t index = stream->pushed++ % stream->slot_count;
-    int64_t on_host = index * stream->slot_bytes, on_device = index * stream->device_slot_bytes;
     struct sherd_stream_slot *slot = &stream->slots[index];
+    char *on_host = room_in(&stream->staging, index * stream->slot_bytes);
+    char *on_device = slot->borrowed ? slot->borrowed
+                                     : room_in(&stream->device_staging, index * stream->crossing.slot_bytes);
     slot->on_device = to_device;
     slot->crosses = slot->has_files = false;
     for (int lane = 0; lane < SHERD_STREAM_LANES; lane++) {
         struct sherd_span *span = &slot->spans[lane];
         *span = spans[lane];
         if (span->file && span->bytes > 0) {
-            span->data = take_staging(&stream->staging, &on_host, span->bytes);
+            span->data = take_staging(&on_host, span->bytes);
             slot->has_files = true;
         }
         if (span->on_device != to_device && span->bytes > 0) {
             span->across = span->data;
-            span->data = to_device ? take_staging(&stream->device_staging, &on_device, span->bytes)
-                                   : take_staging(&stream->staging, &on_host, span->bytes);
+            span->data = take_staging(to_device ? &on_device : &on_host, span->bytes);
             slot->crosses = true;
         }
     }
     queue_transfers(stream, slot, false);
-    if (slot->crosses && !to_device)
+    if (slot->crosses && !to_device && sherd_stream_reads_latest(stream))
         queue_copies(stream, slot, false);
+}
+
+bool sherd_stream_reads_latest(const struct sherd_stream *stream)
+{
+    const struct sherd_span *spans = slot_of(stream, stream->pushed - 1)->spans;
+    for (const struct sherd_span *span = spans; span < spans + SHERD_STREAM_LANES; span++)
+        if (span->read && span->bytes > 0 && (span->file || span->across))
+            return true;
+    return false;
 }
 
 static void arrive(struct sherd_stream *stream)
@@ -179,7 +206,7 @@ void sherd_stream_pop(struct sherd_stream *stream)
     struct sherd_stream_slot *slot = slot_of(stream, stream->popped++);
     if (slot->crosses)
         queue_copies(stream, slot, true);
-    slot->awaits_copy = slot->crosses && (slot->has_files || !stream->hurries);
+    slot->awaits_copy = slot->crosses && (slot->has_files || !stream->crossing.hurries);
     depart(stream);
     retire(stream);
 }

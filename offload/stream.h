@@ -25,9 +25,18 @@ struct sherd_span {
 struct sherd_stream_slot {
     struct sherd_span spans[SHERD_STREAM_LANES];
     int64_t outstanding;
+    char *borrowed;                     /* its staging on the device, if that is not the stream's own */
     bool on_device, crosses, has_files; /* the tile */
     struct sherd_event copied;          /* after the latest copy to or from the slot */
     bool awaits_copy;                   /* the popped tile cannot go on before that */
+};
+
+/* How a stream uses the device. */
+struct sherd_crossing {
+    int64_t slot_bytes;  /* of staging there, measured as on the host */
+    int borrowing_slots; /* the last, which get theirs from sherd_stream_borrow */
+    enum sherd_queue to_device, to_host;
+    bool hurries; /* a tile without files retires once its copies to the host are queued */
 };
 
 struct sherd_stream {
@@ -37,8 +46,8 @@ struct sherd_stream {
     bool registered; /* with io_uring, as pinned staging is where the lock limit allows */
     struct sherd_stream_slot *slots;
     int slot_count;
-    int64_t slot_bytes, device_slot_bytes;
-    bool hurries; /* a tile without files retires once its copies are queued in SHERD_QUEUE_TO_HOST */
+    int64_t slot_bytes;
+    struct sherd_crossing crossing;
     int64_t pushed, arrived, popped, departed; /* tiles arrive from files, and depart for them */
     _Atomic int64_t retired;                   /* tiles that are written; any thread may read it */
 };
@@ -49,9 +58,12 @@ int sherd_stream_init(struct sherd_stream *stream, int slot_count, int64_t slot_
                       const struct sherd_io_options *options, struct sherd_ledger *ledger);
 void sherd_stream_destroy(struct sherd_stream *stream, struct sherd_ledger *ledger);
 
-/* Makes room for tiles that are pushed to the device, measured in the same way. */
-int sherd_stream_extend(struct sherd_stream *stream, int64_t device_slot_bytes, bool hurries,
+/* Makes room for tiles that are pushed to the device. */
+int sherd_stream_extend(struct sherd_stream *stream, struct sherd_crossing crossing,
                         struct sherd_ledger *ledger);
+
+/* Gives the borrowing slots of an empty stream as much of each region in turn as fills whole slots. */
+void sherd_stream_borrow(struct sherd_stream *stream, const struct sherd_region *regions);
 
 /* Gives up an empty stream's staging, and takes it again. */
 void sherd_stream_vacate(struct sherd_stream *stream, struct sherd_ledger *ledger);
@@ -76,6 +88,9 @@ static inline void sherd_stream_push(struct sherd_stream *stream,
 {
     sherd_stream_push_to(stream, spans, false);
 }
+
+/* Whether the latest tile that was pushed has anything to be brought from a file or across the bus. */
+bool sherd_stream_reads_latest(const struct sherd_stream *stream);
 
 /* The spans of the oldest tile not yet popped, or NULL until it has been read. */
 const struct sherd_span *sherd_stream_front(const struct sherd_stream *stream);

@@ -86,8 +86,9 @@ int sherd_call_progress(void *context)
     SHERD_TRY(sherd_reduce_scatter_advance(&engine->reduce_scatter));
 
     const struct sherd_storage *storage = &engine->storage;
-    int64_t marker = storage->streams[SHERD_STREAM_UPDATE].retired + sherd_storage_io_bytes(storage, false) +
-                     sherd_storage_io_bytes(storage, true);
+    int64_t marker = storage->streams[SHERD_STREAM_UPDATE].retired +
+                     storage->streams[SHERD_STREAM_GPU_UPDATE].retired +
+                     sherd_storage_io_bytes(storage, false) + sherd_storage_io_bytes(storage, true);
     engine->group->activity += marker != engine->io_marker;
     engine->io_marker = marker;
     return 0;

@@ -10,6 +10,7 @@
 #include "lib/runtime/transport/host_staging.h"
 #include "lib/runtime/transport/messages.h"
 #include "lib/runtime/transport/shared_memory.h"
+#include "lib/runtime/transport/shared_weights.h"
 #include "mpi/collective.h"
 
 /* ---- The plan ---- */
@@ -59,7 +60,7 @@ static int make_plan(sherd_engine *engine, bool may_share)
         .sharing = sherd_find_nodes(&engine->settings, affinity->rank, affinity->ranks, machines),
         .direct_messages = engine->gpu.direct_messages};
     int most_units = (engine->group->largest_tag - SHERD_FIRST_FREE_TAG) / SHERD_TAGS_PER_UNIT, verdict = 0;
-    SHERD_TRY(sherd_plan_together(&engine->plan, &request, engine->group, &verdict));
+    SHERD_TRY(sherd_plan_together(&engine->plan, &request, engine->group, engine->gpu.free_bytes, &verdict));
     if (!affinity->is_dry)
         SHERD_TRY(
             sherd_check_machine(&engine->plan, &request, engine->group, engine->gpu.free_bytes, &verdict));
@@ -78,7 +79,8 @@ static int make_plan(sherd_engine *engine, bool may_share)
 
 static int share_memory_or_replan(sherd_engine *engine)
 {
-    SHERD_TRY(engine->plan.sharing.used ? sherd_node_open(&engine->node, &engine->storage) : 0);
+    SHERD_TRY(sherd_shares_memory(engine->plan.sharing) ? sherd_node_open(&engine->node, &engine->storage)
+                                                        : 0);
     if (!engine->node.refusal)
         return 0;
     sherd_logf(&engine->logger, SHERD_LOG_NOTICE,
@@ -97,6 +99,8 @@ static int create_transport(sherd_engine *engine)
         return sherd_messages_create(&engine->storage, &engine->transport);
     case SHERD_BY_SHARED_MEMORY:
         return sherd_shared_memory_create(&engine->node, &engine->adder, &engine->transport);
+    case SHERD_BY_SHARED_WEIGHTS:
+        return sherd_shared_weights_create(&engine->node, &engine->transport);
     default:
         return sherd_host_staging_create(&engine->storage, &engine->transport);
     }
@@ -237,7 +241,8 @@ static int commit(sherd_engine *engine)
     engine->model.reserved_bytes += *engine->settings.trace ? sherd_trace_file_bytes() : 0;
     SHERD_TRY(engine->affinity.is_dry ? 0 : sherd_trace_file_open(&engine->trace_file, &engine->context));
     engine->optimizer = sherd_choose_optimizer(&engine->settings.optimizer, &engine->model);
-    SHERD_TRY(make_plan(engine, engine->settings.shared_memory && !engine->settings.on_gpu));
+    /* GPUs that MPI reaches get their neighbours' weights faster from each other than from the host. */
+    SHERD_TRY(make_plan(engine, engine->settings.shared_memory && !engine->gpu.direct_messages));
     engine->planned = true;
     if (engine->affinity.is_dry)
         return 0;

@@ -119,6 +119,8 @@ static bool find_resource(const sherd_engine *engine, const char *name, double *
         {"bytes_sent", (double)sherd_group_bytes_sent(engine->group)},
         {"bytes_read", (double)sherd_storage_io_bytes(storage, false)},
         {"bytes_written", (double)sherd_storage_io_bytes(storage, true)},
+        {"host_update_blocks", (double)engine->updater.queue.taken[SHERD_HOST_SIDE]},
+        {"gpu_update_blocks", (double)engine->updater.queue.taken[SHERD_GPU_SIDE]},
         {"engine_seconds", engine->timers.engine_seconds},
         {"wait_seconds", engine->group->wait_seconds},
     };

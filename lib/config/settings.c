@@ -127,6 +127,7 @@ static void fill_settings(const struct sherd_resolution *resolution, struct sher
         .offload_ratio = REAL(OFFLOAD_RATIO),
         .on_gpu = INTEGER(DEVICE),
         .device_memory = INTEGER(DEVICE) ? INTEGER(DEVICE_MEMORY) : 0,
+        .device_cache = REAL(DEVICE_CACHE),
         .reproducible = INTEGER(REPRODUCIBLE),
         .deterministic = INTEGER(DETERMINISTIC) || INTEGER(REPRODUCIBLE),
         .host_memory = INTEGER(HOST_MEMORY),

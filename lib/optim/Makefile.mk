@@ -4,7 +4,9 @@ libengine_la_SOURCES += \
 	lib/optim/loss_scaler.c lib/optim/loss_scaler.h \
 	lib/optim/monitor.c lib/optim/monitor.h \
 	lib/optim/optimizers.c lib/optim/optimizers.h \
+	lib/optim/pipeline.c lib/optim/pipeline.h \
 	lib/optim/schedule.c lib/optim/schedule.h \
 	lib/optim/state.c lib/optim/state.h \
 	lib/optim/tile.c lib/optim/tile.h \
+	lib/optim/tile_queue.c lib/optim/tile_queue.h \
 	lib/optim/update.c lib/optim/update.h

@@ -94,10 +94,11 @@ static int apply(const struct sherd_boundary *boundary, const int *order, double
     double limit = boundary->gradients->context->settings->clipping;
     double excess = limit > 0 ? fmax(1, (state->counters.grad_norm + 1e-6) / limit) : 1;
     struct sherd_update_request request = {order, boundary->gradients->has_sum, divisor * excess,
-                                           local_divisor(boundary) * excess};
+                                           local_divisor(boundary) * excess,
+                                           boundary->gradients->term_weights};
     SHERD_TRY(sherd_update_start(boundary->updater, state, &request));
-    for (int i = 0; i < boundary->updater->unit_count; i++)
-        sherd_all_gather_invalidate(boundary->gradients->gather, boundary->updater->order[i].id);
+    for (int i = 0; i < boundary->updater->queue.unit_count; i++)
+        sherd_all_gather_invalidate(boundary->gradients->gather, boundary->updater->queue.units[i].id);
     sherd_loss_scaler_update(&state->scaler, false);
     state->counters.updates++;
     state->counters.hopeless_skips = 0;

@@ -26,7 +26,8 @@ static struct sherd_strip strip_at(const struct sherd_tile *tile, const struct s
                                 .master = sherd_operand_at(tile->views[SHERD_ARRAY_MASTER], at).data,
                                 .master_type = at->member->types[SHERD_LAYOUT_MASTER],
                                 .state_type = at->member->types[SHERD_LAYOUT_STATE],
-                                .update = update->coefficients};
+                                .update = update->coefficients,
+                                .term_weight = tile->term_weight};
     strip.update.seed = (uint32_t)sherd_hash_int(tensor->name_hash, update->number);
     for (int state = 0; state < state_count(tile) && state < SHERD_RULE_STATES; state++)
         strip.states[state] = state_at(tile, state, at);
@@ -77,6 +78,11 @@ static int call_rule(const struct sherd_tile *tile, const struct sherd_block *bl
     struct sherd_block_buffer gradient;
     const void *sum =
         sherd_block_as(kernels, type, strip.source.data, strip.source.type, strip.count, &gradient);
+    if (strip.term_weight != 0) {
+        sherd_block_add(kernels, &gradient, type, true, strip.source.data, strip.source.type,
+                        strip.term_weight, strip.count);
+        sum = &gradient;
+    }
     arithmetic->divide(&gradient, sum, strip.update.divisor, strip.count);
 
     int status =
@@ -142,15 +148,4 @@ void sherd_update_on_gpu(const struct sherd_tile *tile)
         sherd_batch_append(&batch, strip);
     }
     sherd_batch_flush(&batch);
-}
-
-int sherd_download_norms(const struct sherd_storage *storage, double *norms)
-{
-    const struct sherd_plan *plan = storage->plan;
-    for (const struct sherd_unit_plan *unit = plan->units; unit < plan->units + plan->unit_count; unit++)
-        if (unit->updated_on_gpu && sherd_has_gradient(unit))
-            sherd_device_copy(storage->context->device, SHERD_QUEUE_COMPUTE,
-                              norms + 2 * unit->first_own_block, norms_on_gpu(storage, unit->first_own_block),
-                              2 * sherd_range_size(unit->shard) * (int64_t)sizeof(double));
-    return sherd_storage_await_device(storage);
 }

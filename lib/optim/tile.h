@@ -17,6 +17,7 @@ struct sherd_tile {
     const struct sherd_unit_plan *unit;
     struct sherd_range blocks;
     struct sherd_view views[SHERD_ARRAYS];
+    double term_weight; /* unless it is 0, the sum is a single term (runtime/single_terms.h) */
     double
         *norms; /* in a measuring pass: the squared norms of weights and direction, by own block; else NULL */
 };
@@ -24,9 +25,7 @@ struct sherd_tile {
 /* Fails only if the caller's rule does. */
 int sherd_update_on_host(const struct sherd_tile *tile);
 
-/* Queues the work in SHERD_QUEUE_COMPUTE. The norms stay on the GPU until they are downloaded, which waits.
- */
+/* Queues the work in SHERD_QUEUE_COMPUTE. The norms go to the table SHERD_GPU_LAMB_NORMS. */
 void sherd_update_on_gpu(const struct sherd_tile *tile);
-int sherd_download_norms(const struct sherd_storage *storage, double *norms);
 
 #endif

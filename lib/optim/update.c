@@ -1,142 +1,39 @@
 #include "lib/optim/update.h"
 
 #include <string.h>
-#include <time.h>
 
 #include "base/alloc.h"
+#include "lib/runtime/gpu/batch.h"
 #include "mpi/collective.h"
-
-/* How often the worker looks whether a save has let go of the next unit. */
-enum { HELD_BACK_NANOSECONDS = 500000 };
-
-static struct sherd_stream *stream_of(const struct sherd_updater *updater)
-{
-    return &updater->storage->streams[SHERD_STREAM_UPDATE];
-}
 
 /* ---- A pass ---- */
 
-static struct sherd_range tile_at(const struct sherd_plan *plan, const struct sherd_unit_plan *unit,
-                                  int64_t block)
-{
-    return unit->updated_at_once ? unit->shard : sherd_plan_tile(plan, unit, block);
-}
-
-/* Moves the cursor to the next unit with blocks left, and returns that; or -1 at the end. */
-static int seek(const struct sherd_updater *updater, struct sherd_update_cursor *cursor)
-{
-    for (; cursor->position < updater->unit_count; cursor->position++, cursor->block = 0) {
-        int unit = updater->order[cursor->position].id;
-        struct sherd_range shard = updater->context->plan->units[unit].shard;
-        cursor->block = sherd_max(cursor->block, shard.first);
-        if (cursor->block < shard.end)
-            return unit;
-    }
-    return -1;
-}
-
-/* The unit of the next tile to read, or -1 if there is none or it has to wait. */
-static int next_to_push(struct sherd_updater *updater)
-{
-    int unit = sherd_stream_has_room(stream_of(updater)) ? seek(updater, &updater->pushed) : -1;
-    return unit >= 0 && !updater->storage->guards[unit].being_saved ? unit : -1;
-}
-
-static void push_tiles(struct sherd_updater *updater)
-{
-    const struct sherd_plan *plan = updater->context->plan;
-    const unsigned weights = SHERD_BIT(SHERD_ARRAY_WEIGHTS) | SHERD_BIT(SHERD_ARRAY_MASTER);
-    bool is_second_pass = plan->update_passes > 1 && !updater->measuring;
-    unsigned writes = (updater->measuring ? 0 : weights) | (is_second_pass ? 0 : SHERD_ALL_STATES);
-    unsigned unread = is_second_pass ? SHERD_BIT(SHERD_ARRAY_SUM) : 0;
-    for (int id; (id = next_to_push(updater)) >= 0;) {
-        const struct sherd_unit_plan *unit = &plan->units[id];
-        struct sherd_range tile = tile_at(plan, unit, updater->pushed.block);
-        sherd_storage_push_to(updater->storage, stream_of(updater), unit, tile,
-                              updater->order[updater->pushed.position].reads & ~unread, writes,
-                              unit->updated_on_gpu);
-        updater->pushed.block = tile.end;
-    }
-}
-
-/* Updates the oldest tile, unless there is none or it has not been read yet. */
-static int compute_tile(struct sherd_updater *updater, bool *computed)
-{
-    int id = seek(updater, &updater->computed);
-    *computed = false;
-    if (id < 0)
-        return 0;
-    struct sherd_tile tile = {updater->storage, updater->tensors, &updater->context->plan->units[id],
-                              .norms = updater->measuring ? updater->block_norms : NULL};
-    tile.blocks = tile_at(updater->context->plan, tile.unit, updater->computed.block);
-    *computed = sherd_storage_front(stream_of(updater), tile.unit, tile.blocks, tile.views);
-    if (!*computed)
-        return 0;
-    if (tile.unit->updated_on_gpu) {
-        sherd_update_on_gpu(&tile);
-        updater->storage->guards[id].written =
-            sherd_device_record(updater->context->device, SHERD_QUEUE_COMPUTE);
-    } else {
-        SHERD_TRY(sherd_update_on_host(&tile));
-    }
-    sherd_stream_pop(stream_of(updater));
-    updater->computed.block = tile.blocks.end;
-    return sherd_stream_poll(stream_of(updater));
-}
-
-static int turn(struct sherd_updater *updater, bool *computed, bool *finished)
-{
-    SHERD_TRY(sherd_stream_poll(stream_of(updater)));
-    push_tiles(updater);
-    SHERD_TRY(sherd_stream_poll(stream_of(updater)));
-    SHERD_TRY(compute_tile(updater, computed));
-    *finished = seek(updater, &updater->computed) < 0 && sherd_stream_is_empty(stream_of(updater));
-    return 0;
-}
-
-static int work_in_background(void *context, bool *finished)
-{
-    struct sherd_updater *updater = context;
-    bool computed;
-    SHERD_TRY(turn(updater, &computed, finished));
-    if (computed || *finished || next_to_push(updater) >= 0)
-        return 0;
-    if (sherd_stream_is_empty(stream_of(updater)))
-        nanosleep(&(struct timespec){.tv_nsec = HELD_BACK_NANOSECONDS}, NULL);
-    else
-        sherd_stream_sleep(stream_of(updater));
-    return 0;
-}
-
 int sherd_update_advance(struct sherd_updater *updater)
 {
-    bool *running = &updater->storage->is_updating;
-    if (!*running)
-        return sherd_stream_poll(stream_of(updater));
-    if (updater->worker)
-        return sherd_worker_poll(updater->worker, running);
-    bool computed = true, finished = false;
-    for (int i = 0; i < stream_of(updater)->slot_count && computed && !finished; i++)
-        SHERD_TRY(turn(updater, &computed, &finished));
-    *running = !finished;
+    if (!updater->storage->is_updating)
+        return sherd_stream_poll(&updater->storage->streams[SHERD_STREAM_UPDATE]);
+    bool is_busy = false;
+    /* The GPU comes first, since it works on while the host computes. */
+    for (int side = updater->side_count - 1; side >= 0; side--) {
+        SHERD_TRY(sherd_pipeline_advance(&updater->pipelines[side]));
+        is_busy |= updater->pipelines[side].is_busy;
+    }
+    updater->storage->is_updating = is_busy;
     return 0;
 }
 
 static void start_pass(struct sherd_updater *updater, bool measuring)
 {
-    const struct sherd_plan *plan = updater->context->plan;
-    int64_t ticket = stream_of(updater)->pushed;
-    for (int i = 0; i < updater->unit_count; i++) {
-        const struct sherd_unit_plan *unit = &plan->units[updater->order[i].id];
-        int64_t tiles = sherd_grid_cells(plan->tile_blocks, unit->shard);
-        updater->storage->guards[updater->order[i].id].ticket = ticket +=
-            unit->updated_at_once ? tiles > 0 : tiles;
-    }
-    updater->pushed = updater->computed = (struct sherd_update_cursor){0};
-    updater->measuring = measuring;
+    const unsigned weights = SHERD_BIT(SHERD_ARRAY_WEIGHTS) | SHERD_BIT(SHERD_ARRAY_MASTER);
+    bool is_second = updater->context->plan->update_passes > 1 && !measuring;
+    struct sherd_update_pass pass = {.tensors = updater->tensors,
+                                     .unread = is_second ? SHERD_BIT(SHERD_ARRAY_SUM) : 0,
+                                     .writes = (measuring ? 0 : weights) | (is_second ? 0 : SHERD_ALL_STATES),
+                                     .norms = measuring ? updater->block_norms : NULL};
+    sherd_tile_queue_fill(&updater->queue);
     updater->storage->is_updating = true;
-    if (updater->worker)
-        sherd_worker_start(updater->worker);
+    for (int side = 0; side < updater->side_count; side++)
+        sherd_pipeline_start(&updater->pipelines[side], pass);
 }
 
 static int await_pass(const struct sherd_updater *updater)
@@ -163,7 +60,7 @@ static struct sherd_update coefficients_for(const struct sherd_context *context,
     return update;
 }
 
-static void list_unit(struct sherd_updater *updater, int id, bool has_sum)
+static void list_unit(struct sherd_updater *updater, int id, bool has_sum, double term_weight)
 {
     const struct sherd_unit_plan *unit = &updater->context->plan->units[id];
     bool changes = false, all_from_master = true;
@@ -176,7 +73,40 @@ static void list_unit(struct sherd_updater *updater, int id, bool has_sum)
     unsigned unread =
         (has_sum ? 0 : SHERD_BIT(SHERD_ARRAY_SUM)) | (all_from_master ? SHERD_BIT(SHERD_ARRAY_WEIGHTS) : 0);
     if (changes)
-        updater->order[updater->unit_count++] = (struct sherd_changed_unit){id, SHERD_ALL_ARRAYS & ~unread};
+        updater->queue.units[updater->queue.unit_count++] = (struct sherd_queued_unit){
+            id, (SHERD_ALL_ARRAYS & ~unread) | (term_weight != 0 ? SHERD_AS_SINGLE_TERM : 0), term_weight};
+}
+
+static void add_block_norms(struct sherd_updater *updater)
+{
+    for (int i = 0; i < updater->queue.unit_count; i++) {
+        const struct sherd_unit_plan *unit = &updater->context->plan->units[updater->queue.units[i].id];
+        for (struct sherd_block block = sherd_blocks(&unit->layout, unit->slice); sherd_next_block(&block);)
+            for (int64_t k = 0; k < 2; k++)
+                sherd_exact_add(&updater->tensor_norms[2 * (int64_t)block.member->tensor + k],
+                                updater->block_norms[2 * sherd_own_block(unit, block.index) + k]);
+    }
+}
+
+/* Each processor has a table of norms, with zeros for the blocks that the other took. */
+static int measure_blocks(struct sherd_updater *updater)
+{
+    const struct sherd_storage *storage = updater->storage;
+    struct sherd_device *device = updater->context->device;
+    int64_t bytes = 2 * storage->plan->own_blocks * (int64_t)sizeof *updater->block_norms;
+    memset(updater->block_norms, 0, (size_t)bytes);
+    if (device)
+        sherd_device_zero(device, SHERD_QUEUE_COMPUTE, sherd_gpu_table(storage, SHERD_GPU_LAMB_NORMS), bytes);
+    start_pass(updater, true);
+    SHERD_TRY(await_pass(updater));
+    add_block_norms(updater);
+    if (!device)
+        return 0;
+    sherd_device_copy(device, SHERD_QUEUE_COMPUTE, updater->block_norms,
+                      sherd_gpu_table(storage, SHERD_GPU_LAMB_NORMS), bytes);
+    SHERD_TRY(sherd_storage_await_device(storage));
+    add_block_norms(updater);
+    return 0;
 }
 
 /* Scales each tensor's step by a function of norms over the whole tensor, wherever its parts are. */
@@ -184,20 +114,10 @@ static int measure_trust(struct sherd_updater *updater)
 {
     const struct sherd_context *context = updater->context;
     const struct sherd_optimizer_settings *optimizer = &context->settings->optimizer;
-    start_pass(updater, true);
-    SHERD_TRY(await_pass(updater));
-    SHERD_TRY(sherd_download_norms(updater->storage, updater->block_norms));
-
     struct sherd_exact_sum *norms = updater->tensor_norms;
     int64_t tensors = context->model->tensor_count;
     memset(norms, 0, 2 * (size_t)tensors * sizeof *norms);
-    for (int i = 0; i < updater->unit_count; i++) {
-        const struct sherd_unit_plan *unit = &context->plan->units[updater->order[i].id];
-        for (struct sherd_block block = sherd_blocks(&unit->layout, unit->slice); sherd_next_block(&block);)
-            for (int64_t k = 0; k < 2; k++)
-                sherd_exact_add(&norms[2 * (int64_t)block.member->tensor + k],
-                                updater->block_norms[2 * sherd_own_block(unit, block.index) + k]);
-    }
+    SHERD_TRY(measure_blocks(updater));
     SHERD_TRY(sherd_group_sum(context->group, norms, 2 * tensors));
     for (int64_t i = 0; i < tensors; i++)
         updater->tensors[i].coefficients.step *= sherd_optimizer_kinds[optimizer->kind].trust(
@@ -217,9 +137,9 @@ int sherd_update_start(struct sherd_updater *updater, struct sherd_training_stat
         if (state->trainable[i])
             updater->tensors[i].coefficients = coefficients_for(context, state, i, divisor);
     }
-    updater->unit_count = 0;
-    for (int i = 0; i < context->plan->unit_count; i++)
-        list_unit(updater, request->order[i], request->has_sum[request->order[i]]);
+    updater->queue.unit_count = 0;
+    for (const int *unit = request->order; unit < request->order + context->plan->unit_count; unit++)
+        list_unit(updater, *unit, request->has_sum[*unit], request->term_weights[*unit]);
     if (context->plan->update_passes > 1)
         SHERD_TRY(measure_trust(updater));
     start_pass(updater, false);
@@ -229,23 +149,24 @@ int sherd_update_start(struct sherd_updater *updater, struct sherd_training_stat
 int sherd_update_init(struct sherd_updater *updater, struct sherd_storage *storage)
 {
     const struct sherd_context *context = storage->context;
-    *updater = (struct sherd_updater){.context = context, .storage = storage};
+    *updater = (struct sherd_updater){context, storage, .side_count = context->device ? SHERD_SIDES : 1};
     SHERD_TRY(SHERD_ALLOCATE(updater->tensors, context->model->tensor_count));
-    SHERD_TRY(SHERD_ALLOCATE(updater->order, context->plan->unit_count));
+    SHERD_TRY(sherd_tile_queue_init(&updater->queue, storage));
     if (context->plan->update_passes > 1) {
         SHERD_TRY(SHERD_ALLOCATE(updater->block_norms, 2 * context->plan->own_blocks));
         SHERD_TRY(SHERD_ALLOCATE(updater->tensor_norms, 2 * (int64_t)context->model->tensor_count));
     }
-    if (context->may_start_threads && context->plan->updates_behind)
-        return sherd_worker_create(work_in_background, updater, &updater->worker);
+    for (int side = 0; side < updater->side_count; side++)
+        SHERD_TRY(sherd_pipeline_init(&updater->pipelines[side], &updater->queue, (enum sherd_side)side));
     return 0;
 }
 
 void sherd_update_destroy(struct sherd_updater *updater)
 {
-    sherd_worker_free(updater->worker);
+    for (int side = 0; side < updater->side_count; side++)
+        sherd_pipeline_destroy(&updater->pipelines[side]);
+    sherd_tile_queue_destroy(&updater->queue);
     free(updater->tensors);
-    free(updater->order);
     free(updater->block_norms);
     free(updater->tensor_norms);
 }

@@ -3,6 +3,7 @@ libengine_la_SOURCES += \
 	lib/plan/buffers.c lib/plan/buffers.h \
 	lib/plan/file_buffers.c lib/plan/file_buffers.h \
 	lib/plan/footprint.c lib/plan/footprint.h \
+	lib/plan/gpu_extras.c lib/plan/gpu_extras.h \
 	lib/plan/gpu_placement.c lib/plan/gpu_placement.h \
 	lib/plan/layout.c lib/plan/layout.h \
 	lib/plan/model.c lib/plan/model.h \

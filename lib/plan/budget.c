@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "lib/plan/footprint.h"
+#include "lib/plan/gpu_extras.h"
 #include "lib/plan/placement.h"
 #include "lib/plan/planner.h"
 
@@ -102,6 +103,37 @@ void sherd_budget_fit(struct sherd_plan_request *request)
 {
     economise(request, DEVICE, sherd_budget_share(request->settings->device_memory, request->gpu_ranks));
     economise(request, HOST, sherd_budget_share(request->settings->host_memory, request->node_ranks));
+}
+
+/* ---- Spending what is left ---- */
+
+static int64_t bytes_with_extras(struct sherd_plan_request request, enum memory memory, int extras)
+{
+    request.gpu_extras = extras;
+    return needed_bytes(request, memory, *spills_from(&request, memory), request.settings->reproducible);
+}
+
+/* Without sherd.device_cache, the extras must fit into what the plan would take without them. */
+int sherd_affordable_extras(const struct sherd_plan_request *request, int most, int64_t free_device_bytes)
+{
+    const struct sherd_settings *settings = request->settings;
+    if (most == 0)
+        return 0;
+    int64_t bare = bytes_with_extras(*request, DEVICE, 0), ceiling = free_device_bytes;
+    if (settings->device_memory > 0 && (ceiling == 0 || ceiling > settings->device_memory))
+        ceiling = settings->device_memory;
+    int64_t spare = sherd_max(ceiling / request->gpu_ranks - bare, 0);
+    int64_t limit = bare + (int64_t)(settings->device_cache * (double)spare);
+    int64_t host_limit = sherd_budget_share(settings->host_memory, request->node_ranks);
+
+    int affordable = 0;
+    for (int too_many = most + 1, extras = most; too_many - affordable > 1;
+         extras = affordable + (too_many - affordable) / 2) {
+        bool fits = bytes_with_extras(*request, DEVICE, extras) <= limit &&
+                    (host_limit == 0 || bytes_with_extras(*request, HOST, extras) <= host_limit);
+        *(fits ? &affordable : &too_many) = extras;
+    }
+    return affordable;
 }
 
 /* ---- Refusing ---- */

@@ -1,6 +1,7 @@
 #include "lib/plan/buffers.h"
 
 #include "base/pages.h"
+#include "lib/plan/gpu_extras.h"
 
 enum {
     /* A chunk stays in the second-level cache from its arrival to its sum. */
@@ -54,6 +55,9 @@ void sherd_plan_granules(struct sherd_plan *plan, const struct sherd_plan_reques
                                               : GPU_TILE_BLOCKS;
     int64_t tile = sherd_clamp(tile_elements / SHERD_BLOCK, 1,
                                request->thrift < SHERD_SMALL_STAGING ? largest_tile : CHUNK_BLOCKS);
+    int64_t streamed_tile = sherd_gpu_extras(request).tile_blocks;
+    plan->gpu.full_tile_blocks = tile;
+    tile = streamed_tile > 0 ? sherd_min(tile, streamed_tile) : tile;
     plan->chunk_blocks =
         sherd_clamp(settings->reduce_bucket_size / SHERD_BLOCK, 1, sherd_min(largest_chunk, tile));
     plan->tile_blocks = tile / plan->chunk_blocks * plan->chunk_blocks;

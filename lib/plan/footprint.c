@@ -55,7 +55,8 @@ int64_t sherd_plan_device_buffer_bytes(const struct sherd_plan *plan)
     for (int i = 0; i < SHERD_GPU_GATHERED; i++)
         bytes += plan->gpu.buffer_bytes[i];
     for (int i = 0; i < SHERD_STREAMS; i++)
-        bytes += plan->streams[i].slots * plan->streams[i].device_slot_bytes;
+        bytes +=
+            (plan->streams[i].slots - plan->streams[i].borrowing_slots) * plan->streams[i].device_slot_bytes;
     return bytes;
 }
 

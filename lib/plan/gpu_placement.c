@@ -3,8 +3,9 @@
 #include "base/pages.h"
 #include "kernels/launch.h"
 #include "lib/plan/buffers.h"
+#include "lib/plan/gpu_extras.h"
 
-enum { MOST_SLOTS = 4, MOST_SCRATCH_BYTES = 4 << 20, TABLE_ALIGNMENT = 64 };
+enum { MOST_SLOTS = 4, MOST_BORROWING_SLOTS = 20, MOST_SCRATCH_BYTES = 4 << 20, TABLE_ALIGNMENT = 64 };
 
 /* ---- Homes ---- */
 
@@ -36,6 +37,34 @@ static bool offloads_state(struct sherd_plan *plan, const struct sherd_plan_requ
            (1 - settings->offload_ratio) * (double)request->model->trainable_elements;
 }
 
+/* A unit is used again once those behind it have gone forward and backward. */
+int sherd_gpu_first_kept_unit(const struct sherd_plan *plan, const struct sherd_plan_request *request)
+{
+    const struct sherd_settings *settings = request->settings;
+    int first = plan->unit_count, wanted = first - sherd_gpu_extras(request).weights;
+    for (int64_t behind = 0; first > wanted && 2 * behind < settings->max_reuse_distance; first--) {
+        behind += plan->units[first - 1].layout.elements;
+        if (behind > settings->max_live_parameters)
+            break;
+    }
+    return first;
+}
+
+/* The sum must be in the type of the arithmetic, so that it would not have been rounded. */
+static bool takes_single_term(const struct sherd_plan *plan, const struct sherd_unit_plan *unit)
+{
+    const struct sherd_unit_layout *layout = &unit->layout;
+    for (const struct sherd_member *member = layout->members; member < layout->members + layout->member_count;
+         member++) {
+        int term = member->types[SHERD_LAYOUT_GRADIENT], sum = member->types[SHERD_LAYOUT_SUM];
+        if (term != SHERD_ABSENT && sum != (term == SHERD_F64 ? SHERD_F64 : SHERD_F32))
+            return false;
+    }
+    return plan->ranks == 1 && !sherd_home_is_staged(&unit->homes[SHERD_ARRAY_SUM]) &&
+           layout->bytes[SHERD_LAYOUT_GRADIENT] < layout->bytes[SHERD_LAYOUT_SUM] &&
+           !layout->narrowed_for_sending;
+}
+
 static void offload(struct sherd_home *home, const struct sherd_offload_settings *settings)
 {
     if (!sherd_home_is_file(home))
@@ -52,65 +81,100 @@ void sherd_gpu_place_unit(struct sherd_plan *plan, const struct sherd_plan_reque
     struct sherd_home *homes = placed->homes;
     bool weights_leave = !keeps_weights && (settings->offload_param.device != SHERD_OFFLOAD_NONE ||
                                             is_evicted(request, unit, true));
-    if (weights_leave)
+    if (weights_leave && plan->sharing.only_weights && !placed->layout.is_local)
+        homes[SHERD_ARRAY_WEIGHTS] = (struct sherd_home){.store = SHERD_STORE_SHARED};
+    else if (weights_leave)
         offload(&homes[SHERD_ARRAY_WEIGHTS], &settings->offload_param);
     else
         homes[SHERD_ARRAY_WEIGHTS] = (struct sherd_home){
             .store = SHERD_STORE_DEVICE,
             .whole = keeps_weights || plan->partition.shard_ranks == 1 || placed->layout.is_local};
 
-    /* A sum that has other ranks' slices too stays where the gradients are. */
-    bool state_leaves = offloads_state(plan, request, unit);
+    struct sherd_gpu_extras extras = sherd_gpu_extras(request);
+    bool state_leaves = offloads_state(plan, request, unit) && unit >= extras.states;
     for (int array = SHERD_ARRAY_SUM; array < plan->array_count; array++) {
+        /* A sum that has other ranks' slices too stays where the gradients are. */
         bool has_others = array == SHERD_ARRAY_SUM && plan->ranks > 1 && !placed->layout.is_local &&
                           (homes[array].whole || plan->replicated);
-        if (state_leaves && !has_others)
+        if (state_leaves && !has_others && !(array == SHERD_ARRAY_SUM && unit < extras.sums))
             offload(&homes[array], &settings->offload_optimizer);
         else
             homes[array].store = SHERD_STORE_DEVICE;
     }
-    placed->updated_on_gpu = !state_leaves && !request->model->rule;
-    placed->updated_at_once = placed->updated_on_gpu && !weights_leave;
+    placed->takes_single_term = takes_single_term(plan, placed);
+    if (!request->model->rule && (!state_leaves || extras.tile_blocks > 0))
+        placed->sides = state_leaves ? SHERD_EITHER_SIDE : SHERD_BIT(SHERD_GPU_SIDE);
+    placed->updated_at_once = placed->sides == SHERD_BIT(SHERD_GPU_SIDE) && !weights_leave;
     plan->updates_behind |= !placed->updated_at_once;
 }
 
 /* ---- Buffers ---- */
 
-/* A tile of those of `arrays` that are on the GPU, or that are not. */
-static int64_t tile_bytes(const struct sherd_plan *plan, const struct sherd_unit_plan *unit, unsigned arrays,
-                          bool on_gpu)
+#define ON_GPU   SHERD_BIT(SHERD_STORE_DEVICE)
+#define IN_FILES (SHERD_BIT(SHERD_STORE_OPTIMIZER_FILE) | SHERD_BIT(SHERD_STORE_PARAM_FILE))
+
+/* The bytes of so many blocks of those of `arrays` that are in `stores`. */
+static int64_t staged_bytes(const struct sherd_plan *plan, const struct sherd_unit_plan *unit, int64_t blocks,
+                            unsigned arrays, unsigned stores)
 {
     int64_t bytes = 0;
     for (int array = 0; array < plan->array_count; array++)
-        if (arrays & SHERD_BIT(array) && (unit->homes[array].store == SHERD_STORE_DEVICE) == on_gpu)
+        if (arrays & SHERD_BIT(array) && stores & SHERD_BIT(unit->homes[array].store))
             bytes += sherd_round_up(
-                sherd_most_bytes(&unit->layout, sherd_array_layout(array), unit->shard, plan->tile_blocks),
+                sherd_most_bytes(&unit->layout, sherd_array_layout(array), unit->shard, blocks),
                 sherd_page_size());
     return bytes;
+}
+
+static void fit_tile(int64_t *slot_bytes, const struct sherd_plan *plan, const struct sherd_unit_plan *unit,
+                     unsigned arrays, unsigned stores)
+{
+    *slot_bytes = sherd_max(*slot_bytes, staged_bytes(plan, unit, plan->tile_blocks, arrays, stores));
+}
+
+/* The update's kernels may wait for milliseconds behind one of the caller's. More slots keep the bus busy
+   meanwhile, and the gradient pool has no other use until backward. */
+static int borrowing_slots(const struct sherd_plan *plan, const struct sherd_stream_plan *stream)
+{
+    const struct sherd_pool_shape *pool = &plan->gradient_pool;
+    if (stream->has_files || stream->device_slot_bytes == 0)
+        return 0;
+    return (int)sherd_min(pool->small_slots * (pool->small_bytes / stream->device_slot_bytes) +
+                              pool->large_slots * (pool->large_bytes / stream->device_slot_bytes),
+                          MOST_BORROWING_SLOTS);
 }
 
 static void plan_crossings(struct sherd_plan *plan, const struct sherd_settings *settings)
 {
     struct sherd_stream_plan *update = &plan->streams[SHERD_STREAM_UPDATE];
+    struct sherd_stream_plan *gpu_update = &plan->streams[SHERD_STREAM_GPU_UPDATE];
     struct sherd_stream_plan *reduce = &plan->streams[SHERD_STREAM_REDUCE];
-    int64_t to_host = 0;
+    int64_t to_host = 0, full_sums = 0;
     for (const struct sherd_unit_plan *unit = plan->units; unit < plan->units + plan->unit_count; unit++) {
         /* Reads and writes take one array at a time, or the weights with their master. */
-        unsigned seen_by_host = SHERD_ALL_ARRAYS & ~(unit->updated_on_gpu ? SHERD_ALL_STATES : 0);
-        to_host = sherd_max(to_host, tile_bytes(plan, unit, seen_by_host, true));
-        if (unit->updated_on_gpu)
-            update->device_slot_bytes =
-                sherd_max(update->device_slot_bytes, tile_bytes(plan, unit, SHERD_ALL_ARRAYS, false));
-        reduce->device_slot_bytes =
-            sherd_max(reduce->device_slot_bytes, tile_bytes(plan, unit, SHERD_BIT(SHERD_ARRAY_SUM), false));
+        unsigned unseen = unit->sides & SHERD_BIT(SHERD_HOST_SIDE) ? 0 : SHERD_ALL_STATES;
+        fit_tile(&to_host, plan, unit, SHERD_ALL_ARRAYS & ~unseen, ON_GPU);
+        fit_tile(&reduce->device_slot_bytes, plan, unit, SHERD_BIT(SHERD_ARRAY_SUM), ~ON_GPU);
+        full_sums = sherd_max(full_sums, staged_bytes(plan, unit, plan->gpu.full_tile_blocks,
+                                                      SHERD_BIT(SHERD_ARRAY_SUM), ~ON_GPU));
+        if (unit->sides & SHERD_BIT(SHERD_GPU_SIDE)) {
+            fit_tile(&gpu_update->device_slot_bytes, plan, unit, SHERD_ALL_ARRAYS, ~ON_GPU);
+            fit_tile(&gpu_update->slot_bytes, plan, unit, SHERD_ALL_ARRAYS, IN_FILES);
+        }
     }
     update->slot_bytes += to_host;
+    gpu_update->has_files = gpu_update->slot_bytes > 0;
+    gpu_update->pinned = update->pinned;
 
     int slots = (int)sherd_min(settings->offload_optimizer.buffer_count, MOST_SLOTS);
+    gpu_update->borrowing_slots = borrowing_slots(plan, gpu_update);
+    bool only_borrows = gpu_update->borrowing_slots >= slots;
+    gpu_update->slots = gpu_update->borrowing_slots + (only_borrows ? 0 : slots);
     if (plan->updates_behind && !update->has_files)
         update->slots = slots;
+    /* Unless the update needs it, the room that smaller tiles leave goes to more of them. */
     if (reduce->device_slot_bytes > 0 && !reduce->has_files)
-        reduce->slots = slots;
+        reduce->slots = only_borrows ? (int)(slots * full_sums / reduce->device_slot_bytes) : slots;
 }
 
 /* A round has a piece from or for each rank. */
@@ -157,7 +221,7 @@ void sherd_gpu_plan_buffers(struct sherd_plan *plan, const struct sherd_plan_req
     plan->weights_pool.on_device = plan->local_pool.on_device = plan->gradient_pool.on_device = true;
     plan->gpu.buffer_bytes[SHERD_GPU_SCRATCH] = sherd_min(plan->scratch_bytes, MOST_SCRATCH_BYTES);
     plan_crossings(plan, request->settings);
-    if (plan->transport == SHERD_BY_HOST_STAGING)
+    if (plan->ranks > 1 && plan->transport != SHERD_BY_GPU_MESSAGES)
         plan_host_staging(plan);
     plan_tables(plan, request->model);
 }

@@ -98,6 +98,12 @@ struct sherd_sharing sherd_find_nodes(const struct sherd_settings *settings, int
     struct nodes nodes = {.machines = machines, .ranks = ranks};
     if (machines.leaders || machines.ranks_each)
         cut_into_nodes(&nodes, partition, &sharing);
+    if (settings->on_gpu) {
+        bool shares = sharing.holds_all_weights && partition.shard_ranks > 1 &&
+                      partition.secondary_ranks <= 1 && settings->offload_param.device == SHERD_OFFLOAD_CPU;
+        sharing =
+            (struct sherd_sharing){.only_weights = shares, .neighbours = shares ? sharing.neighbours : 1};
+    }
     for (enum sherd_team_id team = 0; team < SHERD_TEAMS; team++) {
         struct sherd_roster roster = sherd_team_roster(partition, team);
         bool shares = sharing.used && has_nodes(partition, sharing.holds_all_weights, team);

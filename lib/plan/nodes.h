@@ -9,10 +9,16 @@
 struct sherd_sharing {
     bool used, one_node;
     bool holds_all_weights; /* every node has a whole shard group, or a whole second copy */
+    bool only_weights;      /* in place of `used`, on GPUs: each node has a shard group's offloaded weights */
     int neighbours;         /* this rank's node, itself included */
     enum sherd_routing routings[SHERD_TEAMS];
     int node_counts[SHERD_TEAMS];
 };
+
+static inline bool sherd_shares_memory(struct sherd_sharing sharing)
+{
+    return sharing.used || sharing.only_weights;
+}
 
 /* Where the ranks run. With neither member set, no two share memory. */
 struct sherd_machines {

@@ -78,7 +78,9 @@ static void append_to_store(const struct sherd_plan *plan, struct sherd_unit_pla
 {
     struct sherd_home *home = &unit->homes[array];
     home->offset = *end;
-    if (home->whole)
+    if (home->store == SHERD_STORE_SHARED && !home->whole)
+        home->offset += sherd_layout_bytes(&unit->layout, sherd_array_layout(array), unit->shard).first;
+    if (home->whole || home->store == SHERD_STORE_SHARED)
         *end += unit->layout.used_bytes[sherd_array_layout(array)];
     else if (unit->shard.first < unit->shard.end)
         *end = sherd_plan_extent(plan, unit, array, sherd_plan_tile(plan, unit, unit->shard.end - 1)).end;
@@ -98,11 +100,11 @@ struct sherd_unit_plan sherd_plan_second_sum(const struct sherd_plan *plan, int 
 static void reserve_space(struct sherd_plan *plan, struct sherd_unit_plan *unit, int array)
 {
     const struct sherd_home *home = &unit->homes[array];
-    int64_t *end = &plan->store_bytes[home->store];
+    int64_t *end = &plan->store_bytes[home->store], start = *end;
     append_to_store(plan, unit, array, end);
     plan->array_bytes[array] +=
-        (*end - home->offset) / (home->store == SHERD_STORE_SHARED ? plan->sharing.neighbours : 1);
-    if (!sherd_home_is_staged(home) && *end - home->offset >= SMALLEST_STAGGERED)
+        (*end - start) / (home->store == SHERD_STORE_SHARED ? plan->sharing.neighbours : 1);
+    if (!sherd_home_is_staged(home) && *end - start >= SMALLEST_STAGGERED)
         *end += STAGGER_BYTES;
 }
 
@@ -124,12 +126,14 @@ void sherd_place_units(struct sherd_plan *plan, const struct sherd_plan_request 
 {
     const struct sherd_settings *settings = request->settings;
     int64_t persistent_elements = 0;
+    int first_kept = sherd_gpu_first_kept_unit(plan, request);
     plan->pins_shared_store =
         settings->stage == 3 && memory_store(&settings->offload_param) == SHERD_STORE_PINNED;
     for (int i = 0; i < plan->unit_count; i++) {
         struct sherd_unit_plan *unit = &plan->units[i];
         unit->slice = sherd_own_slice(plan->partition, &unit->layout, SHERD_TEAM_ALL);
         unit->shard = sherd_own_slice(plan->partition, &unit->layout, SHERD_TEAM_SHARDS);
+        unit->sides = SHERD_BIT(SHERD_HOST_SIDE);
         unit->first_own_block = plan->own_blocks;
         plan->own_blocks += sherd_has_gradient(unit) ? sherd_range_size(unit->shard) : 0;
 
@@ -139,7 +143,7 @@ void sherd_place_units(struct sherd_plan *plan, const struct sherd_plan_request 
                           persistent_elements + elements <= settings->model_persistence_threshold;
         persistent_elements += persistent ? elements : 0;
         choose_homes(plan, request, i, persistent, unit->homes);
-        sherd_gpu_place_unit(plan, request, i, settings->stage < 3 || persistent);
+        sherd_gpu_place_unit(plan, request, i, settings->stage < 3 || persistent || i >= first_kept);
         plan->gathers |= !unit->homes[SHERD_ARRAY_WEIGHTS].whole || plan->partition.shard_ranks > 1;
         for (int array = 0; array < plan->array_count; array++)
             reserve_space(plan, unit, array);

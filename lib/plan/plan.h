@@ -23,15 +23,27 @@ enum sherd_array {
 enum sherd_store {
     SHERD_STORE_HOST,
     SHERD_STORE_PINNED,
-    SHERD_STORE_SHARED, /* whole weights, once for the node */
+    SHERD_STORE_SHARED, /* all weights, once for the node; beside a GPU, a rank's home is its shard of those
+                         */
     SHERD_STORE_DEVICE,
     SHERD_STORE_OPTIMIZER_FILE, /* this and the next are swap files */
     SHERD_STORE_PARAM_FILE,
     SHERD_STORES
 };
 
-/* The three kinds of work that may stage tiles at the same time. */
-enum sherd_stream_id { SHERD_STREAM_UPDATE, SHERD_STREAM_GATHER, SHERD_STREAM_REDUCE, SHERD_STREAMS };
+/* The kinds of work that may stage tiles at the same time. */
+enum sherd_stream_id {
+    SHERD_STREAM_UPDATE, /* the host's part of it */
+    SHERD_STREAM_GATHER,
+    SHERD_STREAM_REDUCE,
+    SHERD_STREAM_GPU_UPDATE,
+    SHERD_STREAMS
+};
+
+/* The two sides of the bus, each with its processor. Sets of them are masks of SHERD_BIT. */
+enum sherd_side { SHERD_HOST_SIDE, SHERD_GPU_SIDE, SHERD_SIDES };
+
+#define SHERD_EITHER_SIDE (SHERD_BIT(SHERD_SIDES) - 1)
 
 struct sherd_annex;
 
@@ -55,8 +67,9 @@ struct sherd_unit_plan {
     int64_t bundled_piece_bytes; /* the most that it adds to a bundle's message; 0 if it travels alone */
     int first_mate, next_mate;   /* the latter is -1 at the end */
 
-    bool updated_on_gpu;
-    bool updated_at_once; /* nothing is staged for that, so the whole shard is one tile */
+    bool takes_single_term; /* in place of a sum; see runtime/single_terms.h */
+    unsigned sides;         /* that may update it */
+    bool updated_at_once;   /* on a GPU that stages nothing for that, so the whole shard is one tile */
 };
 
 struct sherd_stream_plan {
@@ -64,6 +77,7 @@ struct sherd_stream_plan {
     int64_t slot_bytes;
     bool pinned, has_files;
     int64_t device_slot_bytes;
+    int borrowing_slots; /* of those slots: their room on the GPU is the gradient pool's */
 };
 
 enum sherd_gpu_buffer {
@@ -86,8 +100,9 @@ enum sherd_gpu_table {
 
 struct sherd_gpu_plan {
     bool used, direct_messages;
-    int64_t reserved_bytes;  /* the caller's */
-    int64_t placed_elements; /* trainable ones, while units are being placed */
+    int64_t reserved_bytes;   /* the caller's */
+    int64_t full_tile_blocks; /* a tile's, were it not made smaller for the GPU's part in the update */
+    int64_t placed_elements;  /* trainable ones, while units are being placed */
     int64_t buffer_bytes[SHERD_GPU_BUFFERS], table_offsets[SHERD_GPU_TABLES];
 };
 
@@ -111,9 +126,10 @@ enum { SHERD_SPILLS_PER_UNIT = 3, SHERD_EVICTIONS_PER_UNIT = 2 };
 /* How the bytes of an all-gather or a reduce-scatter get from rank to rank. */
 enum sherd_transport_kind {
     SHERD_BY_MESSAGES,
-    SHERD_BY_SHARED_MEMORY, /* within a node, and by messages between nodes */
-    SHERD_BY_HOST_STAGING,  /* from and to a GPU, through pinned memory */
-    SHERD_BY_GPU_MESSAGES   /* MPI is given addresses on the GPU */
+    SHERD_BY_SHARED_MEMORY,  /* within a node, and by messages between nodes */
+    SHERD_BY_HOST_STAGING,   /* from and to a GPU, through pinned memory */
+    SHERD_BY_SHARED_WEIGHTS, /* the same, but offloaded weights are copied from shared memory */
+    SHERD_BY_GPU_MESSAGES    /* MPI is given addresses on the GPU */
 };
 
 struct sherd_plan_request {
@@ -126,6 +142,8 @@ struct sherd_plan_request {
     int thrift;
     int spills;    /* where the settings leave offload open: how many things go to files, cheapest first */
     int evictions; /* and how many go from the GPU to the host */
+    bool any_rank_evicts;
+    int gpu_extras; /* how many of those in gpu_extras.h it takes */
     bool direct_messages;
 };
 

@@ -67,7 +67,9 @@ static double sum_scale(const struct sherd_settings *settings, int ranks)
 static enum sherd_transport_kind choose_transport(const struct sherd_plan_request *request)
 {
     if (request->settings->on_gpu && request->ranks > 1)
-        return request->direct_messages ? SHERD_BY_GPU_MESSAGES : SHERD_BY_HOST_STAGING;
+        return request->direct_messages        ? SHERD_BY_GPU_MESSAGES
+               : request->sharing.only_weights ? SHERD_BY_SHARED_WEIGHTS
+                                               : SHERD_BY_HOST_STAGING;
     return request->sharing.used ? SHERD_BY_SHARED_MEMORY : SHERD_BY_MESSAGES;
 }
 

@@ -112,6 +112,7 @@ struct sherd_settings {
 
     bool on_gpu;
     int64_t device_memory; /* bytes per GPU; 0: no limit */
+    double device_cache;   /* the share of the spare memory there that the plan may take */
     bool eviction_is_open; /* there is that budget but no offload device, so the plan chooses */
     enum sherd_choice_or_auto cuda_aware_mpi;
     int64_t gpu; /* -1: the nearest */

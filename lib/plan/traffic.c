@@ -121,7 +121,8 @@ static void add_unit(struct sender sender, int gathers, double micro_steps,
     bool trained = unit->layout.bytes[SHERD_LAYOUT_GRADIENT] > 0;
     bool stays = unit->homes[SHERD_ARRAY_WEIGHTS].whole || unit->has_secondary;
     double from_shards = stays ? gathers > 0 && trained : gathers * micro_steps;
-    traffic->sent += from_shards * gather_bytes(sender, SHERD_TEAM_SHARDS, SHERD_LAYOUT_WEIGHTS);
+    if (stays || unit->homes[SHERD_ARRAY_WEIGHTS].store != SHERD_STORE_SHARED)
+        traffic->sent += from_shards * gather_bytes(sender, SHERD_TEAM_SHARDS, SHERD_LAYOUT_WEIGHTS);
     traffic->read += from_shards * file_bytes(plan, unit, SHERD_ARRAY_WEIGHTS);
     if (unit->has_secondary)
         traffic->sent += (gathers * micro_steps - from_shards) *

@@ -19,12 +19,14 @@ libengine_la_SOURCES += \
 	lib/runtime/progress.c lib/runtime/progress.h \
 	lib/runtime/reduce_scatter.c lib/runtime/reduce_scatter.h \
 	lib/runtime/second_sums.c lib/runtime/second_sums.h \
+	lib/runtime/single_terms.c lib/runtime/single_terms.h \
 	lib/runtime/storage.c lib/runtime/storage.h \
 	lib/runtime/suspend.c lib/runtime/suspend.h \
 	lib/runtime/trace.c lib/runtime/trace.h \
 	lib/runtime/transport/host_staging.c lib/runtime/transport/host_staging.h \
 	lib/runtime/transport/messages.c lib/runtime/transport/messages.h \
 	lib/runtime/transport/shared_memory.c lib/runtime/transport/shared_memory.h \
+	lib/runtime/transport/shared_weights.c lib/runtime/transport/shared_weights.h \
 	lib/runtime/transport/transport.h
 
 if HAVE_CUDA

@@ -15,7 +15,8 @@ enum { SHERD_SEVERAL_RANKS = INT_MAX - 1, SHERD_UNRECORDED = -1 };
 /* sum += weight * term, over some of a unit's blocks. */
 struct sherd_addition {
     const struct sherd_unit_plan *unit;
-    struct sherd_view sum, term; /* a term without data is zero */
+    struct sherd_view sum,
+        term; /* a term without data is zero; a GPU only measures a fresh sum without any */
     double weight;
     bool fresh; /* the sum counts as zero */
     int source; /* the term's rank */

@@ -162,6 +162,11 @@ static int load(struct sherd_all_gather *gather, const struct sherd_gather_job *
 static void list_parts(struct sherd_all_gather *gather, const struct sherd_gather_job *job)
 {
     struct sherd_gather_parts *parts = &gather->parts;
+    const struct sherd_unit_plan *first = plan_of(gather, job->what.unit);
+    bool is_on_host = job->what.reuses_buffer && job->what.team == SHERD_TEAM_SHARDS &&
+                      !sherd_home_is_staged(&first->homes[SHERD_ARRAY_WEIGHTS]);
+    parts->own_in_host_memory =
+        is_on_host ? sherd_storage_view(gather->storage, first, SHERD_ARRAY_WEIGHTS).data : NULL;
     parts->count = 0;
     parts->ready = gather->units[job->what.unit].loaded;
     for (struct cursor at = first_unit(job); at.unit >= 0; next_unit(gather, &at)) {

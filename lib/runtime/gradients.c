@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/alloc.h"
+#include "lib/runtime/single_terms.h"
 
 int sherd_gradients_init(struct sherd_gradients *gradients, struct sherd_reduce_scatter *reduce,
                          struct sherd_all_gather *gather, struct sherd_second_sums *second_sums)
@@ -12,6 +13,7 @@ int sherd_gradients_init(struct sherd_gradients *gradients, struct sherd_reduce_
     int units = reduce->context->plan->unit_count;
     SHERD_TRY(SHERD_ALLOCATE(gradients->units, units));
     SHERD_TRY(SHERD_ALLOCATE(gradients->has_sum, units));
+    SHERD_TRY(SHERD_ALLOCATE(gradients->term_weights, units));
     return SHERD_ALLOCATE(gradients->is_scattered, units);
 }
 
@@ -19,6 +21,7 @@ void sherd_gradients_destroy(struct sherd_gradients *gradients)
 {
     free(gradients->units);
     free(gradients->has_sum);
+    free(gradients->term_weights);
     free(gradients->is_scattered);
 }
 
@@ -49,11 +52,24 @@ int sherd_gradients_lend(struct sherd_gradients *gradients, int unit, bool zeroe
     return 0;
 }
 
+static int widen_single_term(struct sherd_gradients *gradients, int unit)
+{
+    double weight = gradients->term_weights[unit];
+    if (weight == 0)
+        return 0;
+    gradients->term_weights[unit] = 0;
+    gradients->units[unit].outgrew_single_term = true;
+    SHERD_TRY(sherd_reduce_scatter_drain(gradients->reduce));
+    return sherd_widen_single_term(gradients->reduce->storage, plan_of(gradients, unit), weight);
+}
+
 /* The request comes without its freshness, and with a target only if that is a second sum. */
 static int reduce(struct sherd_gradients *gradients, struct sherd_reduce_request request)
 {
     int unit = request.unit;
     struct sherd_range *unsettled = &gradients->unsettled;
+    SHERD_TRY(widen_single_term(gradients, unit));
+    gradients->term_weights[unit] = request.is_single_term ? request.weight : 0;
     request.fresh =
         (struct sherd_freshness){!gradients->has_sum[unit], !gradients->units[unit].has_group_sum};
     if (request.target) {
@@ -173,6 +189,8 @@ int sherd_gradients_hand_in(struct sherd_gradients *gradients, struct sherd_hand
     if (unit->layout.narrowed_for_sending)
         SHERD_TRY(narrow_for_sending(gradients, hand_in.unit, &gradient));
     bool in_group = !alone && plan->reduce_in_group && (hand_in.is_early || state->has_group_sum);
+    bool is_single_term = unit->takes_single_term && !state->outgrew_single_term && weight != 0 &&
+                          !hand_in.is_early && !hand_in.is_second && !gradients->has_sum[hand_in.unit];
     return reduce(gradients,
                   (struct sherd_reduce_request){
                       .unit = hand_in.unit,
@@ -180,7 +198,8 @@ int sherd_gradients_hand_in(struct sherd_gradients *gradients, struct sherd_hand
                       .buffer = gradient,
                       .weight = weight,
                       .terms = alone ? SHERD_OWN_TERM : SHERD_ALL_TERMS,
-                      .team = in_group ? SHERD_TEAM_SHARDS : SHERD_TEAM_ALL});
+                      .team = in_group ? SHERD_TEAM_SHARDS : SHERD_TEAM_ALL,
+                      .is_single_term = is_single_term});
 }
 
 /* ---- Settling ---- */
@@ -225,6 +244,7 @@ int sherd_gradients_expose(struct sherd_gradients *gradients, int id, bool writi
     for (int piece = 0; piece < tensor->piece_count; piece++) {
         struct sherd_reduce_request no_terms = {.unit = sherd_tensor_piece(tensor, piece).unit,
                                                 .buffer.layout = SHERD_LAYOUT_GRADIENT};
+        SHERD_TRY(widen_single_term(gradients, no_terms.unit));
         if (!gradients->has_sum[no_terms.unit]) {
             SHERD_TRY(sherd_reduce_scatter_lend(gradients->reduce, 0, &no_terms.buffer.data));
             SHERD_TRY(reduce(gradients, no_terms));
@@ -272,6 +292,7 @@ int sherd_gradients_reset(struct sherd_gradients *gradients)
     gradients->local_weight = gradients->reduce->group_weight = 0;
     for (int unit = 0; unit < gradients->context->plan->unit_count; unit++) {
         drop_local_sum(gradients, unit);
+        gradients->term_weights[unit] = 0;
         gradients->has_sum[unit] = gradients->is_scattered[unit] = gradients->units[unit].has_group_sum =
             false;
     }

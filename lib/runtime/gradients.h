@@ -12,6 +12,7 @@ struct sherd_unit_gradient {
     double local_weight; /* the total sample weight in those */
     bool has_group_sum; /* the rest of the shard has the shard group's sum, which the replicas have yet to get
                          */
+    bool outgrew_single_term; /* once, so it is likely to do so again */
 };
 
 struct sherd_gradients {
@@ -24,6 +25,7 @@ struct sherd_gradients {
 
     struct sherd_unit_gradient *units;
     bool *has_sum;                /* by unit; if not, the gradient is zero, whatever is stored */
+    double *term_weights;         /* by unit: that of a single term which stands for the sum, or 0 */
     bool *is_scattered;           /* by unit: the replicas lack each other's slices */
     struct sherd_range unsettled; /* the units outside it have had no job since the latest settlement */
     double local_weight;          /* the most of any unit */
@@ -62,7 +64,7 @@ int sherd_gradients_settle(struct sherd_gradients *gradients);
 
 /* Settles, so that the tensor's sum is stored even if it is zero; for `writing`, with no second sum beside
  * it. */
-int sherd_gradients_expose(struct sherd_gradients *gradients, int tensor, bool writing);
+int sherd_gradients_expose(struct sherd_gradients *gradients, int id, bool writing);
 
 /* Of the settled sums of the tensors that are `trainable`. */
 int sherd_gradients_square(const struct sherd_gradients *gradients, const bool *trainable,

@@ -41,14 +41,15 @@ static int map_all(struct sherd_node *node)
 {
     struct sherd_storage *storage = node->storage;
     const struct sherd_plan *plan = storage->plan;
-    int64_t flags =
-        (int64_t)SHERD_REDUCE_JOBS * SHERD_REDUCTION_FLAGS + (int64_t)plan->unit_count * SHERD_GATHER_FLAGS;
     SHERD_TRY(sherd_segment_map(&node->flags, storage->context->group, node->neighbours,
-                                sherd_flags_row_bytes(flags), &node->refusal));
+                                sherd_flags_row_bytes(sherd_gather_flag(plan->unit_count, 0)),
+                                &node->refusal));
     SHERD_TRY(node->refusal);
     if (plan->uses_store[SHERD_STORE_SHARED])
         SHERD_TRY(map_shared(node, &storage->regions[SHERD_STORE_SHARED],
                              plan->store_bytes[SHERD_STORE_SHARED], true, plan->pins_shared_store));
+    if (!plan->sharing.used)
+        return 0;
     if (plan->gathered_sums_bytes > 0)
         SHERD_TRY(map_one_copy(node, &storage->gathered_sums, plan->gathered_sums_bytes));
     return sherd_storage_open_pools(

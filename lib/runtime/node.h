@@ -8,6 +8,11 @@
 /* Flags for each of the reductions that are queued, and for each unit's all-gather. */
 enum { SHERD_REDUCTION_FLAGS = 3, SHERD_GATHER_FLAGS = 2 };
 
+static inline int64_t sherd_gather_flag(int unit, int flag)
+{
+    return (int64_t)SHERD_REDUCE_JOBS * SHERD_REDUCTION_FLAGS + (int64_t)unit * SHERD_GATHER_FLAGS + flag;
+}
+
 /* All zero is closed. */
 struct sherd_node {
     int *leaders; /* by rank: the lowest rank of its node */

@@ -2,13 +2,30 @@
 
 #include "base/hash.h"
 #include "lib/plan/budget.h"
+#include "lib/plan/gpu_extras.h"
 #include "lib/plan/planner.h"
 #include "mpi/collective.h"
 #include "offload/cgroup.h"
 #include "offload/drive.h"
 
+/* One more extra can also save memory, so each rank checks the number that the others arrive at. */
+static int agree_on_extras(struct sherd_plan_request *request, struct sherd_group *group,
+                           int64_t free_device_bytes)
+{
+    int evicts = request->evictions > 0;
+    SHERD_TRY(sherd_group_max(group, &evicts));
+    request->any_rank_evicts = evicts;
+    for (int most = sherd_most_gpu_extras(request); request->gpu_extras < most;) {
+        int negated = -sherd_affordable_extras(request, most, free_device_bytes);
+        SHERD_TRY(sherd_group_max(group, &negated));
+        request->gpu_extras = -negated == most ? most : 0;
+        most = -negated;
+    }
+    return 0;
+}
+
 int sherd_plan_together(struct sherd_plan *plan, struct sherd_plan_request *request,
-                        struct sherd_group *group, int *verdict)
+                        struct sherd_group *group, int64_t free_device_bytes, int *verdict)
 {
     if (request->settings->host_memory > 0 || request->settings->device_memory > 0) {
         /* Thrift and spills decide what is gathered and bundled when, so the ranks must agree on them. */
@@ -17,6 +34,8 @@ int sherd_plan_together(struct sherd_plan *plan, struct sherd_plan_request *requ
         sherd_budget_fit(request);
         SHERD_TRY(sherd_group_max(group, &request->spills));
     }
+    if (request->settings->on_gpu)
+        SHERD_TRY(agree_on_extras(request, group, free_device_bytes));
     *verdict = sherd_plan_make(plan, request);
     if (!*verdict)
         *verdict = sherd_budget_check(plan, request);

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "lib/runtime/single_terms.h"
 
 int sherd_reduce_scatter_init(struct sherd_reduce_scatter *reduce, struct sherd_storage *storage,
                               const struct sherd_adder *adder, struct sherd_transport *transport)
@@ -189,8 +190,11 @@ static int sum_jobs(struct sherd_reduce_scatter *reduce)
         struct sherd_reduce_job *job = job_number(reduce, reduce->summed);
         if (reduce->term_count == 0 && !start(reduce, job))
             return 0;
-        bool sent = SHERD_ASK(job->via, advance_reduction, &job->what), summed = false;
-        if (job->what.part_count > 1)
+        bool sent = SHERD_ASK(job->via, advance_reduction, &job->what), summed = job->is_single_term;
+        if (job->is_single_term)
+            sherd_store_single_term(reduce->adder, job->what.parts[0].plan, job->what.parts[0].buffer,
+                                    job->what.weight);
+        else if (job->what.part_count > 1)
             summed = sum_bundle(reduce, job);
         else
             SHERD_TRY(sum_unit(reduce, job, &summed));
@@ -253,8 +257,10 @@ int sherd_reduce_scatter_drain(struct sherd_reduce_scatter *reduce)
 
 int sherd_reduce_scatter_lend(struct sherd_reduce_scatter *reduce, int64_t bytes, char **buffer)
 {
-    /* One reduction may go on behind the caller, if it fits the config's bucket and leaves room. */
     const struct sherd_context *context = reduce->context;
+    SHERD_WAIT_UNTIL(context->group, !sherd_update_has_gradient_pool(reduce->storage));
+
+    /* One reduction may go on behind the caller, if it fits the config's bucket and leaves room. */
     int latest = job_number(reduce, reduce->queued + SHERD_REDUCE_JOBS - 1)->what.parts[0].unit;
     SHERD_TRY(return_buffers(reduce, context->plan->units[latest].layout.elements <=
                                          context->settings->reduce_bucket_size));
@@ -301,7 +307,8 @@ int sherd_reduce_scatter_queue(struct sherd_reduce_scatter *reduce,
                                                .weight = request->weight,
                                                .number = reduce->queued},
                                       .via = via,
-                                      .adds_own = request->terms & SHERD_OWN_TERM};
+                                      .adds_own = request->terms & SHERD_OWN_TERM,
+                                      .is_single_term = request->is_single_term};
         reduce->has_open_job = true;
     }
     struct sherd_reduce_job *job = job_number(reduce, reduce->queued);

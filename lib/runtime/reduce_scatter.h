@@ -22,13 +22,14 @@ struct sherd_reduce_request {
     int terms;
     enum sherd_team_id team;
     struct sherd_freshness fresh;
+    bool is_single_term; /* see single_terms.h */
 };
 
 /* Small units join a job while it is open, and share its messages. */
 struct sherd_reduce_job {
     struct sherd_reduction what;
     struct sherd_transport *via;
-    bool adds_own;
+    bool adds_own, is_single_term;
     struct sherd_freshness fresh[SHERD_MOST_BUNDLED]; /* by part */
     int64_t bytes, piece_bytes;
     struct sherd_event emptied;

@@ -32,11 +32,15 @@ static int open_gpu_memory(struct sherd_storage *storage)
     for (int i = 0; i < SHERD_GPU_BUFFERS; i++)
         SHERD_TRY(
             map_buffer(storage, &storage->gpu_buffers[i], plan->gpu.buffer_bytes[i], i < SHERD_GPU_GATHERED));
-    /* Whoever reads the sums on the host settles the GPU first, so a reduction need not wait for its copies.
-     */
-    for (int i = 0; i < SHERD_STREAMS; i++)
-        SHERD_TRY(sherd_stream_extend(&storage->streams[i], plan->streams[i].device_slot_bytes,
-                                      i == SHERD_STREAM_REDUCE, &storage->ledger));
+    for (int i = 0; i < SHERD_STREAMS; i++) {
+        bool updates = i == SHERD_STREAM_GPU_UPDATE;
+        /* Whoever reads the sums on the host settles the GPU first, so a reduction need not wait for them. */
+        struct sherd_crossing crossing = {
+            plan->streams[i].device_slot_bytes, plan->streams[i].borrowing_slots,
+            updates ? SHERD_QUEUE_UPDATE_TO_DEVICE : SHERD_QUEUE_TO_DEVICE,
+            updates ? SHERD_QUEUE_UPDATE_TO_HOST : SHERD_QUEUE_TO_HOST, .hurries = i == SHERD_STREAM_REDUCE};
+        SHERD_TRY(sherd_stream_extend(&storage->streams[i], crossing, &storage->ledger));
+    }
     return 0;
 }
 
@@ -203,6 +207,13 @@ struct sherd_view sherd_storage_view(const struct sherd_storage *storage, const 
                      home->whole ? 0 : unit->shard.first);
 }
 
+struct sherd_view sherd_single_term_view(const struct sherd_unit_plan *unit, struct sherd_range tile,
+                                         struct sherd_view sum)
+{
+    return (struct sherd_view){sum.data, sherd_layout_bytes(&unit->layout, SHERD_LAYOUT_GRADIENT, tile).first,
+                               SHERD_LAYOUT_GRADIENT};
+}
+
 void sherd_storage_push_to(const struct sherd_storage *storage, struct sherd_stream *stream,
                            const struct sherd_unit_plan *unit, struct sherd_range tile, unsigned reads,
                            unsigned writes, bool to_gpu)
@@ -213,10 +224,14 @@ void sherd_storage_push_to(const struct sherd_storage *storage, struct sherd_str
             continue;
         const struct sherd_home *home = &unit->homes[array];
         struct sherd_range extent = sherd_plan_extent(storage->plan, unit, array, tile);
+        int64_t lead = sherd_plan_offset(storage->plan, unit, array, tile.first) - extent.first;
+        if (array == SHERD_ARRAY_SUM && reads & SHERD_AS_SINGLE_TERM) {
+            extent = sherd_layout_bytes(&unit->layout, SHERD_LAYOUT_GRADIENT, tile);
+            extent = (struct sherd_range){home->offset + extent.first, home->offset + extent.end};
+        }
         spans[array] = (struct sherd_span){.offset = extent.first,
                                            .bytes = sherd_range_size(extent),
-                                           .lead = sherd_plan_offset(storage->plan, unit, array, tile.first) -
-                                                   extent.first,
+                                           .lead = lead,
                                            .read = reads & SHERD_BIT(array),
                                            .written = writes & SHERD_BIT(array),
                                            .on_device = home->store == SHERD_STORE_DEVICE};

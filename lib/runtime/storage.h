@@ -11,16 +11,16 @@
 
 /* How the update and a save, which both run behind the caller, keep others off a unit's shard. */
 struct sherd_shard_guard {
-    int64_t ticket;             /* the update has written it once this many of its tiles have retired */
-    struct sherd_event written; /* and a GPU has come this far */
-    atomic_bool being_saved;    /* its weights and state have yet to be read, so they must not change */
+    _Atomic int64_t pending_tiles; /* the update has written it once there are none, */
+    struct sherd_event written;    /* and a GPU has come this far */
+    atomic_bool being_saved;       /* its weights and state have yet to be read, so they must not change */
 };
 
 struct sherd_storage {
     const struct sherd_context *context;
     const struct sherd_plan *plan;
     struct sherd_shard_guard *guards; /* by unit */
-    bool is_updating;                 /* the update has its stream, which at other times anyone may use */
+    bool is_updating; /* the update has its streams; at other times anyone may use the host's */
     struct sherd_ledger ledger;
     char swap_folder[PATH_MAX]; /* the optimizer's nvme_path, made absolute for files that come later */
     struct sherd_io_options io; /* the plan's, without threads where they are not allowed */
@@ -64,6 +64,13 @@ int sherd_storage_occupy_buffers(struct sherd_storage *storage);
 struct sherd_view sherd_storage_view(const struct sherd_storage *storage, const struct sherd_unit_plan *unit,
                                      int array);
 
+/* In a mask of arrays to read: the sum is a single term (single_terms.h). */
+#define SHERD_AS_SINGLE_TERM SHERD_BIT(SHERD_ARRAYS)
+
+/* That term, from the view of a tile of the sum. */
+struct sherd_view sherd_single_term_view(const struct sherd_unit_plan *unit, struct sherd_range tile,
+                                         struct sherd_view sum);
+
 /* Queues a tile of the arrays in the masks `reads` and `writes` on a stream that has room. Wherever they are,
  * the tile will be in host memory, or with `to_gpu` on the GPU. Part of a tile that is written must also be
  * read. */
@@ -91,7 +98,12 @@ int sherd_storage_open_tile(const struct sherd_storage *storage, struct sherd_st
 /* Whether the update is done with the unit's shard; on a GPU, as of its `written` event. */
 static inline bool sherd_storage_is_current(const struct sherd_storage *storage, int unit)
 {
-    return storage->streams[SHERD_STREAM_UPDATE].retired >= storage->guards[unit].ticket;
+    return storage->guards[unit].pending_tiles == 0;
+}
+
+static inline bool sherd_update_has_gradient_pool(const struct sherd_storage *storage)
+{
+    return storage->is_updating && storage->streams[SHERD_STREAM_GPU_UPDATE].crossing.borrowing_slots > 0;
 }
 
 /* Waits until no save needs the unit's weights and optimizer state. */

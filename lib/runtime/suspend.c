@@ -104,8 +104,8 @@ void sherd_suspension_close(struct sherd_suspension *suspension)
 int sherd_suspension_begin(struct sherd_suspension *suspension, int *verdict)
 {
     struct sherd_group *group = suspension->storage->context->group;
-    /* Until they are here, neighbours may still read this rank's part of their weights. */
-    SHERD_TRY(suspension->storage->plan->sharing.used ? sherd_group_barrier(group) : 0);
+    /* Until they are here, neighbours may still use this rank's part of the shared weights. */
+    SHERD_TRY(sherd_shares_memory(suspension->storage->plan->sharing) ? sherd_group_barrier(group) : 0);
     SHERD_TRY(sherd_group_agree(group, park_arrays(suspension), verdict));
     if (*verdict)
         sherd_suspension_close(suspension);
@@ -127,6 +127,8 @@ static int occupy(struct sherd_suspension *suspension)
 int sherd_suspension_end(struct sherd_suspension *suspension, int *verdict)
 {
     struct sherd_group *group = suspension->storage->context->group;
+    /* A GPU's driver pins the neighbours' pages too, so all must have given up their old ones. */
+    SHERD_TRY(suspension->storage->plan->sharing.only_weights ? sherd_group_barrier(group) : 0);
     SHERD_TRY(sherd_group_agree(group, occupy(suspension), verdict));
     if (*verdict) {
         vacate(suspension);

@@ -20,15 +20,17 @@ test/device/linked-for-$(TEST_DEVICE):
 
 # With these, tests that were written for the CPU run on the device when TEST_DEVICE is set; see caller.h.
 check_LTLIBRARIES += test/device/libcaller.la
-test_device_libcaller_la_SOURCES = test/device/caller.c test/device/caller.h
+test_device_libcaller_la_SOURCES = test/device/caller.c test/device/caller.h test/device/dealer.c \
+	test/device/dealer.h
 DEVICE_TEST_LIBS = test/device/libcaller.la $(DEVICE_LIBS)
-DEVICE_TEST_FLAGS = $(DEVICE_FLAGS) -Wl,--wrap=MPI_Isend,--wrap=MPI_Irecv \
+DEVICE_TEST_FLAGS = $(DEVICE_FLAGS) -Wl,-u,deal_tiles,--wrap=MPI_Isend,--wrap=MPI_Irecv \
 	-Wl,--wrap=sherd_create,--wrap=sherd_commit,--wrap=sherd_free,--wrap=sherd_release,--wrap=sherd_end_gather \
 	-Wl,--wrap=sherd_weights,--wrap=sherd_edit_weights,--wrap=sherd_gradient,--wrap=sherd_add_gradient \
 	-Wl,--wrap=sherd_piece_weights,--wrap=sherd_edit_piece_weights,--wrap=sherd_piece_gradient \
-	-Wl,--wrap=sherd_add_piece_gradient
+	-Wl,--wrap=sherd_add_piece_gradient,--wrap=sherd_affordable_extras,--wrap=sherd_tile_queue_take
 
-device_tests = test/device/kernels test/device/memory test/device/no_gpu test/device/runtime test/device/same_bits
+device_tests = test/device/kernels test/device/memory test/device/no_gpu test/device/runtime test/device/same_bits \
+	test/device/update
 check_PROGRAMS += $(device_tests)
 TESTS += $(device_tests) test/device/suite.sh
 EXTRA_DIST += test/device/on-gpu test/device/suite.sh
@@ -43,6 +45,8 @@ test_device_runtime_LDADD = $(PORTABLE_TEST_LIBS)
 test_device_runtime_LDFLAGS = $(DEVICE_TEST_FLAGS)
 test_device_same_bits_LDADD = $(PORTABLE_TEST_LIBS)
 test_device_same_bits_LDFLAGS = $(DEVICE_TEST_FLAGS)
+test_device_update_LDADD = $(PORTABLE_TEST_LIBS)
+test_device_update_LDFLAGS = $(DEVICE_TEST_FLAGS)
 
 if HAVE_BLAS
 check_PROGRAMS += test/device/sherd

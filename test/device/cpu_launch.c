@@ -32,9 +32,10 @@ static void *source_of(const struct block *block)
 static void add(const struct block *block)
 {
     const struct sherd_strip *strip = block->strip;
-    double squares =
-        sherd_block_add(block->kernels, target_of(block), strip->target.type, block->launch->fresh,
-                        source_of(block), strip->source.type, block->launch->weight, block->count);
+    struct sherd_block_buffer unkept;
+    double squares = sherd_block_add(block->kernels, strip->target.data ? target_of(block) : &unkept,
+                                     strip->target.type, block->launch->fresh, source_of(block),
+                                     strip->source.type, block->launch->weight, block->count);
     if (!strip->squares)
         return;
     strip->squares[block->index] = squares;

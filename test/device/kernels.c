@@ -159,7 +159,7 @@ static void sums_and_conversions_between_all_types(void)
 static void every_rule_in_every_type(void)
 {
     enum { FORMS = 7 }; /* the types, and then bf16 for the master, the states and both */
-    for (int variant = 0; variant < FORMS * (SHERD_RULE_LAMB + 1); variant++) {
+    for (int variant = 0; variant < FORMS * SHERD_RULES; variant++) {
         int form = variant % FORMS, type = form < 4 ? SHERD_F64 + form : SHERD_BF16;
         int real = type == SHERD_F64 ? type : SHERD_F32;
         struct trial trial = {{.pass = SHERD_PASS_UPDATE, .real = real},

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "test/device/caller.h"
+#include "test/device/dealer.h"
 #include "test/engine/twin.h"
 
 enum { RANKS = 2, LAYERS = 8, SIZE = 1 << 16, LAYER_BYTES = 4 * SIZE };
@@ -123,6 +124,74 @@ static void holding_more_than_the_budget_allows_is_an_error(void)
     CHECK_OK(sherd_free(engine));
 }
 
+/* Staging for the sums alone takes four tiles of this layer, and so does all that the default plan stages. */
+static void by_default_the_gpu_helps_in_the_room_that_it_had(void)
+{
+    enum { LARGE = 3 << 19 };
+    struct job job = job_alone(SHERD_BF16);
+    job.stage = 2;
+    job.optimizer_tier = "cpu";
+    double bytes[2];
+    deal_tiles(1);
+    for (int helps = 0; helps < 2; helps++) {
+        deal_gpu_extras(helps ? -1 : 0);
+        sherd_engine *engine = make_engine(
+            &job, make_config(&job, ADAM "zero_optimization: {sub_group_size: 1e9, reduce_bucket_size: 5e8,"
+                                         " offload_optimizer: {buffer_count: 4}}," ON_DEVICE));
+        add_vector(engine, "large", SHERD_WORKING, LARGE, 0);
+        REQUIRE_OK(sherd_commit(engine));
+        bytes[helps] = statistic(engine, "device_bytes");
+        if (helps && job.rank == 0) {
+            step_with(engine, 1);
+            CHECK(field_is(engine, A, "weights", -1, 1e-6));
+            CHECK(statistic(engine, "gpu_update_blocks") > 0 && statistic(engine, "host_update_blocks") > 0);
+        }
+        CHECK_OK(sherd_free(engine));
+    }
+    deal_tiles(0);
+    CHECK(bytes[1] <= bytes[0]);
+}
+
+struct use {
+    double bytes, gathers;
+};
+
+static struct use train_with_cache(double share, const char *bounds)
+{
+    struct job job = job_at(3, "cpu", "cpu");
+    sherd_engine *engine = make_layers(
+        &job, make_config(&job,
+                          ADAM "zero_optimization: {%s}, sherd: {device: 'cuda', cuda_aware_mpi: false,"
+                               " device_memory: %d, device_cache: %g}",
+                          bounds, 64 * LAYER_BYTES, share));
+    REQUIRE_OK(sherd_commit(engine));
+    for (int layer = 0; layer < LAYERS; layer++) {
+        REQUIRE_OK(sherd_acquire(engine, layer, SHERD_FORWARD));
+        REQUIRE_OK(sherd_release(engine, layer));
+    }
+    train_and_check(engine);
+    struct use use = {statistic(engine, "device_bytes_peak"), statistic(engine, "gathers")};
+    CHECK_EQUAL(use.bytes, statistic(engine, "planned_device_bytes"));
+    CHECK_OK(sherd_free(engine));
+    return use;
+}
+
+static void the_cache_takes_its_share_of_what_is_spare(void)
+{
+    struct use bare = train_with_cache(0, ""), before = bare;
+    double spare = 64.0 * LAYER_BYTES / RANKS - bare.bytes;
+    for (int eighths = 1; eighths <= 4; eighths *= 2) {
+        struct use use = train_with_cache(eighths / 8.0, "");
+        CHECK(use.bytes > before.bytes && use.bytes <= bare.bytes + spare * eighths / 8);
+        before = use;
+    }
+    CHECK(before.gathers < bare.gathers);
+    CHECK_EQUAL(train_with_cache(1, "stage3_max_live_parameters: 1").gathers,
+                train_with_cache(0, "stage3_max_live_parameters: 1").gathers);
+    CHECK_EQUAL(train_with_cache(1, "stage3_max_reuse_distance: 0").gathers,
+                train_with_cache(0, "stage3_max_reuse_distance: 0").gathers);
+}
+
 static void pause_training(sherd_engine *engine)
 {
     double held = statistic(engine, "device_bytes");
@@ -204,6 +273,8 @@ int main(int argc, char **argv)
         TEST_CASE(the_ratio_is_the_share_that_leaves),
         TEST_CASE(a_budget_sends_to_the_host_what_does_not_fit),
         TEST_CASE(holding_more_than_the_budget_allows_is_an_error),
+        TEST_CASE(by_default_the_gpu_helps_in_the_room_that_it_had),
+        TEST_CASE(the_cache_takes_its_share_of_what_is_spare),
         TEST_CASE(suspending_empties_the_device),
         TEST_CASE(a_full_device_refuses_a_plan_and_delays_a_resume),
         TEST_CASE(a_dry_run_plans_for_a_gpu_without_one),

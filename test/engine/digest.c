@@ -1,5 +1,6 @@
 #include "test/engine/digest.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -69,10 +70,11 @@ static void dawdle(uint64_t *random)
         nanosleep(&(struct timespec){.tv_nsec = (long)(test_random(random) % 1000000)}, NULL);
 }
 
-static void micro_step(sherd_engine *engine, int tensors, int micro_batch, uint64_t *pauses)
+static void micro_step(sherd_engine *engine, int tensors, int micro_batch, bool comes_back, uint64_t *pauses)
 {
     REQUIRE_OK(sherd_set_sample_weight(engine, 1 + micro_batch % 5 / 3.0));
-    for (int unit = UNITS - 1; unit >= 0; unit--) {
+    for (int turn = 0; turn < UNITS + comes_back; turn++) {
+        int unit = UNITS - 1 - turn % UNITS;
         REQUIRE_OK(sherd_acquire(engine, unit, SHERD_BACKWARD | SHERD_OVERWRITE));
         for (int tensor = unit; tensor < tensors; tensor += UNITS)
             differentiate(engine, tensor, micro_batch);
@@ -81,6 +83,22 @@ static void micro_step(sherd_engine *engine, int tensors, int micro_batch, uint6
         REQUIRE_OK(sherd_release(engine, unit));
     }
     REQUIRE_OK(sherd_step(engine));
+}
+
+static void overflow(sherd_engine *engine, int micro_steps, int64_t count)
+{
+    double *gradient = make_zeros(count);
+    double scale;
+    gradient[count / 2] = INFINITY;
+    REQUIRE_OK(sherd_loss_scale(engine, &scale));
+    for (int i = 0; i < micro_steps; i++) {
+        REQUIRE_OK(sherd_acquire(engine, 0, SHERD_BACKWARD));
+        REQUIRE_OK(sherd_add_gradient(engine, 0, SHERD_F64, gradient));
+        REQUIRE_OK(sherd_release(engine, 0));
+        REQUIRE_OK(sherd_step(engine));
+    }
+    CHECK_EQUAL(statistic(engine, "skipped"), 1);
+    free(gradient);
 }
 
 static uint64_t absorb_weights(uint64_t digest, sherd_engine *engine, int tensor)
@@ -108,17 +126,28 @@ uint64_t train_and_digest(const struct job *job, struct workload workload, const
                                      "gradient_accumulation_steps: %d, %s",
                                      optimizers[workload.optimizer], micro_steps, config));
     int tensors = declare(engine, workload);
+    static int runs;
+    char saves[PATH_SIZE];
+    snprintf(saves, sizeof saves, "%s/digest-%d", test_scratch_dir(), runs += workload.saves);
     uint64_t digest = 0, pauses = strlen(config) + (uint64_t)job->rank;
     for (int boundary = 0; boundary < BOUNDARIES; boundary++) {
         for (int position = job->rank; position < workload.micro_batches; position += job->ranks) {
             int micro_batch = workload.reversed ? workload.micro_batches - 1 - position : position;
-            micro_step(engine, tensors, boundary * workload.micro_batches + micro_batch,
+            micro_step(engine, tensors, boundary * workload.micro_batches + micro_batch, workload.comes_back,
                        workload.dawdles ? &pauses : NULL);
         }
         digest = absorb(digest, statistic(engine, "grad_norm"));
+        if (boundary == 0 && workload.saves)
+            REQUIRE_OK(sherd_save(engine, saves, NULL, SHERD_SAVE_BACKGROUND));
+        if (boundary == 0 && workload.overflows)
+            overflow(engine, micro_steps, workload.largest);
     }
     CHECK_EQUAL(statistic(engine, "updates"), BOUNDARIES);
     for (int tensor = 0; tensor < tensors; tensor++)
+        digest = absorb_weights(digest, engine, tensor);
+    if (workload.saves)
+        REQUIRE_OK(sherd_load(engine, saves, NULL, 0));
+    for (int tensor = 0; workload.saves && tensor < tensors; tensor++)
         digest = absorb_weights(digest, engine, tensor);
     if (inspect)
         inspect(engine);

@@ -14,6 +14,9 @@ struct workload {
     bool tails;        /* adds a tensor of every length from 1 to 65 */
     bool dawdles;      /* ranks pause at random, each in its own way */
     bool reversed;     /* takes the micro-batches in the opposite order */
+    bool overflows;    /* a step between the two updates is skipped */
+    bool saves;        /* in the background after the first, and takes that checkpoint into the digest */
+    bool comes_back;   /* to a unit, with a second gradient in the same micro-step */
 };
 
 /* Covers each boundary's norm, and the final weights in the master and in the working type. `config` is added

@@ -1,6 +1,7 @@
 failure_tests = \
 	test/failure/campaign \
 	test/failure/endurance \
+	test/failure/gpu_campaign \
 	test/failure/resources \
 	test/failure/traps
 check_PROGRAMS += $(failure_tests)
@@ -31,6 +32,10 @@ test_failure_campaign_SOURCES = test/failure/campaign.c test/failure/script.c te
 	$(system_sources)
 test_failure_campaign_LDADD = $(failure_test_libs)
 test_failure_campaign_LDFLAGS = $(system_wrappers)
+test_failure_gpu_campaign_SOURCES = $(test_failure_campaign_SOURCES) test/failure/device.c
+test_failure_gpu_campaign_CPPFLAGS = $(AM_CPPFLAGS) -DON_GPU=true
+test_failure_gpu_campaign_LDADD = test/failure/libtoy.la $(DEVICE_TEST_LIBS) $(TEST_LIBS)
+test_failure_gpu_campaign_LDFLAGS = $(system_wrappers) $(DEVICE_TEST_FLAGS) -Wl,--wrap=sherd_cuda_calls
 test_failure_endurance_SOURCES = test/failure/endurance.c $(system_sources)
 test_failure_endurance_LDADD = $(failure_test_libs)
 test_failure_endurance_LDFLAGS = $(system_wrappers)

@@ -2,7 +2,10 @@
    the right weights or with an error on every rank, and give back all that it took.
 
    By default each line of the library that can fail does so once. TEST_CAMPAIGN=N runs N rounds of setups,
-   and fails every visit to every such line in each; TEST_SEED varies the choices. */
+   and fails every visit to every such line in each; TEST_SEED varies the choices.
+
+   With ON_GPU the job runs on the emulator, where both processors update. The short campaign then fails only
+   the GPU's calls, threads and the drive's completions. */
 #include <errno.h>
 #include <ftw.h>
 #include <limits.h>
@@ -11,10 +14,15 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "test/device/dealer.h"
 #include "test/failure/script.h"
 #include "test/failure/system.h"
 
-enum { RANKS = 4, SETUPS = 12, PERTURBATIONS = 8, LONG_PERTURBATIONS = 100 };
+#ifndef ON_GPU
+#define ON_GPU false
+#endif
+
+enum { RANKS = ON_GPU ? 2 : 4, SETUPS = ON_GPU ? 2 : 12, PERTURBATIONS = 8, LONG_PERTURBATIONS = 100 };
 
 struct campaign {
     uint64_t random;
@@ -64,13 +72,15 @@ static void choose_setup(struct campaign *campaign, long number)
 {
     static const char *const transports[] = {"", "sherd.shared_memory=false", "sherd.ranks_per_node=2"};
     static const char *const tiers[] = {"nvme", "cpu", "none"};
-    long stage = 3 - number % 4, turn = number + number / 3 + number / SETUPS;
+    long stage = 3 - (ON_GPU ? number / SETUPS : number) % 4, turn = number + number / 3 + number / SETUPS;
     bool hybrid = stage == 3 && number / 4 % 2, has_progress_thread = draw(campaign, 3) == 0;
     snprintf(campaign->settings, sizeof campaign->settings,
-             "sherd.timeout=20 zero_optimization.stage=%ld %s %s%s%s", stage, tiers[turn % 3],
-             transports[number % 3], hybrid ? " zero_optimization.mics_shard_size=2" : "",
-             has_progress_thread ? " sherd.progress_thread=true" : "");
-    if (number % 7 == 0)
+             "sherd.timeout=20 zero_optimization.stage=%ld %s %s%s%s%s", stage, tiers[turn % 3],
+             transports[(ON_GPU ? number / SETUPS : number) % 3],
+             hybrid ? " zero_optimization.mics_shard_size=2" : "",
+             has_progress_thread ? " sherd.progress_thread=true" : "",
+             ON_GPU ? " sherd.device=cuda sherd.cuda_aware_mpi=false" : "");
+    if (number % 7 == 0 && !ON_GPU)
         sherd_append(campaign->settings, sizeof campaign->settings, " sherd.trace=%s/trace",
                      test_scratch_dir());
     system_denies_threads = number % 5 == 2;
@@ -167,7 +177,10 @@ static void fail_each_site(struct campaign *campaign)
         for (long visit = 1; campaign->rounds && visit <= site->visits; visit++)
             fail_at(campaign, site, visit);
         bool is_completion = strcmp(site->function, "sherd_ring_reap") == 0;
-        if (!campaign->rounds && site->key && is_new(is_completion ? site->key : site->key / 256))
+        bool is_gpus = strstr(site->function, "gpu_") || strcmp(site->function, "pthread_create") == 0;
+        if (ON_GPU && !is_gpus && !is_completion)
+            continue;
+        if (!campaign->rounds && site->key && is_new(is_completion || is_gpus ? site->key : site->key / 256))
             fail_at(campaign, site, 1 + draw(campaign, site->visits));
     }
 }
@@ -214,6 +227,11 @@ int main(int argc, char **argv)
     static const struct test_case cases[] = {TEST_CASE(each_allocation_system_call_and_completion_fails),
                                              TEST_CASE(one_ranks_calls_are_perturbed),
                                              {0}};
-    return test_main(argc, argv,
-                     &(struct test_program){.ranks = "4", .threads_call_mpi = true, .cases = cases});
+#if ON_GPU
+    deal_gpu_extras(1);
+    deal_tiles(1);
+#endif
+    return test_main(
+        argc, argv,
+        &(struct test_program){.ranks = ON_GPU ? "2" : "4", .threads_call_mpi = true, .cases = cases});
 }

@@ -18,13 +18,13 @@
 struct faults faults;
 struct fault_survey fault_survey;
 atomic_long fault_mapped_bytes;
-_Thread_local bool fault_has_prepared;
+_Thread_local bool fault_has_prepared, fault_is_shielded;
 
 /* Relaxed, so as to give the library's threads no order that would hide a race from ThreadSanitizer. */
 bool fault_strikes(const char *wrapper, const void *caller, int error)
 {
     int phase = atomic_load_explicit(&fault_survey.phase, memory_order_relaxed);
-    if (!phase)
+    if (!phase || fault_is_shielded)
         return false;
     int64_t key = ((intptr_t)&faults - (intptr_t)caller) * 256 + phase;
     struct fault_site *site;
@@ -84,7 +84,7 @@ void *__wrap_mmap(void *address, size_t size, int protection, int flags, int fd,
 {
     if (allocation_fails() || FAULT_STRIKES(ENOMEM))
         return MAP_FAILED; // NOLINT(performance-no-int-to-ptr)
-    if (!(flags & MAP_FIXED))
+    if (!(flags & MAP_FIXED) && !fault_is_shielded)
         fault_mapped_bytes += sherd_round_up((int64_t)size, sysconf(_SC_PAGESIZE));
     return __real_mmap(address, size, protection, flags, fd, offset);
 }

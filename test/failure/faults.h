@@ -45,6 +45,9 @@ bool fault_strikes(const char *wrapper, const void *caller, int error);
 /* What the library has mapped, in whole pages. */
 extern atomic_long fault_mapped_bytes;
 
+/* While it is set, this thread runs no code of the library's. */
+extern _Thread_local bool fault_is_shielded;
+
 /* Set when this thread puts a request into a ring. */
 extern _Thread_local bool fault_has_prepared;
 

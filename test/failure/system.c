@@ -79,7 +79,8 @@ int __wrap_close(int fd)
 
 int __wrap_munmap(void *address, size_t size)
 {
-    fault_mapped_bytes -= sherd_round_up((int64_t)size, sysconf(_SC_PAGESIZE));
+    if (!fault_is_shielded)
+        fault_mapped_bytes -= sherd_round_up((int64_t)size, sysconf(_SC_PAGESIZE));
     return __real_munmap(address, size);
 }
 

@@ -168,7 +168,7 @@ static void run_everything(const struct sherd_kernels *kernels, int working, int
                                 .state_type = kept,
                                 .update = update,
                                 .squares = w->squares + 2};
-    for (strip.update.rule = SHERD_RULE_ADAM; strip.update.rule <= SHERD_RULE_LAMB; strip.update.rule++) {
+    for (strip.update.rule = SHERD_RULE_ADAM; (int)strip.update.rule < SHERD_RULES; strip.update.rule++) {
         strip.states[0] = &w->states[strip.update.rule == SHERD_RULE_ADAGRAD];
         strip.update.seed++;
         strip.update.bypasses_cache = count % 2;

@@ -43,8 +43,9 @@ static void start(double divisor)
 {
     static const int order[UNITS] = {4, 0, 1, 2, 3};
     static const bool has_sum[UNITS] = {true, false, true, true, true};
-    REQUIRE_OK(
-        sherd_update_start(&updater, &state, &(struct sherd_update_request){order, has_sum, divisor, 1}));
+    static const double term_weights[UNITS];
+    REQUIRE_OK(sherd_update_start(&updater, &state,
+                                  &(struct sherd_update_request){order, has_sum, divisor, 1, term_weights}));
 }
 
 struct line {
@@ -75,7 +76,7 @@ static void momentum_carries_over_and_frozen_tensors_stay(void)
         start(4);
         start(2);
         REQUIRE_OK(sherd_storage_quiesce(&modules->storage));
-        CHECK(updater.unit_count == UNITS - 1 && state.updates[0] == 2 && state.updates[3] == 0);
+        CHECK(updater.queue.unit_count == UNITS - 1 && state.updates[0] == 2 && state.updates[3] == 0);
         CHECK(follows(modules, 0, SHERD_ARRAY_STATE, 0.125 + 0.5, 0));
         for (int unit = 0; unit < UNITS; unit++)
             CHECK(follows(modules, unit, SHERD_ARRAY_WEIGHTS, unit % 2 ? 1 : 1 - 0.5 * (0.25 + 0.625), 0));

@@ -62,12 +62,12 @@ static void a_shard_that_is_still_being_updated_is_not_sent(void)
     struct sherd_all_gather gather;
     struct modules *modules = create(&gather, 0, "stage: 3");
     sherd_all_gather_invalidate(&gather, 0);
-    modules->storage.guards[0].ticket = INT64_MAX;
+    modules->storage.guards[0].pending_tiles = 1;
     REQUIRE_OK(sherd_all_gather_request(&gather, 0));
     REQUIRE_OK(sherd_group_barrier(modules->context.group));
     CHECK(!sherd_all_gather_is_idle(&gather));
     modules_visit(modules, 0, SHERD_ARRAY_WEIGHTS, store_pattern, NULL);
-    modules->storage.guards[0].ticket = 0;
+    modules->storage.guards[0].pending_tiles = 0;
     REQUIRE_OK(sherd_all_gather_await(&gather, 0));
     CHECK_EQUAL(count_wrong((const float *)(void *)gather.units[0].weights, 0, 0), 0);
     modules_free(modules);

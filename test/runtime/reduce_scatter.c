@@ -32,13 +32,9 @@ static void destroy(struct modules *modules)
 static void reduce_all(struct modules *modules, float factor, double weight, int terms, bool fresh)
 {
     for (int unit = 0; unit < UNITS; unit++) {
-        struct sherd_reduce_request request = {unit,
-                                               &modules->plan.units[unit],
-                                               {.layout = SHERD_LAYOUT_GRADIENT},
-                                               weight,
-                                               terms,
-                                               SHERD_TEAM_ALL,
-                                               {fresh, fresh}};
+        struct sherd_reduce_request request = {
+            unit,           &modules->plan.units[unit], {.layout = SHERD_LAYOUT_GRADIENT}, weight, terms,
+            SHERD_TEAM_ALL, .fresh = {fresh, fresh}};
         REQUIRE_OK(sherd_reduce_scatter_lend(&reduce, request.target->layout.bytes[SHERD_LAYOUT_GRADIENT],
                                              &request.buffer.data));
         for (int64_t i = 0; i < unit_elements[unit]; i++)

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "test/device/dealer.h"
+
 /* ---- Drawing ---- */
 
 static uint64_t random_state;
@@ -133,7 +135,7 @@ static void draw_tuning(struct layout *layout)
                  group);
     snprintf(layout->tuning, sizeof layout->tuning,
              "sherd: {reproducible: %s, threads: %d, ranks_per_node: %d, shared_memory: %s,"
-             " progress_thread: %s},"
+             " progress_thread: %s, device_cache: 1},"
              " aio: {queue_depth: %d}, zero_optimization: {%s sub_group_size: %d, reduce_bucket_size: %d,"
              " allgather_bucket_size: %d, stage3_prefetch_bucket_size: %d, stage3_max_live_parameters: %d,"
              " stage3_max_reuse_distance: %d, stage3_param_persistence_threshold: %d,"
@@ -160,6 +162,7 @@ struct layout draw_layout(const struct problem *problem)
         layout.has_local_tensors |= layout.placements[i].is_local;
     }
     draw_tuning(&layout);
+    layout.gpu_extras = one_in(2) ? below(2) : below(8 + 3 * layout.unit_count);
     return layout;
 }
 
@@ -269,6 +272,7 @@ int open_engine(const struct problem *problem, const struct layout *layout, doub
         REQUIRE_OK(sherd_set_update_rule(*engine, own_rule, (void *)problem->recipes));
         REQUIRE_OK(sherd_add_state(*engine, state_name(problem, 0), NULL));
     }
+    deal_gpu_extras(layout->gpu_extras);
     return sherd_commit(*engine);
 }
 

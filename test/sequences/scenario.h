@@ -51,6 +51,7 @@ struct layout {
     int unit_count;
     bool reproducible, has_local_tensors, expects_order;
     struct placement placements[TENSORS];
+    int gpu_extras;
     char tuning[1024]; /* settings that must not change any result */
 };
 

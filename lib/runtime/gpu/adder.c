@@ -22,7 +22,7 @@ static void add(const struct sherd_adder *adder, const struct sherd_addition *ad
                             sherd_own_block(addition->unit, at.index);
             strip.culprit = (int *)sherd_gpu_table(adder->storage, SHERD_GPU_CULPRITS) + at.member->tensor;
         }
-        if (strip.target.data)
+        if (strip.target.type != SHERD_ABSENT)
             sherd_batch_append(&batch, strip);
     }
     sherd_batch_flush(&batch);

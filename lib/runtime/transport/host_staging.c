@@ -19,6 +19,7 @@ struct host_staging {
     struct rounds gather_rounds;
     struct sherd_range *ranges;
     char *whole;
+    const char *own; /* this rank's range, if it can be sent from host memory */
 
     struct rounds reduce_rounds;
     int64_t *pieces;
@@ -65,7 +66,7 @@ static void stage_own_piece(struct host_staging *staging, int64_t round)
     for (int owner = 0; owner < own; owner++)
         place += sherd_range_size(gathered_piece(staging, round, owner));
     struct sherd_range piece = gathered_piece(staging, round, own);
-    if (piece.first < piece.end)
+    if (piece.first < piece.end && !staging->own)
         sherd_device_copy(staging->device, SHERD_QUEUE_STAGING, place, staging->whole + piece.first,
                           piece.end - piece.first);
     staging->gather_rounds.ready[round % SHERD_STAGING_ROUNDS] =
@@ -83,6 +84,7 @@ static bool start_gather(struct sherd_transport *transport, const struct sherd_g
     *rounds = (struct rounds){.count = !staging->stages, .ready = {parts->ready}};
     if (!staging->stages)
         return true;
+    staging->own = parts->own_in_host_memory;
     for (int owner = 0; owner < gather->team->roster.size; owner++) {
         staging->ranges[owner] = gather->ranges[owner];
         rounds->count = sherd_max(
@@ -102,6 +104,8 @@ static void open_gather_round(struct host_staging *staging, int64_t round)
          used = gather->ranges[owner++].end)
         gather->ranges[owner] =
             (struct sherd_range){used, used + sherd_range_size(gathered_piece(staging, round, owner))};
+    bool has_piece = staging->own && sherd_range_size(gather->ranges[gather->team->own]) > 0;
+    gather->own = has_piece ? staging->own + round * gather->piece_bytes : NULL;
     sherd_gather_start(gather, staging->stages ? pinned(staging, SHERD_GPU_GATHERED, round) : staging->whole,
                        staging->messages.gather_tag);
 }
@@ -278,7 +282,7 @@ int sherd_host_staging_create(const struct sherd_storage *storage, struct sherd_
                                                   .peek = peek,
                                                   .consume = consume};
     staging->device = storage->context->device;
-    staging->stages = storage->plan->transport == SHERD_BY_HOST_STAGING;
+    staging->stages = storage->plan->transport != SHERD_BY_GPU_MESSAGES;
     *transport = &staging->transport;
     SHERD_TRY(SHERD_ALLOCATE(staging->ranges, ranks));
     SHERD_TRY(SHERD_ALLOCATE(staging->pieces, ranks));

@@ -6,7 +6,7 @@
 
 #include "lib/runtime/transport/transport.h"
 
-/* For SHERD_BY_HOST_STAGING, and for SHERD_BY_GPU_MESSAGES, which has one round with everything in place. */
+/* With SHERD_BY_GPU_MESSAGES there is one round with everything in place. */
 int sherd_host_staging_create(const struct sherd_storage *storage, struct sherd_transport **transport);
 
 #endif

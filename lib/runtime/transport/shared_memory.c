@@ -34,22 +34,17 @@ static struct sherd_transport *fall_back(struct sherd_transport *transport, enum
 
 enum gather_flag { CLAIMED, CONTRIBUTED };
 
-static int64_t gather_flag(const struct sherd_gathering *gathering, enum gather_flag flag)
-{
-    return (int64_t)SHERD_REDUCE_JOBS * SHERD_REDUCTION_FLAGS +
-           (int64_t)gathering->unit * SHERD_GATHER_FLAGS + flag;
-}
-
 static void tell(const struct shared_memory *shared, const struct sherd_gathering *gathering,
                  enum gather_flag flag)
 {
-    sherd_flags_raise(&shared->node->flags, gather_flag(gathering, flag), gathering->stamp);
+    sherd_flags_raise(&shared->node->flags, sherd_gather_flag(gathering->unit, flag), gathering->stamp);
 }
 
 static bool all_have(const struct shared_memory *shared, const struct sherd_gathering *gathering,
                      enum gather_flag flag)
 {
-    return sherd_flags_all_raised(&shared->node->flags, gather_flag(gathering, flag), gathering->stamp);
+    return sherd_flags_all_raised(&shared->node->flags, sherd_gather_flag(gathering->unit, flag),
+                                  gathering->stamp);
 }
 
 static void announce_gather(struct sherd_transport *transport, struct sherd_gathering *gathering)

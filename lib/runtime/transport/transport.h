@@ -25,7 +25,8 @@ struct sherd_gather_parts {
         const struct sherd_unit_layout *unit;
         struct sherd_view whole;
     } items[SHERD_MOST_BUNDLED + 1];
-    struct sherd_event ready; /* when this rank's slices are in place, and the rest is free */
+    const char *own_in_host_memory; /* a copy of this rank's slice of a single part, or NULL */
+    struct sherd_event ready;       /* when this rank's slices are in place, and the rest is free */
 };
 
 /* This rank's term of one unit's sum, or of several small ones'. Each member of the team sums its slice. */
