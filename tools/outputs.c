@@ -18,7 +18,8 @@ static bool is_same_file(const char *one, const char *other)
 static bool is_in_folder(const char *path, const char *folder)
 {
     char buffer[PATH_MAX];
-    return path && snprintf(buffer, sizeof buffer, "%s", path) < PATH_MAX && is_same_file(dirname(buffer), folder);
+    return path && snprintf(buffer, sizeof buffer, "%s", path) < PATH_MAX &&
+           is_same_file(dirname(buffer), folder);
 }
 
 /* So that a bad path does not show only after hours of training. */

@@ -150,7 +150,8 @@ static void bad_data_is_named(void)
     check_refused(EXIT_FAILURE, "train " TINY "--eval-data short.txt", "short.txt is too short");
     check_refused(EXIT_FAILURE, "train --model tiny --data short.txt --seq 4 --metrics ./short.txt",
                   "input file");
-    check_refused(EXIT_FAILURE, "train --model fixture --data short.txt --seq 4 --metrics fixture/config.json",
+    check_refused(EXIT_FAILURE,
+                  "train --model fixture --data short.txt --seq 4 --metrics fixture/config.json",
                   "the model's file");
     /* In the last rank's share of the file, and in no sample that the run would take. */
     uint16_t tokens[1000] = {[999] = 256};
