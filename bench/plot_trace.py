@@ -60,7 +60,8 @@ def draw(events: list[Any], title: str) -> Figure:
     axes = figure.subplots()
     for row, track in enumerate(tracks.values()):
         for colour, bars in track.items():
-            axes.broken_barh(merge(bars, length / 1000), (row - 0.35, 0.7), fc=colour)
+            merged = merge(bars, length / 1000)
+            axes.broken_barh(merged, (row - 0.35, 0.7), fc=colour, snap=False)
     axes.set_yticks(range(len(tracks)), list(tracks))
     axes.set(xlim=(0, length), xlabel="ms after sherd_step")
     axes.set_title(title, loc="left", fontsize="medium")
