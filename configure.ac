@@ -66,6 +66,7 @@ Sherd $PACKAGE_VERSION
   OpenMP             ${OPENMP_CFLAGS:-no}
   io_uring           $have_liburing
   CUDA               $have_cuda${cuda_targets:+, for $cuda_targets}
+  cuDNN convolution  $have_cudnn_h
   cuDNN attention    $have_cudnn
   BLAS, for models   $have_blas
   Fortran            $FC${FCFLAGS:+ $FCFLAGS}

@@ -18,7 +18,7 @@ static int find_runnable(const struct sherd_kernels *found[MAX_ISAS])
     int count = 0;
     found[count++] = &sherd_kernels_c;
 #ifdef HAVE_AVX2
-    if (__builtin_cpu_supports("avx2"))
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) /* for the models' convolutions */
         found[count++] = &sherd_kernels_avx2;
 #endif
 #ifdef HAVE_AVX512

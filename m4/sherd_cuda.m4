@@ -28,7 +28,8 @@ SHERD_CHECK_CUDA_LIBRARIES
 ])
 
 # SHERD_CHECK_CUDA_LIBRARIES
-# Adds --with-cudnn-frontend[=DIR] and --with-cudnn=DIR. Sets have_cudnn, HAVE_CUBLAS and HAVE_CUDNN for Automake,
+# Adds --with-cudnn-frontend[=DIR] and --with-cudnn=DIR. Sets have_cudnn for attention and have_cudnn_h for
+# convolutions, HAVE_CUBLAS, HAVE_CUDNN and HAVE_CUDNN_H for Automake, and
 # CUDNN_NVCCFLAGS and CUDNN_LIBS. Only headers are needed, since the libraries are loaded at run time.
 AC_DEFUN([SHERD_CHECK_CUDA_LIBRARIES], [
 AC_ARG_WITH([cudnn-frontend], [AS_HELP_STRING([--with-cudnn-frontend@<:@=DIR@:>@],
@@ -45,10 +46,16 @@ AS_CASE([$with_cudnn_frontend], [yes|no|check], [],
         [CUDNN_NVCCFLAGS="$CUDNN_NVCCFLAGS -isystem $with_cudnn_frontend/include"])
 AC_DEFINE_UNQUOTED([CUDA_LIBRARY_FOLDERS], [$sherd_folders], [Where NVIDIA's libraries are looked for last.])
 
-have_cublas=no have_cudnn=no CUDNN_LIBS=
+have_cublas=no have_cudnn=no have_cudnn_h=no CUDNN_LIBS=
 AS_IF([test $have_cuda = yes], [
+    AS_CASE([$with_cudnn], [yes|no|''], [], [CUDA_CFLAGS="-isystem $with_cudnn/include $CUDA_CFLAGS"])
     sherd_saved_CPPFLAGS=$CPPFLAGS CPPFLAGS="$CUDA_CFLAGS $CPPFLAGS"
     AC_CHECK_HEADER([cublasLt.h], [have_cublas=yes])
+    AS_IF([test $have_cublas = yes -a "$with_cudnn" != no], [
+        AC_MSG_CHECKING([for the headers of cuDNN 9])
+        AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[#include <cudnn.h>]], [[_Static_assert(CUDNN_MAJOR == 9, "");]])],
+                          [have_cudnn_h=yes])
+        AC_MSG_RESULT([$have_cudnn_h])])
     CPPFLAGS=$sherd_saved_CPPFLAGS])
 AS_IF([test $have_cublas = yes -a "$with_cudnn_frontend" != no], [
     dnl Compiling these headers takes a minute, so they are only preprocessed.
@@ -63,12 +70,15 @@ END
           [have_cudnn=yes CUDNN_LIBS=-lstdc++])
     rm -f conftest-cudnn.cc
     AC_MSG_RESULT([$have_cudnn])])
-AS_IF([test $have_cudnn = no -a "$with_cudnn_frontend" != no -a "$with_cudnn_frontend$with_cudnn" != check],
+AS_IF([test $have_cudnn = no -a "$with_cudnn_frontend" != no -a "$with_cudnn_frontend" != check],
       [AC_MSG_ERROR([fused attention needs CUDA with cuBLAS, and the headers of cuDNN 9 and cudnn-frontend 1.15 or later: see config.log, and check --with-cudnn-frontend=DIR and --with-cudnn=DIR])])
+AS_IF([test $have_cudnn_h = no -a -n "$with_cudnn" -a "$with_cudnn" != no],
+      [AC_MSG_ERROR([convolutions with cuDNN need CUDA with cuBLAS, and the headers of cuDNN 9: see config.log, and check --with-cudnn=DIR])])
 AC_SUBST([CUDNN_NVCCFLAGS])
 AC_SUBST([CUDNN_LIBS])
 AM_CONDITIONAL([HAVE_CUBLAS], [test $have_cublas = yes])
 AM_CONDITIONAL([HAVE_CUDNN], [test $have_cudnn = yes])
+AM_CONDITIONAL([HAVE_CUDNN_H], [test $have_cudnn_h = yes])
 ])
 
 # SHERD_CUDA_TARGETS

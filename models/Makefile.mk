@@ -19,9 +19,10 @@ libmodels_la_SOURCES = \
 	models/mlp/collectives.c models/mlp/collectives.h models/mlp/create.c models/mlp/files.c models/mlp/layers.c \
 	models/mlp/layers.h models/mlp/mlp.h models/mlp/passes.c models/mlp/pool.c models/mlp/pool.h models/mlp/scales.c \
 	models/mlp/scales.h models/mlp/snapshot.c models/mlp/spec.c models/mlp/spec.h \
-	models/ops/arguments.h models/ops/ops.h \
-	models/ops/cpu/attention.c models/ops/cpu/cpu.h models/ops/cpu/elementwise.c models/ops/cpu/embedding.c \
-	models/ops/cpu/kernels.h models/ops/cpu/losses.c models/ops/cpu/norm.c models/ops/cpu/product.c \
+	models/ops/arguments.h models/ops/formulas.h models/ops/ops.h models/ops/windows.h \
+	models/ops/cpu/attention.c models/ops/cpu/convolution.c models/ops/cpu/cpu.h models/ops/cpu/elementwise.c \
+	models/ops/cpu/embedding.c models/ops/cpu/group_norm.c models/ops/cpu/kernels.h models/ops/cpu/losses.c \
+	models/ops/cpu/norm.c models/ops/cpu/product.c models/ops/cpu/resampling.c models/ops/cpu/score.c \
 	models/ops/cpu/table.c \
 	models/support.c models/support.h
 libmodels_la_LIBADD = models/libc_kernels.la $(BLAS_LIBS) $(JANSSON_LIBS)
@@ -31,28 +32,31 @@ libsherd_models_la_SOURCES =
 libsherd_models_la_LIBADD = libmodels.la libsherd.la
 libsherd_models_la_LDFLAGS = -version-info 0:0:0 -no-undefined
 
+cpu_kernel_sources = \
+	models/ops/cpu/fp32.c models/ops/cpu/fp64.c models/ops/cpu/loops.h models/ops/cpu/panels.h models/ops/cpu/pools.h
+
 noinst_LTLIBRARIES += models/libc_kernels.la
-models_libc_kernels_la_SOURCES = models/ops/cpu/kernels.c
+models_libc_kernels_la_SOURCES = $(cpu_kernel_sources)
 models_libc_kernels_la_CFLAGS = $(AM_CFLAGS) $(PLAIN_C_CFLAGS)
 
 if HAVE_AVX2
 noinst_LTLIBRARIES += models/libavx2_kernels.la
 libmodels_la_LIBADD += models/libavx2_kernels.la
-models_libavx2_kernels_la_SOURCES = models/ops/cpu/kernels.c
-models_libavx2_kernels_la_CFLAGS = $(AM_CFLAGS) -DMODEL_ISA=avx2 $(AVX2_CFLAGS)
+models_libavx2_kernels_la_SOURCES = $(cpu_kernel_sources)
+models_libavx2_kernels_la_CFLAGS = $(AM_CFLAGS) -DMODEL_ISA=avx2 $(AVX2_CFLAGS) -mfma
 endif
 
 if HAVE_AVX512
 noinst_LTLIBRARIES += models/libavx512_kernels.la
 libmodels_la_LIBADD += models/libavx512_kernels.la
-models_libavx512_kernels_la_SOURCES = models/ops/cpu/kernels.c
+models_libavx512_kernels_la_SOURCES = $(cpu_kernel_sources)
 models_libavx512_kernels_la_CFLAGS = $(AM_CFLAGS) -DMODEL_ISA=avx512 $(AVX512_CFLAGS)
 endif
 
 if HAVE_NEON
 noinst_LTLIBRARIES += models/libneon_kernels.la
 libmodels_la_LIBADD += models/libneon_kernels.la
-models_libneon_kernels_la_SOURCES = models/ops/cpu/kernels.c
+models_libneon_kernels_la_SOURCES = $(cpu_kernel_sources)
 models_libneon_kernels_la_CFLAGS = $(AM_CFLAGS) -DMODEL_ISA=neon
 endif
 

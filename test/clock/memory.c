@@ -98,7 +98,7 @@ cudaError_t cudaHostUnregister(void *data)
 cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes, const void *data)
 {
     attributes->type = type_of(data);
-    return cudaSuccess;
+    return cudaGetDevice(&attributes->device);
 }
 
 /* ---- Copies ---- */

@@ -1,6 +1,7 @@
 /* The price of the networks' operations: their products' FLOPs, or one pass over each array. */
 #include "models/ops/ops.h"
 
+#include "base/types.h"
 #include "test/clock/streams.h"
 
 static cudaStream_t stream; /* of the latest processor */
@@ -14,6 +15,12 @@ static int open_processor(struct sherd_processor *processor)
     return status;
 }
 
+static int use_stream(const struct sherd_processor *processor, void *borrowed)
+{
+    stream = borrowed;
+    return __real_sherd_cuda_ops()->use_stream(processor, borrowed);
+}
+
 static int charge(const struct sherd_processor *processor, double flops, double bytes)
 {
     (void)processor;
@@ -23,7 +30,7 @@ static int charge(const struct sherd_processor *processor, double flops, double 
 
 static double bytes_of(int64_t count, struct sherd_matrix matrix)
 {
-    return matrix.data ? (double)count * (matrix.type == SHERD_F32 ? 4 : 2) : 0;
+    return matrix.data ? (double)count * (double)sherd_type_size(matrix.type) : 0;
 }
 
 static int add(const struct sherd_processor *processor, const struct sherd_sum *op)
@@ -117,11 +124,26 @@ static int compare(const struct sherd_processor *processor, const struct sherd_c
     return charge(processor, 0, 2 * (double)count * sizeof(float) + bytes_of(count, op->slopes));
 }
 
+static int scale(const struct sherd_processor *processor, const struct sherd_scaling *op)
+{
+    int64_t count = op->samples * op->channels * op->cells;
+    return charge(processor, 0, bytes_of(count, op->x) + bytes_of(count, op->y));
+}
+
+static int score(const struct sherd_processor *processor, const struct sherd_score *op)
+{
+    int64_t count = op->samples * op->channels * op->cells;
+    return charge(processor, 0,
+                  bytes_of(count, op->outputs) + bytes_of(count, op->targets) + bytes_of(count, op->weights) +
+                      bytes_of(count, op->slopes));
+}
+
 const struct sherd_ops *__wrap_sherd_cuda_ops(void)
 {
     static struct sherd_ops ops;
     ops = *__real_sherd_cuda_ops();
     ops.open = open_processor;
+    ops.use_stream = use_stream;
     ops.sum = add;
     ops.product = multiply;
     ops.column_sums = sum_columns;
@@ -137,5 +159,7 @@ const struct sherd_ops *__wrap_sherd_cuda_ops(void)
     ops.fold_logits = fold_logits;
     ops.logits_backward = logits_backward;
     ops.compare = compare;
+    ops.scale = scale;
+    ops.score = score;
     return &ops;
 }

@@ -2,7 +2,7 @@
 # `make TEST_DEVICE=cuda` a real one. It needs MODEL_DEVICE_FLAGS, or if it has no models, DEVICE_FLAGS.
 DEVICE_LIBS = test/device/libdevice.la
 DEVICE_FLAGS = -Wl,-u,sherd_cuda_calls $(device_flags_for_$(TEST_DEVICE))
-MODEL_DEVICE_FLAGS = -Wl,-u,sherd_cuda_ops,-u,cublasLtCreate $(DEVICE_FLAGS)
+MODEL_DEVICE_FLAGS = -Wl,-u,sherd_cuda_ops,-u,cublasLtCreate,-u,cudnnCreate $(DEVICE_FLAGS)
 
 device_for_ = test/emulator/libemulated.la
 device_for_cuda = test/emulator/libabsent.la

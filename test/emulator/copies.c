@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "test/emulator/memory.h"
 #include "test/emulator/runtime.h"
 
 enum { MOST_PINS = 1024, STAGED_AT_ONCE = 64 << 10 };
@@ -74,6 +75,7 @@ cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes, c
     attributes->type = emulator_is_device_address(data) ? cudaMemoryTypeDevice
                        : is_pinned(data, 1)             ? cudaMemoryTypeHost
                                                         : cudaMemoryTypeUnregistered;
+    attributes->device = emulator_gpu_of(data);
     return cudaSuccess;
 }
 

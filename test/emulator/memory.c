@@ -67,6 +67,15 @@ bool emulator_is_device_address(const void *data)
     return is_in_range(offset_of(data));
 }
 
+int emulator_gpu_of(const void *data)
+{
+    emulator_lock();
+    const struct allocation *found = find_allocation(offset_of(data), 1);
+    int gpu = found ? found->gpu : -1;
+    emulator_unlock();
+    return gpu;
+}
+
 bool emulator_is_allocated(const void *data, int64_t bytes)
 {
     emulator_lock();

@@ -8,4 +8,7 @@
    change, since an int and its padding may look like an address. */
 uint64_t emulator_kernels_view(uint64_t word);
 
+/* The GPU whose allocation has that byte, or -1. */
+int emulator_gpu_of(const void *data);
+
 #endif

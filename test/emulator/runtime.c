@@ -149,7 +149,8 @@ cudaError_t cudaDeviceGetPCIBusId(char *text, int size, int device)
 void *emulator_dlopen(const char *path, int flags)
 {
     bool exists = strcmp(path, "libcuda.so.1") == 0 ||
-                  (strcmp(path, "libcublasLt.so.13") == 0 && !emulator.lacks_cublaslt);
+                  (strcmp(path, "libcublasLt.so.13") == 0 && !emulator.lacks_cublaslt) ||
+                  strcmp(path, "libcudnn.so.9") == 0;
     return exists ? (dlopen)(NULL, flags) : NULL;
 }
 

@@ -7,8 +7,8 @@ test_ops_cpu_LDADD = test/ops/libcases.la libmodels.la $(TEST_LIBS)
 
 check_LTLIBRARIES += test/ops/libcases.la
 test_ops_libcases_la_SOURCES = \
-	test/ops/attention.c test/ops/cases.c test/ops/cases.h test/ops/linear.c test/ops/losses.c test/ops/rows.c \
-	test/ops/trial.c test/ops/trial.h
+	test/ops/attention.c test/ops/cases.c test/ops/cases.h test/ops/convolutions.c test/ops/fields.c \
+	test/ops/linear.c test/ops/losses.c test/ops/rows.c test/ops/trial.c test/ops/trial.h
 
 check_PROGRAMS += test/ops/cuda
 TESTS += test/ops/cuda

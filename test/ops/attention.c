@@ -130,6 +130,8 @@ static void check_attention(const struct attention_case *test)
 
 static void check_attentions(void)
 {
+    if (processor.working_type == SHERD_F64)
+        return;
     /* Samples, length, heads, groups and depth. */
     static const struct attention_case cases[] = {
         {"attention", {2, 5, 3, 3, 5}, {.recorded = true}, .packed = true},

@@ -11,5 +11,11 @@ const struct test_case operation_cases[] = {
     TEST_CASE(causal_attention),
     TEST_CASE(logits_fold_in_runs_of_columns),
     TEST_CASE(comparisons_with_each_loss),
+    TEST_CASE(convolutions_and_their_transposes),
+    TEST_CASE(combinations_with_strides),
+    TEST_CASE(scaling_by_channel),
+    TEST_CASE(pooling_and_upsampling),
+    TEST_CASE(group_norms),
+    TEST_CASE(weighted_losses),
     {0},
 };

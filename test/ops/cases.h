@@ -22,6 +22,16 @@ void causal_attention(void);
 void logits_fold_in_runs_of_columns(void);
 void comparisons_with_each_loss(void);
 
+/* convolutions.c */
+void convolutions_and_their_transposes(void);
+
+/* fields.c */
+void combinations_with_strides(void);
+void scaling_by_channel(void);
+void pooling_and_upsampling(void);
+void group_norms(void);
+void weighted_losses(void);
+
 extern const struct test_case operation_cases[];
 
 #endif

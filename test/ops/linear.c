@@ -37,7 +37,7 @@ static void check_sum(const struct sum_case *test, int a_type, int b_type, int y
 
 static void check_sums(void)
 {
-    static const int types[] = {SHERD_F32, SHERD_BF16, SHERD_F16, 0};
+    static const int types[] = {SHERD_F64, SHERD_F32, SHERD_BF16, SHERD_F16, 0};
     static const struct sum_case mixed[] = {
         {"sum of 37", 37, {.misaligned = true}, .extremes = true},
         {"sum of 264", 264, .extremes = true},
@@ -96,7 +96,7 @@ static void check_product(const struct product_case *test)
     int64_t m = test->m, n = test->n, k = test->k;
     bool transpose_a = test->form == WEIGHTS_GRADIENT, transpose_b = test->form == TIMES_TRANSPOSED_WEIGHTS;
     int activations = processor.activation_type, weights = processor.working_type;
-    int c_type = test->fp32_result ? SHERD_F32 : transpose_a ? weights : activations;
+    int c_type = test->fp32_result ? arithmetic_type() : transpose_a ? weights : activations;
     begin_trial(test->name, test->layout,
                 (struct sherd_workload){.tile_elements = n * (transpose_a ? m : k),
                                         .tile_width = test->bias ? n : 0});
@@ -258,6 +258,8 @@ static void check_embedding(const struct embedding_case *test)
 
 static void check_embeddings(void)
 {
+    if (processor.working_type == SHERD_F64)
+        return;
     static const struct embedding_case cases[] = {
         {"embedding", 13, 7, 9, 0, 9, {.recorded = true}, .base = true},
         {"one element", 1, 1, 1, 0, 1},

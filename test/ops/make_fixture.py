@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 Results = dict[str, Tensor]
 
-EPSILON, FACTOR = 2**-7, 0.75
+EPSILON, FACTOR, PARAMETER, DELTA = 2**-7, 0.75, 0.375, 1.25
 
 
 def random_bits(name: str, count: int) -> Iterator[int]:
@@ -88,6 +88,11 @@ def activations() -> dict[str, Results]:
         "gelu": lambda x: functional.gelu(x, approximate="tanh"),
         "silu": functional.silu,
         "tanh": torch.tanh,
+        "exact gelu": functional.gelu,
+        "sigmoid": torch.sigmoid,
+        "leaky relu": nn.LeakyReLU(PARAMETER),
+        "elu": nn.ELU(PARAMETER),
+        "softplus": nn.Softplus(PARAMETER),
     }
     x, factor = drawn("x", 37, scale=2), drawn("factor", 37)
     cases = {}
@@ -143,8 +148,86 @@ def losses() -> dict[str, Results]:
     }
 
 
+def through(layer: nn.Module, *shape: int, base: bool = False, ties: bool = False) -> Results:
+    x = drawn("x", *shape)
+    if ties:
+        x = x.detach().floor().requires_grad_()
+    names = {"weight": "gain" if isinstance(layer, nn.GroupNorm) else "weights", "bias": "bias"}
+    weights = {n: drawn(names[n], *w.shape) for n, w in layer.named_parameters()}
+    y = torch.func.functional_call(layer, weights, (x,))
+    results = with_gradients(y, x=x, **{names[n]: w for n, w in weights.items()})
+    if base:
+        results["dx"] = results["dx"] + drawn("base", *shape)
+    return results
+
+
+def convolutions() -> dict[str, Results]:
+    circular = nn.Conv2d(2, 3, 3, (1, 2), (3, 2), (1, 2), padding_mode="circular")
+    reflected = nn.Conv3d(2, 1, (3, 2, 3), (1, 2, 1), (1, 2, 1), padding_mode="reflect")
+    transposed1d = nn.ConvTranspose1d(3, 2, 3, 1, 1, 2, dilation=3)
+    transposed2d = nn.ConvTranspose2d(4, 2, (3, 2), (2, 3), (1, 0), (1, 0), 2, dilation=(1, 2))
+    transposed3d = nn.ConvTranspose3d(3, 1, (2, 3, 3), (2, 1, 4), (0, 0, 1), dilation=(1, 1, 2))
+    return {
+        "conv1d": through(nn.Conv1d(3, 5, 3, 1, 1), 2, 3, 11, base=True),
+        "conv2d": through(nn.Conv2d(4, 6, (3, 2), (2, 1), (1, 2), (1, 3), 2), 1, 4, 7, 5),
+        "conv3d": through(nn.Conv3d(2, 3, (2, 3, 2), (1, 2, 3), (0, 1, 0)), 1, 2, 3, 4, 5),
+        "circular": through(circular, 1, 2, 3, 7, base=True),
+        "reflected": through(reflected, 1, 2, 2, 3, 5),
+        "same": through(nn.Conv2d(3, 3, (2, 4), 1, "same", groups=3), 1, 3, 3, 7),
+        "transposed1d": through(transposed1d, 2, 3, 5),
+        "transposed2d": through(transposed2d, 1, 4, 3, 3, base=True),
+        "transposed3d": through(transposed3d, 1, 3, 2, 1, 3),
+    }
+
+
+def fields() -> dict[str, Results]:
+    a, b, base = (drawn(name, 3, 7) for name in ("a", "b", "base"))
+    flat, deep = ((2, 3), 2, (0, 1)), ((2, 3, 3), (2, 2, 1), (0, 1, 1))
+    pools = {
+        "max": (nn.MaxPool2d(*flat), nn.MaxPool3d(*deep, ceil_mode=True)),
+        "average": (nn.AvgPool2d(*flat), nn.AvgPool3d(*deep, True)),
+        "average inside": (nn.AvgPool2d(*flat, False, False), nn.AvgPool3d(*deep, True, False)),
+    }
+    cases = {
+        "difference": {"y": base - a},
+        "scaled product": {"y": 0.3 * a * b - 0.7},
+        "max dilated": through(nn.MaxPool1d(3, 2, 1, 3), 1, 2, 11),
+        "nearest by factors": through(nn.Upsample(scale_factor=(2, 3)), 1, 2, 2, 3, base=True),
+        "nearest to a size": through(nn.Upsample((3, 3, 7)), 1, 1, 2, 5, 3),
+        "group norm": through(nn.GroupNorm(2, 6, EPSILON), 2, 6, 5, base=True),
+        "group norm without weights": through(nn.GroupNorm(3, 3, EPSILON, False), 1, 3, 7),
+    }
+    for name, (in_2d, in_3d) in pools.items():
+        cases[f"{name} 2d"] = through(in_2d, 1, 2, 5, 7, base=True, ties=True)
+        cases[f"{name} 3d, rounded up"] = through(in_3d, 1, 1, 3, 4, 5)
+    return cases
+
+
+def scores(masked: bool) -> dict[str, Results]:
+    x = drawn("outputs", 2, 3, 5, scale=2)
+    targets = drawn("targets", 2, 3, 5, scale=0.25).abs().detach()
+    weights = drawn("weights", 2, 3, 5).relu() if masked else torch.ones_like(x)
+    if not masked:
+        with torch.no_grad():
+            x[0, 0, 0] = targets[0, 0, 0] = 0.25
+    terms = {
+        "mse": weights * nn.MSELoss(reduction="none")(x, targets),
+        "mae": weights * nn.L1Loss(reduction="none")(x, targets),
+        "huber": weights * nn.HuberLoss("none", DELTA)(x, targets),
+        "cross_entropy": nn.CrossEntropyLoss(reduction="none")(x, weights * targets),
+    }
+    return {
+        f"{name} {'masked' if masked else 'score'}": {
+            "totals": torch.stack([term.sum(), weights.mean() * term.numel()]),
+            "slopes": torch.autograd.grad(FACTOR * term.sum(), x)[0],
+        }
+        for name, term in terms.items()
+    }
+
+
 def main() -> None:
-    cases = linear() | activations() | losses()
+    cases = linear() | activations() | losses() | convolutions() | fields()
+    cases |= scores(masked=False) | scores(masked=True)
     cases |= {
         "embedding": embedding(),
         "layer norm": layer_norm(),

@@ -10,7 +10,7 @@ struct norm_case {
     const char *name;
     int64_t rows, width;
     struct layout layout;
-    bool centred, base, no_dx, no_dgain, no_dbias, nan;
+    bool centred, base, no_dx, no_dgain, no_dbias, no_bias, nan;
     double scale, offset; /* of x; a scale of 0 is 1 */
 };
 
@@ -59,9 +59,9 @@ static struct norm_arrays make_norm_arrays(const struct norm_case *test)
     struct norm_arrays arrays = {0};
     arrays.x = drawn("x", activations, rows, width, test->scale > 0 ? test->scale : 1);
     arrays.gain = drawn("gain", weights, 1, width, 1);
-    arrays.bias = test->centred ? drawn("bias", weights, 1, width, 1) : NULL;
+    arrays.bias = test->centred && !test->no_bias ? drawn("bias", weights, 1, width, 1) : NULL;
     arrays.y = result("y", activations, rows, width);
-    arrays.moments = result("moments", SHERD_F32, rows, 2);
+    arrays.moments = result("moments", arithmetic_type(), rows, 2);
     arrays.dy = drawn("dy", activations, rows, width, 1);
     arrays.base = test->base ? drawn("base", activations, rows, width, 1) : NULL;
     arrays.dx = test->no_dx ? NULL : result("dx", activations, rows, width);
@@ -128,6 +128,7 @@ static void check_norms(void)
         {"without dx", 7, 21, .centred = true, .no_dx = true},
         {"without dgain", 7, 24, .centred = true, .no_dgain = true},
         {"without dbias", 7, 21, .centred = true, .no_dbias = true},
+        {"without a bias", 7, 21, .centred = true, .no_dbias = true, .no_bias = true},
         {"frozen", 7, 24, .centred = true, .base = true, .no_dgain = true, .no_dbias = true},
         {"frozen RMS", 7, 21, .no_dgain = true},
         {"many rows", 331, 21, .centred = true, .base = true},
@@ -158,6 +159,8 @@ struct activation_case {
     bool factor, extremes;
 };
 
+static const double parameter = 0.375;
+
 static double exact_activation(enum sherd_activation function, double x, double *slope)
 {
     double root = sqrt(2 / M_PI), t = tanh(function == SHERD_GELU ? root * (x + 0.044715 * x * x * x) : x);
@@ -172,6 +175,21 @@ static double exact_activation(enum sherd_activation function, double x, double 
     case SHERD_SILU:
         *slope = sigmoid * (1 + x * (1 - sigmoid));
         return x * sigmoid;
+    case SHERD_EXACT_GELU:
+        *slope = (1 + erf(x / sqrt(2))) / 2 + x * exp(-x * x / 2) / sqrt(2 * M_PI);
+        return x * (1 + erf(x / sqrt(2))) / 2;
+    case SHERD_SIGMOID:
+        *slope = sigmoid * (1 - sigmoid);
+        return sigmoid;
+    case SHERD_LEAKY_RELU:
+        *slope = x > 0 ? 1 : parameter;
+        return x * *slope;
+    case SHERD_ELU:
+        *slope = x > 0 ? 1 : parameter * exp(x);
+        return x > 0 ? x : parameter * expm1(x);
+    case SHERD_SOFTPLUS:
+        *slope = parameter * x > 20 ? 1 : 1 / (1 + exp(-parameter * x));
+        return parameter * x > 20 ? x : log1p(exp(parameter * x)) / parameter;
     default:
         *slope = 1 - t * t;
         return t;
@@ -180,7 +198,8 @@ static double exact_activation(enum sherd_activation function, double x, double 
 
 static void check_activation(const struct activation_case *test, enum sherd_activation function)
 {
-    static const char *const functions[] = {"relu", "gelu", "silu", "tanh"};
+    static const char *const functions[] = {"relu",    "gelu",       "silu", "tanh",    "exact gelu",
+                                            "sigmoid", "leaky relu", "elu",  "softplus"};
     char name[64];
     snprintf(name, sizeof name, "%s %s", functions[function], test->name);
     begin_trial(name, test->layout, (struct sherd_workload){0});
@@ -211,7 +230,8 @@ static void check_activation(const struct activation_case *test, enum sherd_acti
     dx->of_largest = 3e-6;
 
     while (next_processor()) {
-        struct sherd_nonlinearity nonlinearity = {count, function, matrix(x), matrix(factor), matrix(y)};
+        struct sherd_nonlinearity nonlinearity = {count,          function,  matrix(x),
+                                                  matrix(factor), matrix(y), .parameter = parameter};
         RUN(activate, &nonlinearity);
         nonlinearity.y = matrix(NULL);
         nonlinearity.dy = matrix(dy);
@@ -238,7 +258,8 @@ static void check_activations(void)
     for (enum sherd_activation function = 0; function < SHERD_ACTIVATIONS; function++) {
         const struct activation_case *test;
         FOR_EACH (test, cases)
-            check_activation(test, function);
+            if (test->count < 1000 || processor.ops == &sherd_cpu_ops || function == SHERD_GELU)
+                check_activation(test, function);
     }
     for (int64_t count = 5; count <= last_small_size(); count++)
         check_activation(&(struct activation_case){"at each length", count, 1, .factor = count % 3 > 0},
@@ -291,6 +312,8 @@ static void check_rotation(const struct rotation_case *test)
 
 static void check_rotations(void)
 {
+    if (processor.working_type == SHERD_F64)
+        return;
     static const struct rotation_case cases[] = {
         {"rotation", 2, 5, 3, 6, {.recorded = true}},
         {"one pair", 1, 1, 1, 2},

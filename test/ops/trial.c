@@ -49,7 +49,7 @@ static void *zeros(int64_t count, int64_t size)
 
 double rounded(double value, int type)
 {
-    float stored;
+    double stored;
     sherd_convert(plain_kernels, &stored, type, &value, SHERD_F64, 1);
     sherd_convert(plain_kernels, &value, SHERD_F64, &stored, type, 1);
     return value;
@@ -57,7 +57,12 @@ double rounded(double value, int type)
 
 double rounding_of(int type)
 {
-    return type == SHERD_BF16 ? 0x1p-8 : type == SHERD_F16 ? 0x1p-11 : 0x1p-24;
+    return type == SHERD_F64 ? 0x1p-53 : type == SHERD_BF16 ? 0x1p-8 : type == SHERD_F16 ? 0x1p-11 : 0x1p-24;
+}
+
+int arithmetic_type(void)
+{
+    return processor.working_type == SHERD_F64 ? SHERD_F64 : SHERD_F32;
 }
 
 double value_at(const struct array *array, int64_t i)
@@ -225,7 +230,8 @@ static double largest_of(const struct array *array)
     return largest;
 }
 
-/* Holds the test's own arithmetic to PyTorch's, which then takes its place. */
+/* Holds the test's own arithmetic to PyTorch's, which then takes its place, unless its 13 digits are too few.
+ */
 static void adopt_recording(struct array *array)
 {
     const json_t *recording = json_object_get(json_object_get(recordings, trial.name), array->name);
@@ -237,15 +243,18 @@ static void adopt_recording(struct array *array)
         name_element(array, (int64_t)i);
         if (!CHECK_NEAR(array->expected[i], recorded, tolerance))
             return;
-        array->expected[i] = recorded;
+        if (array->type != SHERD_F64)
+            array->expected[i] = recorded;
     }
 }
 
 /* Reports the first element that is too far off. */
 static void compare_with_expected(const struct array *array, const double *results)
 {
-    double relative = rounding_of(array->type) + array->relative;
-    double absolute = array->of_largest * largest_of(array) + (array->type == SHERD_F16 ? 0x1p-25 : 0);
+    double finer = processor.working_type == SHERD_F64 ? 1e-6 : 1;
+    double relative = rounding_of(array->type) + array->relative * (array->relative > 0 ? finer : 1);
+    double absolute =
+        finer * array->of_largest * largest_of(array) + (array->type == SHERD_F16 ? 0x1p-25 : 0);
     for (int64_t i = 0; i < array->rows * array->columns; i++) {
         double expected = array->expected[i], actual = results[i];
         double tolerance = isinf(expected) ? 0 : relative * fabs(expected) + absolute;
@@ -380,15 +389,15 @@ bool next_processor(void)
 
 static void each_type(void (*check)(void), bool uses_weights)
 {
-    static const int types[] = {SHERD_F32, SHERD_BF16, SHERD_F16};
+    static const int types[] = {SHERD_F64, SHERD_F32, SHERD_BF16, SHERD_F16};
     if (!processor.ops) {
         test_skip("this build has no CUDA");
         return;
     }
     bool on_cpu = processor.ops == &sherd_cpu_ops;
-    for (int i = 0; i < (on_cpu && !uses_weights ? 1 : 3); i++) {
+    for (int i = 0; i < (on_cpu && !uses_weights ? 2 : 4); i++) {
         processor.working_type = types[i];
-        processor.activation_type = on_cpu ? SHERD_F32 : types[i];
+        processor.activation_type = on_cpu ? arithmetic_type() : types[i];
         check();
     }
 }

@@ -29,7 +29,8 @@ struct array {
     double *values;   /* at the start, without gaps; or NULL */
     double *expected; /* NULL for an input */
 
-    /* The error allowed beyond one rounding: a share of the element, and one of the largest element. */
+    /* The error allowed beyond one rounding: a share of the element, and one of the largest element. In
+       fp64, a millionth of each is allowed. */
     double relative, of_largest;
 
     struct allocation *allocation;
@@ -69,6 +70,9 @@ double rounded(double value, int type);
 
 /* The largest relative error of one rounding to that type. */
 double rounding_of(int type);
+
+/* Of the processor on trial. */
+int arithmetic_type(void);
 
 /* 0 for a NULL array. */
 double value_at(const struct array *array, int64_t i);

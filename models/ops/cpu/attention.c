@@ -30,8 +30,9 @@ static float *from_row(struct columns columns, int row)
 static struct columns columns_of(const struct sherd_attention_shape *shape, struct sherd_matrix matrix,
                                  int64_t sample, int64_t head)
 {
-    return (struct columns){matrix.data ? row_of(matrix, sample * shape->length) + head * shape->depth : NULL,
-                            (int)matrix.stride};
+    return (struct columns){
+        matrix.data ? (float *)row_of(matrix, sample * shape->length) + head * shape->depth : NULL,
+        (int)matrix.stride};
 }
 
 static struct head head_of(const struct sherd_processor *cpu, const struct sherd_attention *attention,
@@ -135,8 +136,8 @@ static void sum_over_groups(const struct sherd_processor *cpu, const struct sher
     AMONG(threads_for(cpu, shape->length * terms.stride))
     for (int64_t row = 0; row < shape->length; row++)
         for (int64_t group = 0; group < shape->groups; group++) {
-            const float *term = row_of(terms, row) + group * members * depth;
-            float *sum = row_of(sums, sample * shape->length + row) + group * depth;
+            const float *term = (float *)row_of(terms, row) + group * members * depth;
+            float *sum = (float *)row_of(sums, sample * shape->length + row) + group * depth;
             for (int64_t member = 1; member < members; member++)
                 cpu->kernels->add(depth, member == 1 ? term : sum, term + member * depth, sum);
         }

@@ -19,11 +19,11 @@ int sherd_cpu_embed(const struct sherd_processor *cpu, const struct sherd_embedd
         if (entry < 0)
             continue;
         float *y = (float *)embedding->y.data + row * width;
-        const float *found = read_floats(cpu, embedding->table, entry * width, width, y);
+        const float *found = read_reals(cpu, embedding->table, entry * width, width, y);
         if (embedding->base.data)
             cpu->kernels->add(width, found, (const float *)embedding->base.data + row * width, y);
         else
-            write_floats(cpu, embedding->y, row * width, width, found);
+            write_reals(cpu, embedding->y, row * width, width, found);
     }
     return 0;
 }
@@ -57,7 +57,7 @@ int sherd_cpu_embed_backward(const struct sherd_processor *cpu, const struct she
         float *sum = start_sum(cpu, embedding->dtable, entry * width, width, true, room);
         for (; use < end && use->entry == entry; use++)
             cpu->kernels->add(width, sum, (const float *)embedding->dy.data + use->row * width, sum);
-        write_floats(cpu, embedding->dtable, entry * width, width, sum);
+        write_reals(cpu, embedding->dtable, entry * width, width, sum);
     }
     return 0;
 }

@@ -1,69 +1,89 @@
 /* Layer and RMS norms. */
 #include "models/ops/cpu/cpu.h"
 
-static float *row_in(const struct sherd_norm *norm, struct sherd_matrix activations, int64_t row)
+struct rows {
+    const struct sherd_norm *norm;
+    const void *gain, *bias; /* as reals */
+    void *dgain;
+    int parts;
+};
+
+static void *element_in(const struct sherd_norm *norm, struct sherd_matrix activations, int64_t row,
+                        int64_t column)
 {
-    return (float *)activations.data + row * norm->width;
+    return element_of(activations, row * norm->width + column);
 }
 
-/* Room for one of two vectors; fp32 needs none. */
-static float *room_for(const struct sherd_processor *cpu, const struct sherd_norm *norm, int vector)
+static void *moments_of(const struct sherd_processor *cpu, const struct sherd_norm *norm, int64_t row)
 {
-    return norm->gain.type == SHERD_F32 ? NULL : (float *)cpu->workspace + vector * norm->width;
+    return (char *)norm->moments + 2 * row * cpu->kernels->size;
+}
+
+/* Room for one of two vectors, which only 16 bits need. */
+static void *room_for(const struct sherd_processor *cpu, const struct sherd_norm *norm, int vector)
+{
+    return norm->gain.type == cpu->kernels->type ? NULL : (float *)cpu->workspace + vector * norm->width;
+}
+
+static void normalise_row(const struct sherd_processor *cpu, const void *arguments, int64_t row)
+{
+    const struct rows *rows = arguments;
+    const struct sherd_norm *norm = rows->norm;
+    cpu->kernels->norm(norm->width, norm->centred, element_in(norm, norm->x, row, 0), rows->gain, rows->bias,
+                       norm->epsilon, element_in(norm, norm->y, row, 0), moments_of(cpu, norm, row));
 }
 
 int sherd_cpu_norm(const struct sherd_processor *cpu, const struct sherd_norm *norm)
 {
-    int64_t width = norm->width;
-    const float *gain = read_floats(cpu, norm->gain, 0, width, room_for(cpu, norm, 0));
-    const float *bias = norm->centred ? read_floats(cpu, norm->bias, 0, width, room_for(cpu, norm, 1)) : NULL;
-    AMONG(threads_for(cpu, norm->rows * width))
-    for (int64_t row = 0; row < norm->rows; row++)
-        cpu->kernels->norm(width, row_in(norm, norm->x, row), gain, bias, norm->epsilon,
-                           row_in(norm, norm->y, row), norm->moments + 2 * row);
+    struct rows rows = {norm, .gain = read_reals(cpu, norm->gain, 0, norm->width, room_for(cpu, norm, 0))};
+    if (norm->bias.data)
+        rows.bias = read_reals(cpu, norm->bias, 0, norm->width, room_for(cpu, norm, 1));
+    share(cpu, norm->rows * norm->width, norm->rows, normalise_row, &rows);
     return 0;
 }
 
-static void differentiate_rows(const struct sherd_processor *cpu, const struct sherd_norm *norm)
+static void differentiate_row(const struct sherd_processor *cpu, const void *arguments, int64_t row)
 {
-    const float *gain = read_floats(cpu, norm->gain, 0, norm->width, room_for(cpu, norm, 0));
-    AMONG(threads_for(cpu, norm->rows * norm->width))
-    for (int64_t row = 0; row < norm->rows; row++) {
-        float *dx = row_in(norm, norm->dx, row);
-        cpu->kernels->norm_backward(norm->width, norm->centred, row_in(norm, norm->x, row),
-                                    norm->moments + 2 * row, gain, row_in(norm, norm->dy, row), dx);
-        if (norm->base.data)
-            cpu->kernels->add(norm->width, dx, row_in(norm, norm->base, row), dx);
-    }
+    const struct rows *rows = arguments;
+    const struct sherd_norm *norm = rows->norm;
+    void *dx = element_in(norm, norm->dx, row, 0);
+    cpu->kernels->norm_backward(norm->width, norm->centred, element_in(norm, norm->x, row, 0),
+                                moments_of(cpu, norm, row), rows->gain, element_in(norm, norm->dy, row, 0),
+                                dx);
+    if (norm->base.data)
+        cpu->kernels->add(norm->width, dx, element_in(norm, norm->base, row, 0), dx);
 }
 
 /* Threads divide the columns, so each sum takes its rows in order. */
-static void differentiate_gain(const struct sherd_processor *cpu, const struct sherd_norm *norm)
+static void differentiate_gain(const struct sherd_processor *cpu, const void *arguments, int64_t part)
 {
-    float *dgain = start_sum(cpu, norm->dgain, 0, norm->width, false, room_for(cpu, norm, 0));
-    int parts = threads_for(cpu, norm->rows * norm->width);
-    AMONG(parts)
-    for (int part = 0; part < parts; part++) {
-        int64_t first = start_of_part(norm->width, part, parts);
-        int64_t count = start_of_part(norm->width, part + 1, parts) - first;
-        for (int64_t row = 0; row < norm->rows; row++)
-            cpu->kernels->gain_gradient(count, row_in(norm, norm->x, row) + first, norm->moments + 2 * row,
-                                        row_in(norm, norm->dy, row) + first, dgain + first);
-    }
-    write_floats(cpu, norm->dgain, 0, norm->width, dgain);
+    const struct rows *rows = arguments;
+    const struct sherd_norm *norm = rows->norm;
+    int64_t first = start_of_part(norm->width, (int)part, rows->parts);
+    int64_t count = start_of_part(norm->width, (int)part + 1, rows->parts) - first;
+    for (int64_t row = 0; row < norm->rows; row++)
+        cpu->kernels->gain_gradient(count, element_in(norm, norm->x, row, first), moments_of(cpu, norm, row),
+                                    element_in(norm, norm->dy, row, first),
+                                    (char *)rows->dgain + first * cpu->kernels->size);
 }
 
 int sherd_cpu_norm_backward(const struct sherd_processor *cpu, const struct sherd_norm *norm)
 {
-    if (norm->dx.data)
-        differentiate_rows(cpu, norm);
-    if (norm->dgain.data)
-        differentiate_gain(cpu, norm);
+    int64_t width = norm->width, elements = norm->rows * width;
+    struct rows rows = {norm, .parts = threads_for(cpu, elements)};
+    if (norm->dx.data) {
+        rows.gain = read_reals(cpu, norm->gain, 0, width, room_for(cpu, norm, 0));
+        share(cpu, elements, norm->rows, differentiate_row, &rows);
+    }
+    if (norm->dgain.data) {
+        rows.dgain = start_sum(cpu, norm->dgain, 0, width, false, room_for(cpu, norm, 0));
+        share(cpu, elements, rows.parts, differentiate_gain, &rows);
+        write_reals(cpu, norm->dgain, 0, width, rows.dgain);
+    }
     if (!norm->dbias.data)
         return 0;
-    return sherd_cpu_column_sums(cpu,
-                                 &(struct sherd_column_sums){.rows = norm->rows,
-                                                             .columns = norm->width,
-                                                             .x = {norm->dy.data, SHERD_F32, norm->width},
-                                                             .sums = norm->dbias});
+    return sherd_cpu_column_sums(cpu, &(struct sherd_column_sums){.rows = norm->rows,
+                                                                  .columns = width,
+                                                                  .x = {norm->dy.data, norm->dy.type, width},
+                                                                  .sums = norm->dbias});
 }

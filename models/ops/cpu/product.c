@@ -7,106 +7,130 @@
 
 enum { REPRODUCIBLE_PART = 256 };
 
-struct factor {
-    const float *data;
-    int stride;
-    bool transposed;
+/* A product, with its operands as reals. */
+struct plan {
+    const struct sherd_product *product;
+    struct sherd_matrix b, sums;
+    const void *bias;
+    int parts;
 };
 
-/* c = a b + keep c */
-static void multiply_part(int m, int n, int k, struct factor a, struct factor b, float keep, float *c,
-                          int stride)
+#define BLAS(type, routine, ...)                                                                             \
+    ((type) == SHERD_F64 ? cblas_d##routine(__VA_ARGS__) : cblas_s##routine(__VA_ARGS__))
+
+/* c = op(a) op(b) + keep c. For one row, gemm would spend most of its time packing b. */
+static void call_blas(const struct sherd_product *p, float keep)
 {
-    if (m > 0 && n > 0)
-        cblas_sgemm(CblasRowMajor, a.transposed ? CblasTrans : CblasNoTrans,
-                    b.transposed ? CblasTrans : CblasNoTrans, m, n, k, 1, a.data, a.stride, b.data, b.stride,
-                    keep, c, stride);
+    int m = (int)p->m, n = (int)p->n, k = (int)p->k, type = p->c.type;
+    if (m == 1 && p->transpose_b && !p->transpose_a && keep > 0)
+        BLAS(type, gemv, CblasRowMajor, CblasNoTrans, n, k, 1, p->b.data, (int)p->b.stride, p->a.data, 1,
+             keep, p->c.data, 1);
+    else
+        BLAS(type, gemm, CblasRowMajor, p->transpose_a ? CblasTrans : CblasNoTrans,
+             p->transpose_b ? CblasTrans : CblasNoTrans, m, n, k, 1, p->a.data, (int)p->a.stride, p->b.data,
+             (int)p->b.stride, keep, p->c.data, (int)p->c.stride);
 }
 
-/* Threads divide the longer side of c, so that they repeat the least packing. Where the cuts fall can change
-   BLAS's rounding, so for reproducible results they do not depend on the threads. */
-static void multiply(const struct sherd_processor *cpu, int64_t m, int64_t n, int64_t k, struct factor a,
-                     struct factor b, float keep, float *c, int stride)
+/* Threads divide the longer side of c, so that they repeat the least packing. */
+static void multiply_part(const struct sherd_processor *cpu, const void *arguments, int64_t part)
 {
-    int64_t side = sherd_max(m, n);
-    int parts = cpu->reproducible ? (int)sherd_max(side / REPRODUCIBLE_PART, 1) : cpu->threads;
-    AMONG(cpu->threads)
-    for (int part = 0; part < parts; part++) {
-        int64_t first = start_of_part(side, part, parts);
-        int size = (int)(start_of_part(side, part + 1, parts) - first);
-        struct factor own = m > n ? a : b;
-        own.data += first * (own.transposed == (m > n) ? 1 : own.stride);
-        if (m > n)
-            multiply_part(size, (int)n, (int)k, own, b, keep, c + first * stride, stride);
-        else
-            multiply_part((int)m, size, (int)k, a, own, keep, c + first, stride);
+    (void)cpu;
+    const struct plan *plan = arguments;
+    struct sherd_product own = *plan->product;
+    int64_t side = sherd_max(own.m, own.n), first = start_of_part(side, (int)part, plan->parts);
+    int64_t size = start_of_part(side, (int)part + 1, plan->parts) - first;
+    own.b = plan->b;
+    own.c = plan->sums;
+    if (own.m > own.n) {
+        own.m = size;
+        own.a.data = element_of(own.a, own.transpose_a ? first : first * own.a.stride);
+        own.c.data = row_of(own.c, first);
+    } else {
+        own.n = size;
+        own.b.data = element_of(own.b, own.transpose_b ? first * own.b.stride : first);
+        own.c.data = element_of(own.c, first);
     }
+    if (size > 0)
+        call_blas(&own, own.bias.data || own.base.data ? 1 : 0);
 }
 
-/* The second factor, widened into `room` if it is 16-bit. */
-static struct factor second_factor(const struct sherd_processor *cpu, const struct sherd_product *product,
-                                   float *room)
+static void widen_row(const struct sherd_processor *cpu, const void *arguments, int64_t row)
 {
-    struct sherd_matrix b = product->b;
-    if (b.type == SHERD_F32)
-        return (struct factor){b.data, (int)b.stride, product->transpose_b};
-    int64_t rows = product->transpose_b ? product->n : product->k;
-    int64_t columns = product->transpose_b ? product->k : product->n;
-    AMONG(threads_for(cpu, rows * columns))
-    for (int64_t row = 0; row < rows; row++)
-        read_floats(cpu, b, row * b.stride, columns, room + row * columns);
-    return (struct factor){room, (int)columns, product->transpose_b};
+    const struct plan *plan = arguments;
+    struct sherd_matrix b = plan->product->b;
+    read_reals(cpu, b, row * b.stride, plan->b.stride, row_of(plan->b, row));
 }
 
-/* Sets `sums`, which is fp32, to the base and the bias. */
-static void start_sums(const struct sherd_processor *cpu, const struct sherd_product *product,
-                       const float *bias, struct sherd_matrix sums)
+/* Sets a row of the sums to the base and the bias. */
+static void start_row(const struct sherd_processor *cpu, const void *arguments, int64_t row)
 {
-    struct sherd_matrix base = product->base;
-    AMONG(threads_for(cpu, product->m * product->n))
-    for (int64_t row = 0; row < product->m; row++) {
-        float *sum = row_of(sums, row);
-        const float *start = base.data ? read_floats(cpu, base, row * base.stride, product->n, sum) : bias;
-        if (base.data && bias)
-            cpu->kernels->add(product->n, start, bias, sum);
-        else if (start)
-            write_floats(cpu, sums, row * sums.stride, product->n, start);
-    }
+    const struct plan *plan = arguments;
+    struct sherd_matrix base = plan->product->base;
+    int64_t n = plan->product->n;
+    void *sum = row_of(plan->sums, row);
+    const void *start = base.data ? read_reals(cpu, base, row * base.stride, n, sum) : plan->bias;
+    if (base.data && plan->bias)
+        cpu->kernels->add(n, start, plan->bias, sum);
+    else if (start)
+        write_reals(cpu, plan->sums, row * plan->sums.stride, n, start);
+}
+
+static void narrow_row(const struct sherd_processor *cpu, const void *arguments, int64_t row)
+{
+    const struct plan *plan = arguments;
+    struct sherd_matrix c = plan->product->c;
+    write_reals(cpu, c, row * c.stride, plan->product->n, row_of(plan->sums, row));
 }
 
 int sherd_cpu_product(const struct sherd_processor *cpu, const struct sherd_product *product)
 {
     /* Either the weights or the result may be 16-bit, but not both, so they take turns in the workspace. */
-    float *room = cpu->workspace;
-    struct sherd_matrix c = product->c;
-    struct sherd_matrix sums = c.type == SHERD_F32 ? c : (struct sherd_matrix){room, SHERD_F32, product->n};
-    const float *bias = product->bias.data ? read_floats(cpu, product->bias, 0, product->n, room) : NULL;
-    if (bias || (product->base.data && product->base.data != sums.data))
-        start_sums(cpu, product, bias, sums);
-
-    multiply(cpu, product->m, product->n, product->k,
-             (struct factor){product->a.data, (int)product->a.stride, product->transpose_a},
-             second_factor(cpu, product, room), bias || product->base.data ? 1 : 0, sums.data,
-             (int)sums.stride);
-    if (c.type == SHERD_F32)
-        return 0;
-    AMONG(threads_for(cpu, product->m * product->n))
-    for (int64_t row = 0; row < product->m; row++)
-        write_floats(cpu, c, row * c.stride, product->n, row_of(sums, row));
+    void *room = cpu->workspace;
+    int real = cpu->kernels->type;
+    int64_t m = product->m, n = product->n, k = product->k;
+    struct plan plan = {product, product->b, .sums = product->c};
+    if (product->c.type != real)
+        plan.sums = (struct sherd_matrix){room, real, n};
+    if (product->bias.data)
+        plan.bias = read_reals(cpu, product->bias, 0, n, room);
+    if (plan.bias || (product->base.data && product->base.data != plan.sums.data))
+        share(cpu, m * n, m, start_row, &plan);
+    if (product->b.type != real) {
+        plan.b = (struct sherd_matrix){room, real, product->transpose_b ? k : n};
+        share(cpu, n * k, product->transpose_b ? n : k, widen_row, &plan);
+    }
+    /* Where the cuts fall can change BLAS's rounding, so for reproducible results they do not depend on the
+       threads. */
+    plan.parts = cpu->reproducible ? (int)sherd_max(sherd_max(m, n) / REPRODUCIBLE_PART, 1) : cpu->threads;
+    share(cpu, INT64_MAX, plan.parts, multiply_part, &plan);
+    if (product->c.type != real)
+        share(cpu, m * n, m, narrow_row, &plan);
     return 0;
+}
+
+struct columns {
+    const struct sherd_column_sums *sums;
+    char *totals;
+    int parts;
+};
+
+static void sum_part(const struct sherd_processor *cpu, const void *arguments, int64_t part)
+{
+    const struct columns *columns = arguments;
+    const struct sherd_column_sums *sums = columns->sums;
+    int64_t first = start_of_part(sums->columns, (int)part, columns->parts);
+    int64_t count = start_of_part(sums->columns, (int)part + 1, columns->parts) - first;
+    char *totals = columns->totals + first * cpu->kernels->size;
+    for (int64_t row = 0; row < sums->rows; row++)
+        cpu->kernels->add(count, totals, element_of(sums->x, row * sums->x.stride + first), totals);
 }
 
 int sherd_cpu_column_sums(const struct sherd_processor *cpu, const struct sherd_column_sums *sums)
 {
-    float *totals = start_sum(cpu, sums->sums, 0, sums->columns, sums->add, cpu->workspace);
-    int parts = threads_for(cpu, sums->rows * sums->columns);
-    AMONG(parts)
-    for (int part = 0; part < parts; part++) {
-        int64_t first = start_of_part(sums->columns, part, parts);
-        int64_t count = start_of_part(sums->columns, part + 1, parts) - first;
-        for (int64_t row = 0; row < sums->rows; row++)
-            cpu->kernels->add(count, totals + first, row_of(sums->x, row) + first, totals + first);
-    }
-    write_floats(cpu, sums->sums, 0, sums->columns, totals);
+    int64_t elements = sums->rows * sums->columns;
+    struct columns columns = {sums, start_sum(cpu, sums->sums, 0, sums->columns, sums->add, cpu->workspace),
+                              threads_for(cpu, elements)};
+    share(cpu, elements, columns.parts, sum_part, &columns);
+    write_reals(cpu, sums->sums, 0, sums->columns, columns.totals);
     return 0;
 }

@@ -18,10 +18,11 @@ static double workspace_bytes(const struct sherd_processor *cpu, const struct sh
     double shared_keys = shape->heads > shape->groups ? 2. * (double)(shape->heads * shape->depth) : 0;
     double floats = bands + shared_keys * (double)shape->length;
     floats = fmax(floats, (double)(2 * workload->tokens + workload->table_width));
-    if (cpu->working_type != SHERD_F32)
+    if (sherd_type_size(cpu->working_type) == 2)
         floats = fmax(floats, (double)sherd_max(workload->tile_elements + workload->tile_width,
                                                 2 * workload->norm_width));
-    return floats * sizeof(float);
+    double bytes = fmax(floats * sizeof(float), (double)workload->norm_planes * 2 * sizeof(double));
+    return fmax(bytes, workload->convolution_bytes);
 }
 
 /* Two pools of threads that spin while idle take each other's cores, so the products are left to a BLAS that
@@ -72,15 +73,15 @@ static int claim_blas_buffers(int threads)
 static int open_cpu(struct sherd_processor *cpu)
 {
     static const struct sherd_model_kernels *const built[] = {
-        &sherd_model_kernels_c,
+        &sherd_model_fp32_c,
 #ifdef HAVE_AVX2
-        &sherd_model_kernels_avx2,
+        &sherd_model_fp32_avx2,
 #endif
 #ifdef HAVE_AVX512
-        &sherd_model_kernels_avx512,
+        &sherd_model_fp32_avx512,
 #endif
 #ifdef HAVE_NEON
-        &sherd_model_kernels_neon,
+        &sherd_model_fp32_neon,
 #endif
     };
     char isa[256];
@@ -92,7 +93,7 @@ static int open_cpu(struct sherd_processor *cpu)
 #endif
     for (int i = 0; i < SHERD_COUNT_OF(built); i++)
         if (strcmp(built[i]->isa, isa) == 0) {
-            cpu->kernels = built[i];
+            cpu->kernels = cpu->working_type == SHERD_F64 ? built[i]->fp64 : built[i];
             return 0;
         }
     return FAIL(SHERD_ERR_UNSUPPORTED, "the models were built without the engine's %s kernels", isa);
@@ -106,6 +107,18 @@ static void close_cpu(struct sherd_processor *cpu)
 static void select_nothing(const struct sherd_processor *cpu)
 {
     (void)cpu;
+}
+
+static int use_no_stream(const struct sherd_processor *cpu, void *stream)
+{
+    (void)cpu, (void)stream;
+    return 0;
+}
+
+static bool holds_nothing(const struct sherd_processor *cpu, const void *memory)
+{
+    (void)cpu, (void)memory;
+    return false;
 }
 
 static int allocate(const struct sherd_processor *cpu, double bytes, void **memory)
@@ -131,18 +144,22 @@ static void release(const struct sherd_processor *cpu, void *memory)
 static int copy(const struct sherd_processor *cpu, void *to, const void *from, int64_t bytes)
 {
     (void)cpu;
-    memcpy(to, from, (size_t)bytes);
+    if (bytes > 0)
+        memcpy(to, from, (size_t)bytes);
     return 0;
 }
 
 const struct sherd_ops sherd_cpu_ops = {
     .workspace_bytes = workspace_bytes,
+    .convolution_bytes = sherd_cpu_convolution_bytes,
     .open = open_cpu,
     .close = close_cpu,
     .enter = select_nothing,
     .leave = select_nothing,
+    .use_stream = use_no_stream,
     .allocate = allocate,
     .release = release,
+    .holds = holds_nothing,
     .upload = copy,
     .download = copy,
     .sum = sherd_cpu_sum,
@@ -160,4 +177,13 @@ const struct sherd_ops sherd_cpu_ops = {
     .fold_logits = sherd_cpu_fold_logits,
     .logits_backward = sherd_cpu_logits_backward,
     .compare = sherd_cpu_compare,
+    .combine = sherd_cpu_combine,
+    .scale = sherd_cpu_scale,
+    .convolve = sherd_cpu_convolve,
+    .convolve_backward = sherd_cpu_convolve_backward,
+    .resample = sherd_cpu_resample,
+    .resample_backward = sherd_cpu_resample_backward,
+    .group_norm = sherd_cpu_group_norm,
+    .group_norm_backward = sherd_cpu_group_norm_backward,
+    .score = sherd_cpu_score,
 };

@@ -9,7 +9,7 @@ struct Columns {
     int64_t rows, columns, rows_per_part;
     sherd_matrix terms;
     sherd_matrix x; /* if present, its standardised elements multiply the terms */
-    const float *moments;
+    const void *moments;
     sherd_matrix sums; /* a row for each part */
     bool add;
 };
@@ -26,7 +26,8 @@ template <Access access, bool weighted> static __device__ Values<access> sum_own
         Values<access> terms = load<access>(of.terms, row * of.terms.stride + column);
         if constexpr (weighted) {
             Values<access> x = load<access>(of.x, row * of.columns + column);
-            float mean = of.moments[2 * row], scale = of.moments[2 * row + 1];
+            const Real<access> *moments = static_cast<const Real<access> *>(of.moments);
+            Real<access> mean = moments[2 * row], scale = moments[2 * row + 1];
             UNROLL
             for (int i = 0; i < SPAN<access>; i++)
                 terms.at[i] *= (x.at[i] - mean) * scale;
@@ -45,20 +46,21 @@ template <Access access> static __global__ void sum_parts(const Columns __grid_c
 }
 
 /* Few blocks do this, so their time is that of their loads one after another, unless many go at once. */
-static __global__ void add_parts(const Columns __grid_constant__ whole, const float *part_sums, int64_t parts)
+template <Access access>
+static __global__ void add_parts(const Columns __grid_constant__ whole, void *part_sums, int64_t parts)
 {
-    int64_t column = own_column<SINGLE>(blockIdx.x), end = column < whole.columns ? parts : 0;
-    Values<SINGLE> sum{};
+    int64_t column = own_column<access>(blockIdx.x), end = column < whole.columns ? parts : 0;
+    Values<access> sum{};
 #pragma unroll 16
     for (int64_t part = threadIdx.y; part < end; part += COLUMN_WARPS)
-        sum.at[0] += part_sums[part * whole.columns + column];
+        sum.at[0] += static_cast<const Real<access> *>(part_sums)[part * whole.columns + column];
     store_column_sums(sum, blockIdx.x, whole.columns, whole.sums, 0, whole.add);
 }
 
 static cudaError_t launch_parts(cudaStream_t stream, const Columns &of)
 {
     Access access = access_for(of.columns | of.terms.stride, of.terms, of.x);
-    return launch(INSTANCE(sum_parts, access),
+    return launch(INSTANCE_OR_DOUBLE(sum_parts, access),
                   dim3(blocks_for(of.columns, WARP * span_of(access)), blocks_for(of.rows, of.rows_per_part)),
                   dim3(WARP, COLUMN_WARPS), stream, of);
 }
@@ -72,21 +74,21 @@ static cudaError_t sum_columns(cudaStream_t stream, Columns whole, void *workspa
     if (parts == 1)
         return launch_parts(stream, whole);
 
-    const float *part_sums = static_cast<float *>(workspace);
+    bool is_wide = whole.terms.type == SHERD_F64;
     Columns first = whole;
-    first.sums = floats_at(part_sums);
+    first.sums = {workspace, is_wide ? SHERD_F64 : SHERD_F32, 0};
     first.add = false;
     if (cudaError_t error = launch_parts(stream, first))
         return error;
-    return launch(add_parts, blocks_for(whole.columns, WARP), dim3(WARP, COLUMN_WARPS), stream, whole,
-                  part_sums, parts);
+    return launch(is_wide ? add_parts<DOUBLE> : add_parts<SINGLE>, blocks_for(whole.columns, WARP),
+                  dim3(WARP, COLUMN_WARPS), stream, whole, workspace, parts);
 }
 
-double sherd_cuda_columns_bytes(int64_t columns)
+double sherd_cuda_columns_bytes(int type, int64_t columns)
 {
     int64_t elements =
         columns < WIDEST_STRIP ? BLOCKS_WANTED * columns : BLOCKS_WANTED * WIDEST_STRIP + columns;
-    return static_cast<double>(elements) * sizeof(float);
+    return static_cast<double>(elements) * (type == SHERD_F64 ? 8 : 4);
 }
 
 cudaError_t sherd_cuda_column_sums(cudaStream_t stream, const sherd_column_sums *sums, void *workspace)

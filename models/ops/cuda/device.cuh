@@ -21,13 +21,15 @@ constexpr unsigned ALL_LANES = ~0U;
 /* ---- Arrays ---- */
 
 /* A thread moves one element at a time, or a pack of them in 16-byte pieces. Kernels learn types as they run,
-   except in the instance for bf16, where no branch stands between one load and the next. */
-enum Access { SINGLE, PACKED, PACKED_BF16 };
+   except in the instance for bf16, where no branch stands between one load and the next. The last
+   instance computes in fp64, and is the only one that knows that type. */
+enum Access { SINGLE, PACKED, PACKED_BF16, DOUBLE };
 
-template <Access access> constexpr int SPAN = access == SINGLE ? 1 : PACK;
+template <Access access> constexpr int SPAN = access == SINGLE || access == DOUBLE ? 1 : PACK;
+template <Access access> using Real = std::conditional_t<access == DOUBLE, double, float>;
 
 template <Access access> struct Values {
-    float at[SPAN<access>];
+    Real<access> at[SPAN<access>];
 };
 
 static __device__ __forceinline__ float widen(int type, unsigned bits)
@@ -65,6 +67,12 @@ template <Access access> static __device__ Values<access> load(const sherd_matri
     }
 }
 
+template <> __device__ __forceinline__ Values<DOUBLE> load<DOUBLE>(const sherd_matrix &array, int64_t index)
+{
+    return {{array.type == SHERD_F64 ? static_cast<const double *>(array.data)[index]
+                                     : load<SINGLE>(array, index).at[0]}};
+}
+
 /* An absent array gives zeros. */
 template <Access access>
 static __device__ Values<access> load_if_present(const sherd_matrix &array, int64_t index)
@@ -94,6 +102,16 @@ static __device__ void store(const sherd_matrix &array, int64_t index, const Val
         *reinterpret_cast<uint4 *>(to) = uint4{
             narrow(type, v[0]) | narrow(type, v[1]) << 16, narrow(type, v[2]) | narrow(type, v[3]) << 16,
             narrow(type, v[4]) | narrow(type, v[5]) << 16, narrow(type, v[6]) | narrow(type, v[7]) << 16};
+}
+
+template <>
+__device__ __forceinline__ void store<DOUBLE>(const sherd_matrix &array, int64_t index,
+                                              const Values<DOUBLE> &values)
+{
+    if (array.type == SHERD_F64)
+        static_cast<double *>(array.data)[index] = values.at[0];
+    else
+        store<SINGLE>(array, index, {{static_cast<float>(values.at[0])}});
 }
 
 static __device__ __forceinline__ float load_one(const sherd_matrix &array, int64_t index)
@@ -132,10 +150,10 @@ template <class Number> static __device__ Number warp_sum(Number value, int lane
     return value;
 }
 
-static __device__ __forceinline__ float warp_max(float value, int lanes = WARP)
+template <class Number> static __device__ Number warp_max(Number value, int lanes = WARP)
 {
     for (int distance = lanes / 2; distance > 0; distance /= 2)
-        value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, distance));
+        value = fmax(value, __shfl_xor_sync(ALL_LANES, value, distance));
     return value;
 }
 
@@ -155,7 +173,8 @@ static __device__ void store_column_sums(const Values<access> &sums, unsigned st
                                          const sherd_matrix &array, int64_t start, bool add)
 {
     constexpr int STRIP = WARP * SPAN<access>;
-    __shared__ float of_warp[COLUMN_WARPS][STRIP];
+    constexpr Access one = access == DOUBLE ? DOUBLE : SINGLE;
+    __shared__ Real<access> of_warp[COLUMN_WARPS][STRIP];
     UNROLL
     for (int i = 0; i < SPAN<access>; i++)
         of_warp[threadIdx.y][lane() * SPAN<access> + i] = sums.at[i];
@@ -164,10 +183,10 @@ static __device__ void store_column_sums(const Values<access> &sums, unsigned st
         int64_t column = static_cast<int64_t>(strip) * STRIP + i;
         if (column >= columns)
             break;
-        float sum = 0;
+        Real<access> sum = 0;
         for (int warp = 0; warp < COLUMN_WARPS; warp++)
             sum += of_warp[warp][i];
-        store_one(array, start + column, add ? sum + load_one(array, start + column) : sum);
+        store<one>(array, start + column, {{add ? sum + load<one>(array, start + column).at[0] : sum}});
     }
 }
 
@@ -177,6 +196,8 @@ static __device__ void store_column_sums(const Values<access> &sums, unsigned st
    strides by which the kernel steps. */
 template <class... Arrays> static Access access_for(int64_t counts, const Arrays &...arrays)
 {
+    if (((arrays.data && arrays.type == SHERD_F64) || ...))
+        return DOUBLE;
     if (counts % PACK || ((reinterpret_cast<uintptr_t>(arrays.data) % sizeof(uint4)) || ...))
         return SINGLE;
     return ((!arrays.data || arrays.type == SHERD_BF16) && ...) ? PACKED_BF16 : PACKED;
@@ -185,11 +206,12 @@ template <class... Arrays> static Access access_for(int64_t counts, const Arrays
 // NOLINTBEGIN(bugprone-macro-parentheses): a template's name takes none
 #define INSTANCE(kernel, access)                                                                             \
     ((access) == SINGLE ? kernel<SINGLE> : (access) == PACKED ? kernel<PACKED> : kernel<PACKED_BF16>)
+#define INSTANCE_OR_DOUBLE(kernel, access) ((access) == DOUBLE ? kernel<DOUBLE> : INSTANCE(kernel, access))
 // NOLINTEND(bugprone-macro-parentheses)
 
 static inline int64_t span_of(Access access)
 {
-    return access == SINGLE ? 1 : PACK;
+    return access == SINGLE || access == DOUBLE ? 1 : PACK;
 }
 
 /* No GPU has the memory for an array that would take 2^31 blocks. */

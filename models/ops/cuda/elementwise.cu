@@ -1,5 +1,5 @@
 /* Operations in which each thread takes one span of elements, and needs no other thread. */
-#include "models/ops/cuda/device.cuh"
+#include "models/ops/cuda/functions.cuh"
 
 /* ---- Sums ---- */
 
@@ -22,7 +22,7 @@ template <Access access> static __global__ void add(const sherd_sum __grid_const
 cudaError_t sherd_cuda_sum(cudaStream_t stream, const sherd_sum *sum)
 {
     Access access = access_for(sum->count, sum->a, sum->b, sum->y);
-    return launch_threads(INSTANCE(add, access), sum->count / span_of(access), stream, *sum);
+    return launch_threads(INSTANCE_OR_DOUBLE(add, access), sum->count / span_of(access), stream, *sum);
 }
 
 template <Access access> static __global__ void spread_bias(const sherd_product __grid_constant__ product)
@@ -38,31 +38,69 @@ cudaError_t sherd_cuda_spread_bias(cudaStream_t stream, const sherd_product *pro
 {
     Access access = access_for(product->n | product->c.stride | product->base.stride, product->c,
                                product->base, product->bias);
-    return launch_threads(INSTANCE(spread_bias, access), product->m * product->n / span_of(access), stream,
-                          *product);
+    return launch_threads(INSTANCE_OR_DOUBLE(spread_bias, access), product->m * product->n / span_of(access),
+                          stream, *product);
 }
 
-/* ---- Activation functions ---- */
-
-struct Point {
-    float value, slope;
-};
-
-static __device__ __forceinline__ Point evaluate(sherd_activation function, float x)
+template <Access access> static __global__ void combine(const sherd_combination __grid_constant__ of)
 {
-    if (function == SHERD_RELU)
-        return x <= 0 ? Point{0, 0} : Point{x, 1};
-    if (function == SHERD_TANH) {
-        float value = tanhf(x);
-        return {value, fmaf(-value, value, 1)};
+    int64_t index = thread_in_grid() * SPAN<access>, row = index / of.columns, column = index % of.columns;
+    if (row >= of.rows)
+        return;
+    Values<access> y = load<access>(of.a, row * of.a.stride + column),
+                   b = load_if_present<access>(of.b, row * of.b.stride + column);
+    UNROLL
+    for (int i = 0; i < SPAN<access>; i++)
+        y.at[i] = fma(y.at[i] * (of.b.data ? b.at[i] : 1), static_cast<Real<access>>(of.scale),
+                      static_cast<Real<access>>(of.shift));
+    store(of.y, row * of.y.stride + column,
+          plus(y, load_if_present<access>(of.base, row * of.base.stride + column)));
+}
+
+cudaError_t sherd_cuda_combine(cudaStream_t stream, const sherd_combination *combination)
+{
+    const sherd_combination &of = *combination;
+    Access access = access_for(of.columns | of.a.stride | of.b.stride | of.base.stride | of.y.stride, of.a,
+                               of.b, of.base, of.y);
+    return launch_threads(INSTANCE_OR_DOUBLE(combine, access), of.rows * of.columns / span_of(access), stream,
+                          of);
+}
+
+/* ---- Activation functions. The choice of one stands outside the loop over a span. ---- */
+
+template <Access access>
+static __device__ __forceinline__ Values<access> values_at(const sherd_nonlinearity &on, Values<access> x)
+{
+#define FORWARD(name)                                                                                        \
+    if (on.function == (name)) {                                                                             \
+        UNROLL for (int i = 0; i < SPAN<access>; i++) x.at[i] =                                              \
+            activation_of(name, static_cast<Real<access>>(on.parameter), x.at[i]);                           \
+        return x;                                                                                            \
     }
-    /* The others are x times the logistic function of `pace` x. An exact division would cost more than the
-       memory does, and this one is within 2 ulp. */
-    bool is_gelu = function == SHERD_GELU;
-    float pace = is_gelu ? fmaf(GELU_CUBIC * x, x, GELU_LINEAR) : 1;
-    float steepness = is_gelu ? fmaf(3 * GELU_CUBIC * x, x, GELU_LINEAR) : 1;
-    float gate = __fdividef(1, 1 + __expf(-pace * x));
-    return {x * gate, fmaf(gate * (1 - gate) * x, steepness, gate)};
+    EACH_ACTIVATION(FORWARD)
+    return x;
+}
+
+template <Access access>
+static __device__ __forceinline__ Values<access> gradients_at(const sherd_nonlinearity &on, Values<access> x,
+                                                              const Values<access> &dy)
+{
+#define BACKWARD(name)                                                                                       \
+    if (on.function == (name)) {                                                                             \
+        UNROLL for (int i = 0; i < SPAN<access>; i++) x.at[i] =                                              \
+            activation_gradient(name, static_cast<Real<access>>(on.parameter), x.at[i], dy.at[i]);           \
+        return x;                                                                                            \
+    }
+    EACH_ACTIVATION(BACKWARD)
+    return x;
+}
+
+template <Access access> static __device__ Values<access> times(Values<access> a, const Values<access> &b)
+{
+    UNROLL
+    for (int i = 0; i < SPAN<access>; i++)
+        a.at[i] *= b.at[i];
+    return a;
 }
 
 template <Access access> static __global__ void activate(const sherd_nonlinearity __grid_constant__ on)
@@ -70,18 +108,16 @@ template <Access access> static __global__ void activate(const sherd_nonlinearit
     int64_t index = thread_in_grid() * SPAN<access>;
     if (index >= on.count)
         return;
-    Values<access> x = load<access>(on.x, index), factor = load_if_present<access>(on.factor, index), y;
-    UNROLL
-    for (int i = 0; i < SPAN<access>; i++)
-        y.at[i] = evaluate(on.function, x.at[i]).value * (on.factor.data ? factor.at[i] : 1);
-    store(on.y, index, y);
+    Values<access> x = load<access>(on.x, index), factor = load_if_present<access>(on.factor, index);
+    Values<access> y = values_at(on, x);
+    store(on.y, index, on.factor.data ? times(y, factor) : y);
 }
 
 cudaError_t sherd_cuda_activate(cudaStream_t stream, const sherd_nonlinearity *nonlinearity)
 {
     const sherd_nonlinearity &on = *nonlinearity;
     Access access = access_for(on.count, on.x, on.factor, on.y);
-    return launch_threads(INSTANCE(activate, access), on.count / span_of(access), stream, on);
+    return launch_threads(INSTANCE_OR_DOUBLE(activate, access), on.count / span_of(access), stream, on);
 }
 
 template <Access access>
@@ -91,23 +127,19 @@ static __global__ void activate_backward(const sherd_nonlinearity __grid_constan
     if (index >= on.count)
         return;
     Values<access> x = load<access>(on.x, index), dy = load<access>(on.dy, index),
-                   factor = load_if_present<access>(on.factor, index), dx, dfactor;
-    UNROLL
-    for (int i = 0; i < SPAN<access>; i++) {
-        Point point = evaluate(on.function, x.at[i]);
-        dx.at[i] = dy.at[i] * point.slope * (on.factor.data ? factor.at[i] : 1);
-        dfactor.at[i] = dy.at[i] * point.value;
-    }
-    store(on.dx, index, dx);
+                   factor = load_if_present<access>(on.factor, index);
+    Values<access> dx = gradients_at(on, x, dy);
+    store(on.dx, index, on.factor.data ? times(dx, factor) : dx);
     if (on.factor.data)
-        store(on.dfactor, index, dfactor);
+        store(on.dfactor, index, times(values_at(on, x), dy));
 }
 
 cudaError_t sherd_cuda_activate_backward(cudaStream_t stream, const sherd_nonlinearity *nonlinearity)
 {
     const sherd_nonlinearity &on = *nonlinearity;
     Access access = access_for(on.count, on.x, on.factor, on.dy, on.dx, on.dfactor);
-    return launch_threads(INSTANCE(activate_backward, access), on.count / span_of(access), stream, on);
+    return launch_threads(INSTANCE_OR_DOUBLE(activate_backward, access), on.count / span_of(access), stream,
+                          on);
 }
 
 /* ---- Rotary positions ---- */

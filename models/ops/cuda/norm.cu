@@ -4,29 +4,29 @@
 #define FOR_EACH(column, width)                                                                              \
     UNROLL_4 for (int64_t column = lane() * SPAN<access>; (column) < (width); (column) += WARP * SPAN<access>)
 
-template <Access access> static __device__ float mean_of(const sherd_norm &norm, int64_t start)
+template <Access access> static __device__ Real<access> mean_of(const sherd_norm &norm, int64_t start)
 {
-    float sum = 0;
+    Real<access> sum = 0;
     FOR_EACH (column, norm.width) {
         Values<access> x = load<access>(norm.x, start + column);
         UNROLL
         for (int i = 0; i < SPAN<access>; i++)
             sum += x.at[i];
     }
-    return warp_sum(sum) / static_cast<float>(norm.width);
+    return warp_sum(sum) / static_cast<Real<access>>(norm.width);
 }
 
 template <Access access>
-static __device__ float variance_of(const sherd_norm &norm, int64_t start, float mean)
+static __device__ Real<access> variance_of(const sherd_norm &norm, int64_t start, Real<access> mean)
 {
-    float sum = 0;
+    Real<access> sum = 0;
     FOR_EACH (column, norm.width) {
         Values<access> x = load<access>(norm.x, start + column);
         UNROLL
         for (int i = 0; i < SPAN<access>; i++)
-            sum = fmaf(x.at[i] - mean, x.at[i] - mean, sum);
+            sum = fma(x.at[i] - mean, x.at[i] - mean, sum);
     }
-    return warp_sum(sum) / static_cast<float>(norm.width);
+    return warp_sum(sum) / static_cast<Real<access>>(norm.width);
 }
 
 template <Access access> static __global__ void normalise(const sherd_norm __grid_constant__ norm)
@@ -34,16 +34,17 @@ template <Access access> static __global__ void normalise(const sherd_norm __gri
     int64_t row = thread_in_grid() / WARP, start = row * norm.width;
     if (row >= norm.rows)
         return;
-    float mean = norm.centred ? mean_of<access>(norm, start) : 0;
-    float scale = 1 / sqrtf(variance_of<access>(norm, start, mean) + norm.epsilon);
+    Real<access> mean = norm.centred ? mean_of<access>(norm, start) : 0;
+    Real<access> scale =
+        1 / sqrt(variance_of<access>(norm, start, mean) + static_cast<Real<access>>(norm.epsilon));
     if (lane() < 2)
-        norm.moments[2 * row + lane()] = lane() ? scale : mean;
+        static_cast<Real<access> *>(norm.moments)[2 * row + lane()] = lane() ? scale : mean;
     FOR_EACH (column, norm.width) {
         Values<access> x = load<access>(norm.x, start + column), gain = load<access>(norm.gain, column),
                        y = load_if_present<access>(norm.bias, column);
         UNROLL
         for (int i = 0; i < SPAN<access>; i++)
-            y.at[i] = fmaf((x.at[i] - mean) * scale, gain.at[i], y.at[i]);
+            y.at[i] = fma((x.at[i] - mean) * scale, gain.at[i], y.at[i]);
         store(norm.y, start + column, y);
     }
 }
@@ -51,7 +52,7 @@ template <Access access> static __global__ void normalise(const sherd_norm __gri
 cudaError_t sherd_cuda_norm(cudaStream_t stream, const sherd_norm *norm)
 {
     Access access = access_for(norm->width, norm->x, norm->gain, norm->bias, norm->y);
-    return launch_threads(INSTANCE(normalise, access), norm->rows * WARP, stream, *norm);
+    return launch_threads(INSTANCE_OR_DOUBLE(normalise, access), norm->rows * WARP, stream, *norm);
 }
 
 template <Access access> static __global__ void normalise_backward(const sherd_norm __grid_constant__ norm)
@@ -59,27 +60,28 @@ template <Access access> static __global__ void normalise_backward(const sherd_n
     int64_t row = thread_in_grid() / WARP, start = row * norm.width;
     if (row >= norm.rows)
         return;
-    float mean = norm.moments[2 * row], scale = norm.moments[2 * row + 1];
+    const Real<access> *moments = static_cast<const Real<access> *>(norm.moments);
+    Real<access> mean = moments[2 * row], scale = moments[2 * row + 1];
     /* What flows back through the mean, and through the variance. */
-    float shift = 0, tilt = 0;
+    Real<access> shift = 0, tilt = 0;
     FOR_EACH (column, norm.width) {
         Values<access> x = load<access>(norm.x, start + column), dy = load<access>(norm.dy, start + column),
                        gain = load<access>(norm.gain, column);
         UNROLL
         for (int i = 0; i < SPAN<access>; i++) {
-            shift = fmaf(dy.at[i], gain.at[i], shift);
-            tilt = fmaf(dy.at[i] * gain.at[i], x.at[i] - mean, tilt);
+            shift = fma(dy.at[i], gain.at[i], shift);
+            tilt = fma(dy.at[i] * gain.at[i], x.at[i] - mean, tilt);
         }
     }
-    shift = norm.centred ? warp_sum(shift) / static_cast<float>(norm.width) : 0;
-    tilt = warp_sum(tilt) * scale * scale / static_cast<float>(norm.width);
+    shift = norm.centred ? warp_sum(shift) / static_cast<Real<access>>(norm.width) : 0;
+    tilt = warp_sum(tilt) * scale * scale / static_cast<Real<access>>(norm.width);
     FOR_EACH (column, norm.width) {
         Values<access> x = load<access>(norm.x, start + column), dy = load<access>(norm.dy, start + column),
                        gain = load<access>(norm.gain, column),
                        dx = load_if_present<access>(norm.base, start + column);
         UNROLL
         for (int i = 0; i < SPAN<access>; i++)
-            dx.at[i] = fmaf(fmaf(mean - x.at[i], tilt, fmaf(dy.at[i], gain.at[i], -shift)), scale, dx.at[i]);
+            dx.at[i] = fma(fma(mean - x.at[i], tilt, fma(dy.at[i], gain.at[i], -shift)), scale, dx.at[i]);
         store(norm.dx, start + column, dx);
     }
 }
@@ -87,5 +89,5 @@ template <Access access> static __global__ void normalise_backward(const sherd_n
 cudaError_t sherd_cuda_norm_backward(cudaStream_t stream, const sherd_norm *norm)
 {
     Access access = access_for(norm->width, norm->x, norm->gain, norm->dy, norm->base, norm->dx);
-    return launch_threads(INSTANCE(normalise_backward, access), norm->rows * WARP, stream, *norm);
+    return launch_threads(INSTANCE_OR_DOUBLE(normalise_backward, access), norm->rows * WARP, stream, *norm);
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/arith.h"
+#include "models/ops/cuda/convolutions.h"
 #include "models/ops/cuda/fused_attention.h"
 #include "models/ops/cuda/kernels.h"
 #include "models/ops/cuda/products.h"
@@ -16,14 +17,17 @@ struct sherd_cuda {
     cudaStream_t stream;
     struct sherd_cuda_products *products;
     struct sherd_fused_attention fused;
+    struct sherd_cuda_convolutions convolutions;
 };
 
 /* ---- The processor ---- */
 
 static double workspace_bytes(const struct sherd_processor *processor, const struct sherd_workload *workload)
 {
-    double bytes = sherd_cuda_products_bytes(workload);
-    bytes = fmax(bytes, sherd_cuda_columns_bytes(sherd_max(workload->tile_width, workload->norm_width)));
+    double bytes = fmax(sherd_cuda_products_bytes(workload), SHERD_CUDA_SCORE_BYTES);
+    bytes = fmax(bytes, sherd_cuda_columns_bytes(processor->working_type,
+                                                 sherd_max(workload->tile_width, workload->norm_width)));
+    bytes = fmax(bytes, fmax(sherd_cuda_planes_bytes(workload->norm_planes), workload->convolution_bytes));
     bytes = fmax(bytes, sherd_cuda_embedding_bytes(workload->tokens));
     bytes = fmax(bytes, sherd_cuda_attention_bytes(&workload->attention));
     return fmax(bytes, sherd_fused_attention_bytes(processor, &workload->attention));
@@ -44,13 +48,30 @@ static void leave(const struct sherd_processor *processor)
         cudaSetDevice(processor->cuda->callers_gpu);
 }
 
+static void set_stream(struct sherd_cuda *cuda, cudaStream_t stream)
+{
+    cuda->stream = cuda->fused.stream = cuda->convolutions.stream = stream;
+}
+
+/* The caller may have destroyed the previous stream, so this waits for the whole GPU. */
+static int use_stream(const struct sherd_processor *processor, void *stream)
+{
+    if (stream == processor->cuda->stream)
+        return 0;
+    set_stream(processor->cuda, stream);
+    return sherd_cuda_check(cudaDeviceSynchronize());
+}
+
 static int start(const struct sherd_processor *processor, struct sherd_cuda *cuda)
 {
     TRY(sherd_cuda_check(cudaSetDevice(processor->gpu)));
-    TRY(sherd_cuda_check(cudaStreamCreateWithFlags(&cuda->stream, cudaStreamNonBlocking)));
-    cuda->fused.stream = cuda->stream;
-    TRY(sherd_cuda_products_open(cuda->stream, &cuda->products));
-    return processor->engine ? sherd_set_stream(processor->engine, cuda->stream) : 0;
+    TRY(sherd_cuda_products_open(&cuda->products));
+    if (processor->borrows_stream)
+        return 0;
+    cudaStream_t stream;
+    TRY(sherd_cuda_check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking)));
+    set_stream(cuda, stream);
+    return processor->engine ? sherd_set_stream(processor->engine, stream) : 0;
 }
 
 static int open_processor(struct sherd_processor *processor)
@@ -67,12 +88,14 @@ static int open_processor(struct sherd_processor *processor)
 static void close_processor(struct sherd_processor *processor)
 {
     struct sherd_cuda *cuda = processor->cuda;
-    if (cuda && cuda->stream) {
+    if (cuda && cuda->products) {
         enter(processor);
         cudaStreamSynchronize(cuda->stream);
         sherd_fused_attention_close(&cuda->fused);
         sherd_cuda_products_close(cuda->products);
-        cudaStreamDestroy(cuda->stream);
+        sherd_cudnn_convolutions_close(cuda->convolutions.cudnn);
+        if (cuda->stream && !processor->borrows_stream)
+            cudaStreamDestroy(cuda->stream);
         leave(processor);
     }
     free(cuda);
@@ -101,6 +124,17 @@ static void release(const struct sherd_processor *processor, void *memory)
     cudaFree(memory);
 }
 
+static bool holds(const struct sherd_processor *processor, const void *memory)
+{
+    struct cudaPointerAttributes attributes;
+    if (cudaPointerGetAttributes(&attributes, memory) != cudaSuccess) {
+        (void)cudaGetLastError();
+        return false;
+    }
+    return attributes.type == cudaMemoryTypeManaged ||
+           (attributes.type == cudaMemoryTypeDevice && attributes.device == processor->gpu);
+}
+
 static int upload(const struct sherd_processor *processor, void *to, const void *from, int64_t bytes)
 {
     return sherd_cuda_check(
@@ -113,7 +147,8 @@ static int download(const struct sherd_processor *processor, void *to, const voi
     cudaStream_t stream = processor->cuda->stream;
     while (processor->engine && cudaStreamQuery(stream) == cudaErrorNotReady)
         TRY(sherd_progress(processor->engine));
-    TRY(sherd_cuda_check(cudaMemcpyAsync(to, from, (size_t)bytes, cudaMemcpyDeviceToHost, stream)));
+    if (bytes > 0)
+        TRY(sherd_cuda_check(cudaMemcpyAsync(to, from, (size_t)bytes, cudaMemcpyDeviceToHost, stream)));
     return sherd_cuda_check(cudaStreamSynchronize(stream));
 }
 
@@ -135,12 +170,13 @@ static int add(const struct sherd_processor *processor, const struct sherd_sum *
 
 static int multiply(const struct sherd_processor *processor, const struct sherd_product *product)
 {
-    return sherd_cuda_multiply(processor->cuda->products, processor, product);
+    return sherd_cuda_multiply(processor->cuda->products, processor, processor->cuda->stream, product);
 }
 
 static int sum_columns(const struct sherd_processor *processor, const struct sherd_column_sums *sums)
 {
-    TRY(need_workspace(processor, sherd_cuda_columns_bytes(sums->columns), "a bias"));
+    TRY(need_workspace(processor, sherd_cuda_columns_bytes(processor->working_type, sums->columns),
+                       "a bias"));
     return QUEUE(sherd_cuda_column_sums, sums, processor->workspace);
 }
 
@@ -151,7 +187,7 @@ static int normalise(const struct sherd_processor *processor, const struct sherd
 
 static int normalise_backward(const struct sherd_processor *processor, const struct sherd_norm *norm)
 {
-    TRY(need_workspace(processor, sherd_cuda_columns_bytes(norm->width), "a norm"));
+    TRY(need_workspace(processor, sherd_cuda_columns_bytes(processor->working_type, norm->width), "a norm"));
     TRY(QUEUE(sherd_cuda_norm_gradients, norm, processor->workspace));
     return norm->dx.data ? QUEUE(sherd_cuda_norm_backward, norm) : 0;
 }
@@ -213,16 +249,73 @@ static int compare(const struct sherd_processor *processor, const struct sherd_c
     return QUEUE(sherd_cuda_compare_outputs, comparison);
 }
 
+static int combine(const struct sherd_processor *processor, const struct sherd_combination *combination)
+{
+    return QUEUE(sherd_cuda_combine, combination);
+}
+
+static int scale(const struct sherd_processor *processor, const struct sherd_scaling *scaling)
+{
+    return QUEUE(sherd_cuda_scale, scaling);
+}
+
+static int convolve(const struct sherd_processor *processor, const struct sherd_convolution *convolution)
+{
+    TRY(need_workspace(processor, sherd_cuda_convolution_bytes(processor, &convolution->shape),
+                       "a convolution"));
+    return sherd_cuda_convolve(&processor->cuda->convolutions, processor, convolution);
+}
+
+static int convolve_backward(const struct sherd_processor *processor,
+                             const struct sherd_convolution *convolution)
+{
+    TRY(need_workspace(processor, sherd_cuda_convolution_bytes(processor, &convolution->shape),
+                       "a convolution"));
+    return sherd_cuda_convolve_backward(&processor->cuda->convolutions, processor, convolution);
+}
+
+static int resample(const struct sherd_processor *processor, const struct sherd_resampling *resampling)
+{
+    return QUEUE(sherd_cuda_resample, resampling);
+}
+
+static int resample_backward(const struct sherd_processor *processor,
+                             const struct sherd_resampling *resampling)
+{
+    return QUEUE(sherd_cuda_resample_backward, resampling);
+}
+
+static int group_norm(const struct sherd_processor *processor, const struct sherd_group_norm *norm)
+{
+    TRY(need_workspace(processor, sherd_cuda_planes_bytes(norm->samples * norm->channels), "a group norm"));
+    return QUEUE(sherd_cuda_group_norm, norm, processor->workspace);
+}
+
+static int group_norm_backward(const struct sherd_processor *processor, const struct sherd_group_norm *norm)
+{
+    TRY(need_workspace(processor, sherd_cuda_planes_bytes(norm->samples * norm->channels), "a group norm"));
+    return QUEUE(sherd_cuda_group_norm_backward, norm, processor->workspace);
+}
+
+static int score(const struct sherd_processor *processor, const struct sherd_score *score)
+{
+    TRY(need_workspace(processor, SHERD_CUDA_SCORE_BYTES, "a loss"));
+    return QUEUE(sherd_cuda_score, score, processor->workspace);
+}
+
 const struct sherd_ops *sherd_cuda_ops(void)
 {
     static const struct sherd_ops ops = {
         .workspace_bytes = workspace_bytes,
+        .convolution_bytes = sherd_cuda_convolution_bytes,
         .open = open_processor,
         .close = close_processor,
         .enter = enter,
         .leave = leave,
+        .use_stream = use_stream,
         .allocate = allocate,
         .release = release,
+        .holds = holds,
         .upload = upload,
         .download = download,
         .sum = add,
@@ -240,6 +333,15 @@ const struct sherd_ops *sherd_cuda_ops(void)
         .fold_logits = fold_logits,
         .logits_backward = logits_backward,
         .compare = compare,
+        .combine = combine,
+        .scale = scale,
+        .convolve = convolve,
+        .convolve_backward = convolve_backward,
+        .resample = resample,
+        .resample_backward = resample_backward,
+        .group_norm = group_norm,
+        .group_norm_backward = group_norm_backward,
+        .score = score,
     };
     return &ops;
 }

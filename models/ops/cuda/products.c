@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/arith.h"
+#include "base/types.h"
 #include "models/ops/cuda/kernels.h"
 #include "models/ops/cuda/runtime.h"
 #include "models/support.h"
@@ -60,7 +61,6 @@ struct sherd_cuda_products {
 #define DECLARE(name) __typeof__(cublasLt##name) *(name);
     CALLS(DECLARE)
     cublasLtHandle_t handle;
-    cudaStream_t stream;
     int oldest; /* generation brings new shapes without end, so plans are replaced in turn */
     struct plan plans[KEPT_PLANS];
 };
@@ -95,7 +95,9 @@ static int set_bias(const struct sherd_cuda_products *lt, const struct plan *pla
 static int describe(const struct sherd_cuda_products *lt, const struct problem *problem, struct plan *plan)
 {
     uint32_t epilogue = problem->has_bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
-    TRY(check(lt, lt->MatmulDescCreate(&plan->operation, CUBLAS_COMPUTE_32F, CUDA_R_32F)));
+    bool is_wide = problem->operands[D].type == CUDA_R_64F;
+    TRY(check(lt, lt->MatmulDescCreate(&plan->operation, is_wide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
+                                       is_wide ? CUDA_R_64F : CUDA_R_32F)));
     TRY(SET(MatmulDescSetAttribute, plan->operation, CUBLASLT_MATMUL_DESC_TRANSA, problem->transposes[A]));
     TRY(SET(MatmulDescSetAttribute, plan->operation, CUBLASLT_MATMUL_DESC_TRANSB, problem->transposes[B]));
     TRY(SET(MatmulDescSetAttribute, plan->operation, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue));
@@ -154,11 +156,6 @@ static int find_plan(struct sherd_cuda_products *lt, const struct problem *probl
 
 /* ---- Products ---- */
 
-static int64_t size_of(int type)
-{
-    return type == SHERD_F32 ? 4 : 2;
-}
-
 /* A product's offer depends on its weights alone, not on what else is planned, and so does its algorithm. */
 static int64_t workspace_for(int64_t weights)
 {
@@ -168,20 +165,21 @@ static int64_t workspace_for(int64_t weights)
 
 double sherd_cuda_products_bytes(const struct sherd_workload *workload)
 {
-    return workload->tile_elements
-               ? (double)(workspace_for(workload->tile_elements) + workload->tile_width * size_of(SHERD_F32))
-               : 0;
+    return workload->tile_elements ? (double)(workspace_for(workload->tile_elements) +
+                                              workload->tile_width * (int64_t)sizeof(float))
+                                   : 0;
 }
 
 static void set_operand(struct problem *problem, int operand, struct sherd_matrix matrix, int64_t rows,
                         int64_t columns, uint64_t most_alignment)
 {
     uint64_t bits =
-        (uintptr_t)matrix.data | (uint64_t)(matrix.stride * size_of(matrix.type)) | most_alignment;
+        (uintptr_t)matrix.data | (uint64_t)(matrix.stride * sherd_type_size(matrix.type)) | most_alignment;
     problem->operands[operand].rows = columns;
     problem->operands[operand].columns = rows;
     problem->operands[operand].stride = matrix.stride;
-    problem->operands[operand].type = matrix.type == SHERD_F32    ? CUDA_R_32F
+    problem->operands[operand].type = matrix.type == SHERD_F64    ? CUDA_R_64F
+                                      : matrix.type == SHERD_F32  ? CUDA_R_32F
                                       : matrix.type == SHERD_BF16 ? CUDA_R_16BF
                                                                   : CUDA_R_16F;
     problem->operands[operand].alignment = (uint32_t)(bits & -bits);
@@ -189,7 +187,8 @@ static void set_operand(struct problem *problem, int operand, struct sherd_matri
 
 /* Sets *done unless cuBLASLt has no algorithm. */
 static int try_product(struct sherd_cuda_products *lt, const struct sherd_processor *processor,
-                       const struct sherd_product *p, int64_t workspace_bytes, bool *done)
+                       cudaStream_t stream, const struct sherd_product *p, int64_t workspace_bytes,
+                       bool *done)
 {
     /* Where a weight lies in its buffer depends on the stage, which must then not change the algorithm. */
     uint64_t most = processor->reproducible ? VECTOR_BYTES : SHERD_ARRAY_ALIGNMENT;
@@ -208,38 +207,41 @@ static int try_product(struct sherd_cuda_products *lt, const struct sherd_proces
     *done = plan->choices > 0;
     if (!*done)
         return 0;
-    float alpha = 1, beta = p->base.data ? 1 : 0;
-    return check(lt,
-                 lt->Matmul(lt->handle, plan->operation, &alpha, p->b.data, plan->layouts[A], p->a.data,
-                            plan->layouts[B], &beta, base.data, plan->layouts[base.data == p->c.data ? D : C],
-                            p->c.data, plan->layouts[D], &plan->choice.algo, processor->workspace,
-                            (size_t)workspace_bytes, lt->stream));
+    const float floats[] = {0, 1};
+    const double doubles[] = {0, 1};
+    bool is_wide = p->c.type == SHERD_F64, adds = p->base.data != NULL;
+    const void *alpha = is_wide ? (const void *)&doubles[1] : &floats[1];
+    const void *beta = is_wide ? (const void *)&doubles[adds] : &floats[adds];
+    return check(lt, lt->Matmul(lt->handle, plan->operation, alpha, p->b.data, plan->layouts[A], p->a.data,
+                                plan->layouts[B], beta, base.data,
+                                plan->layouts[base.data == p->c.data ? D : C], p->c.data, plan->layouts[D],
+                                &plan->choice.algo, processor->workspace, (size_t)workspace_bytes, stream));
 }
 
 int sherd_cuda_multiply(struct sherd_cuda_products *products, const struct sherd_processor *processor,
-                        const struct sherd_product *product)
+                        cudaStream_t stream, const struct sherd_product *product)
 {
     struct sherd_product p = *product;
     int64_t offer = workspace_for(p.n * (p.transpose_a ? p.m : p.k));
     /* The epilogue takes only a bias of the result's type, and some algorithms fault unless it is aligned. */
-    bool fuses = p.bias.data && p.bias.type == p.c.type;
-    int64_t moved = fuses && (uintptr_t)p.bias.data % VECTOR_BYTES ? p.n * size_of(p.bias.type) : 0;
+    bool fuses = p.bias.data && p.bias.type == p.c.type && p.c.type != SHERD_F64;
+    int64_t moved = fuses && (uintptr_t)p.bias.data % VECTOR_BYTES ? p.n * sherd_type_size(p.bias.type) : 0;
     if (offer + moved > processor->workspace_bytes)
         return FAIL(SHERD_ERR_ARGUMENT, "a product on the GPU is larger than its workspace was planned for");
     if (moved) {
         p.bias.data = (char *)processor->workspace + offer;
         TRY(sherd_cuda_check(cudaMemcpyAsync(p.bias.data, product->bias.data, (size_t)moved,
-                                             cudaMemcpyDeviceToDevice, products->stream)));
+                                             cudaMemcpyDeviceToDevice, stream)));
     }
 
     bool done = false;
     if (fuses || !p.bias.data)
-        TRY(try_product(products, processor, &p, offer, &done));
+        TRY(try_product(products, processor, stream, &p, offer, &done));
     if (!done && p.bias.data) {
-        TRY(sherd_cuda_check(sherd_cuda_spread_bias(products->stream, &p)));
+        TRY(sherd_cuda_check(sherd_cuda_spread_bias(stream, &p)));
         p.base = p.c;
         p.bias.data = NULL;
-        TRY(try_product(products, processor, &p, offer, &done));
+        TRY(try_product(products, processor, stream, &p, offer, &done));
     }
     return done ? 0
                 : FAIL(SHERD_ERR_UNSUPPORTED,
@@ -256,12 +258,11 @@ static int find_call(void *library, const char *name, void *call)
     return address ? 0 : FAIL(SHERD_ERR_UNSUPPORTED, "this cuBLASLt is too old: it lacks %s", name);
 }
 
-int sherd_cuda_products_open(cudaStream_t stream, struct sherd_cuda_products **products)
+int sherd_cuda_products_open(struct sherd_cuda_products **products)
 {
     struct sherd_cuda_products *lt = *products = calloc(1, sizeof *lt);
     if (!lt)
         return OUT_OF_MEMORY();
-    lt->stream = stream;
     void *library = sherd_cuda_load("cublasLt", CUBLAS_VER_MAJOR);
     if (!library)
         return FAIL(SHERD_ERR_UNSUPPORTED,

@@ -11,10 +11,10 @@ struct sherd_cuda_products;
 double sherd_cuda_products_bytes(const struct sherd_workload *workload);
 
 /* On the current GPU. Close it even if this fails; closing allows NULL. */
-int sherd_cuda_products_open(cudaStream_t stream, struct sherd_cuda_products **products);
+int sherd_cuda_products_open(struct sherd_cuda_products **products);
 void sherd_cuda_products_close(struct sherd_cuda_products *products);
 
 int sherd_cuda_multiply(struct sherd_cuda_products *products, const struct sherd_processor *processor,
-                        const struct sherd_product *product);
+                        cudaStream_t stream, const struct sherd_product *product);
 
 #endif

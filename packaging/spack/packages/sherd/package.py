@@ -17,7 +17,7 @@ class Sherd(AutotoolsPackage, CudaPackage):
     variant("fortran", default=True, description="The Fortran module")
     variant("uring", default=True, description="Offload through io_uring")
     variant("openmp", default=True, description="Threads")
-    variant("cudnn", default=False, when="+cuda+models", description="Fused attention")
+    variant("cudnn", default=False, when="+cuda+models", description="Fast kernels")
     variant(
         "cudnn_frontend",
         default="none",
@@ -69,7 +69,7 @@ class Sherd(AutotoolsPackage, CudaPackage):
             arguments.append(f"--with-cudnn={spec['cudnn'].prefix}")
             arguments.append(f"--with-cudnn-frontend={frontend}")
         else:
-            arguments.append("--without-cudnn-frontend")
+            arguments.append("--without-cudnn")
         return arguments
 
     def test_example(self) -> None:
