@@ -194,6 +194,12 @@ SHERD_API int sherd_set_sample_weight(sherd_engine *engine, double weight);
    or NaN, or the weights sum to 0, the update is skipped: the call returns 0 and "skipped" rises. */
 SHERD_API int sherd_step(sherd_engine *engine);
 
+/* After sherd_step: gives the config's csv_monitor and tensorboard the loss of that micro-step, which changes
+   nothing else. They record the mean of each accumulation, in which this loss has the `weight`, such as its
+   number of samples. Only rank 0's call counts, so pass the loss of all ranks. The built-in models and
+   networks call it themselves. */
+SHERD_API int sherd_log_loss(sherd_engine *engine, double loss, double weight);
+
 /* (C) For a rank that has run out of data, with no unit held. It makes whatever calls the other ranks make,
    with a sample weight of 0 and empty ranges, and returns once every rank has called it. It follows all the
    calls of training, steering, reading and writing, among them sherd_suspend, sherd_resume and

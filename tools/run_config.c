@@ -160,6 +160,7 @@ int run_config_for_evaluation(struct run *run)
                                                {RATE, "0"},
                                                {"scheduler", "null"},
                                                {"csv_monitor", "null"},
+                                               {"tensorboard", "null"},
                                                {"zero_optimization.zenflow", "null"},
                                                {"zero_optimization.offload_optimizer.device", "null"}};
     TRY(read_config(run));

@@ -279,6 +279,12 @@ module sherd_fortran_c
             import
             type(c_ptr), value :: engine
         end function
+        integer(c_int) function c_sherd_log_loss(engine, loss, weight) bind(c,name="sherd_log_loss")
+            import
+            type(c_ptr), value :: engine
+            real(c_double), value :: loss
+            real(c_double), value :: weight
+        end function
         integer(c_int) function c_sherd_join(engine) bind(c,name="sherd_join")
             import
             type(c_ptr), value :: engine

@@ -8,15 +8,16 @@ module sherd_fortran_engine_calls
             sherd_create_dry, sherd_add_unit, sherd_set_bounds, sherd_reserve_memory, &
             sherd_reserve_device_memory, sherd_commit, sherd_free, sherd_tensor_count, sherd_piece_count, &
             sherd_piece_info, sherd_local_range, sherd_acquire, sherd_release, sherd_loss_scale, &
-            sherd_set_sample_weight, sherd_step, sherd_join, sherd_progress, sherd_prefetch, sherd_suspend, &
-            sherd_resume, sherd_set_gpu, sherd_set_stream, sherd_set_boundary, sherd_set_summation, &
-            sherd_defer_reduction, sherd_reduce, sherd_clear_gradients, sherd_add_group, sherd_set_group, &
-            sherd_set_learning_rate, sherd_learning_rate, sherd_set_trainable, sherd_add_state, &
-            sherd_owned_range, sherd_piece_owned_range, sherd_init_random, sherd_begin_gather, &
-            sherd_end_gather, sherd_agree, sherd_map_shared, sherd_unmap_shared, sherd_log, sherd_stat, &
-            sherd_save, sherd_finish_save, sherd_keep_checkpoints, sherd_claim_create, sherd_claim_free, &
-            sherd_load, sherd_import_weights, sherd_import_tied_weights, sherd_compare_tied_weights, &
-            sherd_export_weights, sherd_check_export_folder, sherd_set_source_folder, sherd_checkpoint_open, &
+            sherd_set_sample_weight, sherd_step, sherd_log_loss, sherd_join, sherd_progress, sherd_prefetch, &
+            sherd_suspend, sherd_resume, sherd_set_gpu, sherd_set_stream, sherd_set_boundary, &
+            sherd_set_summation, sherd_defer_reduction, sherd_reduce, sherd_clear_gradients, &
+            sherd_add_group, sherd_set_group, sherd_set_learning_rate, sherd_learning_rate, &
+            sherd_set_trainable, sherd_add_state, sherd_owned_range, sherd_piece_owned_range, &
+            sherd_init_random, sherd_begin_gather, sherd_end_gather, sherd_agree, sherd_map_shared, &
+            sherd_unmap_shared, sherd_log, sherd_stat, sherd_save, sherd_finish_save, &
+            sherd_keep_checkpoints, sherd_claim_create, sherd_claim_free, sherd_load, sherd_import_weights, &
+            sherd_import_tied_weights, sherd_compare_tied_weights, sherd_export_weights, &
+            sherd_check_export_folder, sherd_set_source_folder, sherd_checkpoint_open, &
             sherd_checkpoint_close, sherd_checkpoint_verify, sherd_checkpoint_stat, sherd_checkpoint_export
 contains
     subroutine sherd_set_error(status, message, ierr)
@@ -176,6 +177,13 @@ contains
         type(sherd_engine), intent(in) :: engine
         integer, intent(out), optional :: ierr
         call report(c_sherd_step(engine%handle), ierr)
+    end subroutine
+    subroutine sherd_log_loss(engine, loss, weight, ierr)
+        type(sherd_engine), intent(in) :: engine
+        real(c_double), intent(in) :: loss
+        real(c_double), intent(in) :: weight
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_log_loss(engine%handle, loss, weight), ierr)
     end subroutine
     subroutine sherd_join(engine, ierr)
         type(sherd_engine), intent(in) :: engine

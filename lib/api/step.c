@@ -1,6 +1,7 @@
 /* The public calls that end a micro-step, or give up its gradients. */
 #include <string.h>
 
+#include "base/fp_env.h"
 #include "lib/api/call.h"
 
 static void report(sherd_engine *engine)
@@ -57,6 +58,18 @@ int sherd_step(sherd_engine *engine)
     int verdict = 0;
     SHERD_TRY(sherd_call_begin(engine, SHERD_OP_STEP, 0, 0, sherd_check_nothing_held(engine, "sherd_step")));
     return sherd_call_decide(engine, step(engine, &verdict), &verdict);
+}
+
+int sherd_log_loss(sherd_engine *engine, double loss, double weight)
+{
+    SHERD_TRY(sherd_check_committed(engine));
+    fenv_t callers;
+    sherd_fp_enter(&callers);
+    int status = sherd_check_amount("weight of the loss", weight);
+    if (!status)
+        sherd_monitor_add_loss(engine->monitor, loss, weight, engine->accumulation.micro_steps);
+    sherd_fp_leave(&callers);
+    return status;
 }
 
 int sherd_clear_gradients(sherd_engine *engine)

@@ -103,7 +103,8 @@ static void fill_settings(const struct sherd_resolution *resolution, struct sher
                        .consecutive_hysteresis = INTEGER(CONSECUTIVE_HYSTERESIS)},
         .monitor = {.steps_per_print = sherd_max(INTEGER(STEPS_PER_PRINT), 0),
                     .wall_clock_breakdown = INTEGER(WALL_CLOCK),
-                    .csv = INTEGER(CSV)},
+                    .csv = {.enabled = INTEGER(CSV)},
+                    .tensorboard = {.enabled = INTEGER(TENSORBOARD)}},
         .offload_optimizer = {.device = (enum sherd_offload_device)INTEGER(STATE_DEVICE),
                               .pin_memory = INTEGER(STATE_PIN),
                               .buffer_count = INTEGER(STATE_BUFFERS)},
@@ -141,8 +142,10 @@ static void fill_settings(const struct sherd_resolution *resolution, struct sher
         .timeout = REAL(TIMEOUT),
     };
     copy_path(settings->trace, &values[SHERD_KEY_TRACE]);
-    copy_path(settings->monitor.csv_output_path, &values[SHERD_KEY_CSV_PATH]);
-    copy_path(settings->monitor.csv_job_name, &values[SHERD_KEY_CSV_JOB]);
+    copy_path(settings->monitor.csv.output_path, &values[SHERD_KEY_CSV_PATH]);
+    copy_path(settings->monitor.csv.job_name, &values[SHERD_KEY_CSV_JOB]);
+    copy_path(settings->monitor.tensorboard.output_path, &values[SHERD_KEY_TENSORBOARD_PATH]);
+    copy_path(settings->monitor.tensorboard.job_name, &values[SHERD_KEY_TENSORBOARD_JOB]);
     copy_path(settings->offload_optimizer.nvme_path, &values[SHERD_KEY_STATE_PATH]);
     copy_path(settings->offload_param.nvme_path, &values[SHERD_KEY_PARAM_PATH]);
     bool names_no_device = !sherd_is_chosen(&values[SHERD_KEY_STATE_DEVICE]) &&

@@ -1,5 +1,6 @@
 libengine_la_SOURCES += \
 	lib/optim/boundary.c lib/optim/boundary.h \
+	lib/optim/event_file.c lib/optim/event_file.h \
 	lib/optim/keys.def \
 	lib/optim/loss_scaler.c lib/optim/loss_scaler.h \
 	lib/optim/monitor.c lib/optim/monitor.h \

@@ -1,4 +1,5 @@
-/* The reports that a config can ask for: steps_per_print, wall_clock_breakdown and csv_monitor. */
+/* The reports that a config can ask for: steps_per_print, wall_clock_breakdown, csv_monitor and tensorboard.
+ */
 #ifndef SHERD_LIB_OPTIM_MONITOR_H
 #define SHERD_LIB_OPTIM_MONITOR_H
 
@@ -19,8 +20,12 @@ struct sherd_monitor;
 int sherd_monitor_open(struct sherd_monitor **monitor, const struct sherd_settings *settings,
                        const struct sherd_logger *logger);
 
-/* Allocates nothing. A failed write gives one warning and ends the CSV files. NULL is allowed. */
+/* Allocates nothing. A failed write gives one warning and ends the files of its kind. NULL is allowed. */
 void sherd_monitor_record(struct sherd_monitor *monitor, const struct sherd_report *report);
+
+/* Likewise, for the loss of the micro-step that has just ended. `micro_steps` have ended since the latest
+   boundary, so with 0 the accumulation's mean is written. */
+void sherd_monitor_add_loss(struct sherd_monitor *monitor, double loss, double weight, int64_t micro_steps);
 
 /* NULL is allowed. */
 void sherd_monitor_close(struct sherd_monitor *monitor);

@@ -62,11 +62,15 @@ struct sherd_loss_scale_settings {
     bool consecutive_hysteresis;
 };
 
+struct sherd_monitor_folder {
+    bool enabled;
+    char output_path[SHERD_PATH_SIZE], job_name[SHERD_PATH_SIZE];
+};
+
 struct sherd_monitor_settings {
     int64_t steps_per_print; /* 0: silent */
     bool wall_clock_breakdown;
-    bool csv;
-    char csv_output_path[SHERD_PATH_SIZE], csv_job_name[SHERD_PATH_SIZE];
+    struct sherd_monitor_folder csv, tensorboard;
 };
 
 enum sherd_offload_device { SHERD_OFFLOAD_NONE, SHERD_OFFLOAD_CPU, SHERD_OFFLOAD_NVME };

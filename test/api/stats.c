@@ -210,11 +210,15 @@ static void csv_files_record_the_next_rate_against_samples_seen(void)
              "scheduler: {type: 'WarmupLR', params: {warmup_num_steps: 4, warmup_type: 'linear'}}",
              test_scratch_dir());
     sherd_engine *engine = make_pair(&job, config);
-    for (int micro_step = 0; micro_step < 8; micro_step++)
+    for (int micro_step = 0; micro_step < 8; micro_step++) {
         step_with(engine, micro_step == 4 ? 1e6 : 1);
+        CHECK_OK(sherd_log_loss(engine, micro_step + job.rank, micro_step % 2 ? 3 : 1));
+    }
+    CHECK_FAILS(sherd_log_loss(engine, 1, -1), SHERD_ERR_ARGUMENT, "weight of the loss");
     CHECK_OK(sherd_free(engine));
     if (job.rank == 0) {
         CHECK(series_is("lr", "step,lr\n12,0\n24,0.25\n36,0.25\n48,0.5\n"));
+        CHECK(series_is("train_loss", "step,train_loss\n12,0.75\n24,2.75\n36,4.75\n48,6.75\n"));
         CHECK(series_is("loss_scale", "step,loss_scale\n12,64\n24,64\n36,32\n48,32\n"));
     }
 }

@@ -11,14 +11,28 @@
 #define FIXTURE "--model fixture --data fixture/text.txt --config fixture/ds_config.json --seq 70 "
 #define TINY    "--model tiny --data fixture/text.txt "
 
+/* The monitor's loss is that of all ranks and micro-steps. */
+static void check_logged_losses(void)
+{
+    char *text = read_file(scratch_path("DeepSpeedJobName/Train_Samples_train_loss.csv").text, NULL);
+    CHECK_EQUAL(occurrences(text, "\n"), 1 + FIXTURE_STEPS);
+    char *cursor = text + strlen("step,train_loss");
+    for (int i = 0; i < FIXTURE_STEPS && cursor[1]; i++) {
+        CHECK_EQUAL(strtol(cursor, &cursor, 10), FIXTURE_BATCH * (i + 1));
+        CHECK_NEAR(strtod(cursor + 1, &cursor) / expected_number(i, "loss"), 1, 1e-4);
+    }
+    free(text);
+}
+
 static void training_matches_transformers(void)
 {
     run(2, 0,
         "train " FIXTURE
         "--steps 20 --sequential --recompute --metrics reference --eval-data fixture/text.txt "
         "--eval-every 8 --set train_batch_size=6 --set zero_optimization.stage=3 "
-        "--set zero_optimization.offload_optimizer.device=nvme "
+        "--set zero_optimization.offload_optimizer.device=nvme --set csv_monitor.enabled=true "
         "--set zero_optimization.offload_optimizer.nvme_path=.");
+    check_logged_losses();
     json_t *lines = read_metrics("reference");
     CHECK_EQUAL(json_array_size(lines), FIXTURE_STEPS);
     for (int i = 0; i < FIXTURE_STEPS; i++) {

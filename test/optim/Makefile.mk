@@ -8,7 +8,7 @@ optim_tests = \
 	test/optim/update
 check_PROGRAMS += $(optim_tests)
 TESTS += $(optim_tests)
-EXTRA_DIST += test/optim/make_optimizer_fixture.py test/optim/optimizer_fixture.txt
+EXTRA_DIST += test/optim/check_tensorboard.py test/optim/make_optimizer_fixture.py test/optim/optimizer_fixture.txt
 
 test_optim_bf16_state_LDADD = $(PORTABLE_TEST_LIBS)
 test_optim_bf16_state_LDFLAGS = $(DEVICE_TEST_FLAGS)

@@ -83,6 +83,8 @@ static void look_at_progress(struct run *run)
     for (int group = 0; group < GROUPS; group++)
         if (CALL(run, sherd_learning_rate(run->engine, group, &rate)))
             compare(run, "a group's rate", rate, state->rates[group], 0);
+    if (below(RANKS) == run->layout.job.rank)
+        (void)CALL(run, sherd_log_loss(run->engine, 1, 1));
 }
 
 static void progress_on_one_rank(struct run *run)
