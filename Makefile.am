@@ -43,6 +43,7 @@ include lib/api/Makefile.mk
 include models/Makefile.mk
 include fortran/Makefile.mk
 include tools/Makefile.mk
+include python/Makefile.mk
 include packaging/Makefile.mk
 include man/Makefile.mk
 include examples/Makefile.mk
