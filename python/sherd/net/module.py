@@ -15,7 +15,7 @@ from .folder import Description, Layer, Tensors
 Function = Callable[..., torch.Tensor]
 
 # These take their keys as they stand.
-_PLAIN = {
+_PLAIN: dict[str, Callable[..., Function]] = {
     "relu": nn.ReLU,
     "leaky_relu": nn.LeakyReLU,
     "elu": nn.ELU,
@@ -25,7 +25,11 @@ _PLAIN = {
     "sigmoid": nn.Sigmoid,
     "softplus": nn.Softplus,
 }
-_PAIRS = {"add": torch.add, "subtract": torch.sub, "multiply": torch.mul}
+_PAIRS: dict[str, Function] = {
+    "add": torch.add,
+    "subtract": torch.sub,
+    "multiply": torch.mul,
+}
 _SCALES = {
     "input_mean": 0.0,
     "input_deviation": 1.0,
@@ -47,7 +51,7 @@ def _make(
 ) -> tuple[Function, tuple[int, int]]:
     """A layer's function and output. A value is its channels, and its grid's dimensions."""
     kind = layer["type"]
-    keys = {
+    keys: Layer = {
         key: tuple(value) if isinstance(value, list) else value
         for key, value in layer.items()
         if key not in ("name", "type", "inputs")
