@@ -148,11 +148,16 @@ def losses() -> dict[str, Results]:
     }
 
 
-def through(layer: nn.Module, *shape: int, base: bool = False, ties: bool = False) -> Results:
+def through(
+    layer: nn.Module, *shape: int, base: bool = False, ties: bool = False
+) -> Results:
     x = drawn("x", *shape)
     if ties:
         x = x.detach().floor().requires_grad_()
-    names = {"weight": "gain" if isinstance(layer, nn.GroupNorm) else "weights", "bias": "bias"}
+    names = {
+        "weight": "gain" if isinstance(layer, nn.GroupNorm) else "weights",
+        "bias": "bias",
+    }
     weights = {n: drawn(names[n], *w.shape) for n, w in layer.named_parameters()}
     y = torch.func.functional_call(layer, weights, (x,))
     results = with_gradients(y, x=x, **{names[n]: w for n, w in weights.items()})
@@ -165,12 +170,20 @@ def convolutions() -> dict[str, Results]:
     circular = nn.Conv2d(2, 3, 3, (1, 2), (3, 2), (1, 2), padding_mode="circular")
     reflected = nn.Conv3d(2, 1, (3, 2, 3), (1, 2, 1), (1, 2, 1), padding_mode="reflect")
     transposed1d = nn.ConvTranspose1d(3, 2, 3, 1, 1, 2, dilation=3)
-    transposed2d = nn.ConvTranspose2d(4, 2, (3, 2), (2, 3), (1, 0), (1, 0), 2, dilation=(1, 2))
-    transposed3d = nn.ConvTranspose3d(3, 1, (2, 3, 3), (2, 1, 4), (0, 0, 1), dilation=(1, 1, 2))
+    transposed2d = nn.ConvTranspose2d(
+        4, 2, (3, 2), (2, 3), (1, 0), (1, 0), 2, dilation=(1, 2)
+    )
+    transposed3d = nn.ConvTranspose3d(
+        3, 1, (2, 3, 3), (2, 1, 4), (0, 0, 1), dilation=(1, 1, 2)
+    )
     return {
         "conv1d": through(nn.Conv1d(3, 5, 3, 1, 1), 2, 3, 11, base=True),
-        "conv2d": through(nn.Conv2d(4, 6, (3, 2), (2, 1), (1, 2), (1, 3), 2), 1, 4, 7, 5),
-        "conv3d": through(nn.Conv3d(2, 3, (2, 3, 2), (1, 2, 3), (0, 1, 0)), 1, 2, 3, 4, 5),
+        "conv2d": through(
+            nn.Conv2d(4, 6, (3, 2), (2, 1), (1, 2), (1, 3), 2), 1, 4, 7, 5
+        ),
+        "conv3d": through(
+            nn.Conv3d(2, 3, (2, 3, 2), (1, 2, 3), (0, 1, 0)), 1, 2, 3, 4, 5
+        ),
         "circular": through(circular, 1, 2, 3, 7, base=True),
         "reflected": through(reflected, 1, 2, 2, 3, 5),
         "same": through(nn.Conv2d(3, 3, (2, 4), 1, "same", groups=3), 1, 3, 3, 7),
@@ -186,16 +199,23 @@ def fields() -> dict[str, Results]:
     pools = {
         "max": (nn.MaxPool2d(*flat), nn.MaxPool3d(*deep, ceil_mode=True)),
         "average": (nn.AvgPool2d(*flat), nn.AvgPool3d(*deep, True)),
-        "average inside": (nn.AvgPool2d(*flat, False, False), nn.AvgPool3d(*deep, True, False)),
+        "average inside": (
+            nn.AvgPool2d(*flat, False, False),
+            nn.AvgPool3d(*deep, True, False),
+        ),
     }
     cases = {
         "difference": {"y": base - a},
         "scaled product": {"y": 0.3 * a * b - 0.7},
         "max dilated": through(nn.MaxPool1d(3, 2, 1, 3), 1, 2, 11),
-        "nearest by factors": through(nn.Upsample(scale_factor=(2, 3)), 1, 2, 2, 3, base=True),
+        "nearest by factors": through(
+            nn.Upsample(scale_factor=(2, 3)), 1, 2, 2, 3, base=True
+        ),
         "nearest to a size": through(nn.Upsample((3, 3, 7)), 1, 1, 2, 5, 3),
         "group norm": through(nn.GroupNorm(2, 6, EPSILON), 2, 6, 5, base=True),
-        "group norm without weights": through(nn.GroupNorm(3, 3, EPSILON, False), 1, 3, 7),
+        "group norm without weights": through(
+            nn.GroupNorm(3, 3, EPSILON, False), 1, 3, 7
+        ),
     }
     for name, (in_2d, in_3d) in pools.items():
         cases[f"{name} 2d"] = through(in_2d, 1, 2, 5, 7, base=True, ties=True)

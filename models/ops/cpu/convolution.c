@@ -487,7 +487,7 @@ static int begin(const struct sherd_processor *cpu, const struct sherd_convoluti
                  struct pass *pass)
 {
     *pass = (struct pass){.cpu = cpu, .shape = plain};
-    if (lay_out(cpu, plain, NULL, &pass->room) > (double)cpu->workspace_bytes)
+    if (!cpu->workspace || lay_out(cpu, plain, NULL, &pass->room) > (double)cpu->workspace_bytes)
         return FAIL(SHERD_ERR_ARGUMENT, "a convolution is larger than its workspace was planned for");
     lay_out(cpu, plain, cpu->workspace, &pass->room);
     return 0;

@@ -45,19 +45,45 @@ static int64_t pitch_of(int64_t width)
     return width > VECTOR ? PANEL : VECTOR;
 }
 
+/* Rows that stay in the first-level cache. */
+enum { BAND = 64, TURNED = 8 };
+
+/* TURNED columns of a band whose rows are consecutive in `from`. Compilers do this with shuffles. */
+static void turn_columns(const real *from, int64_t stride, real *to, int64_t pitch)
+{
+    real turned[BAND][TURNED];
+    EACH_INDEX (BAND) {
+        UNROLL
+        for (int n = 0; n < TURNED; n++)
+            turned[i][n] = from[n * stride + i];
+    }
+    for (int64_t j = 0; j < BAND; j++)
+        memcpy(to + j * pitch, turned[j], sizeof turned[j]);
+}
+
 static void pack(int64_t count, int64_t width, const void *from, int64_t stride, const int64_t *offsets,
                  void *panel)
 {
-    enum { BAND = 64 }; /* rows that stay in the first-level cache */
     int64_t pitch = pitch_of(width);
     for (int64_t first = 0; first < count; first += BAND) {
-        int64_t rows = sherd_min(BAND, count - first);
+        int64_t rows = sherd_min(BAND, count - first), n = 0;
         real *to = (real *)panel + first * pitch;
         if (width < pitch)
             memset(to, 0, (size_t)(rows * pitch) * sizeof *to);
-        for (int64_t n = 0; n < width; n++)
+        bool is_run = rows == BAND;
+        for (int64_t j = 1; j < rows; j++)
+            is_run &= offsets[first + j] == offsets[first] + j;
+        for (; is_run && n + TURNED <= width; n += TURNED)
+            turn_columns((const real *)from + n * stride + offsets[first], stride, to + n, pitch);
+        /* The inner loop takes whichever side is closer together. */
+        if (stride < BAND)
             for (int64_t j = 0; j < rows; j++)
-                to[j * pitch + n] = ((const real *)from)[n * stride + offsets[first + j]];
+                for (int64_t column = n; column < width; column++)
+                    to[j * pitch + column] = ((const real *)from)[column * stride + offsets[first + j]];
+        else
+            for (; n < width; n++)
+                for (int64_t j = 0; j < rows; j++)
+                    to[j * pitch + n] = ((const real *)from)[n * stride + offsets[first + j]];
     }
 }
 

@@ -64,7 +64,7 @@ static __device__ Totals score_classes(const sherd_score &of)
          cell += threads_in_grid() / lanes) {
         int64_t start = cell / of.cells * of.channels * of.cells + cell % of.cells;
         int64_t first = start + lane() % lanes * of.cells, end = start + of.channels * of.cells;
-        double top = -INFINITY, total = 0, mass = 0;
+        double top = -HUGE_VAL, total = 0, mass = 0;
         FOR_EACH (i, of)
             top = fmax(top, get<DOUBLE>(of.outputs, i));
         top = warp_max(top, lanes);
