@@ -15,7 +15,8 @@ noinst_LTLIBRARIES = libengine.la
 pkgconfig_DATA =
 CLEANFILES =
 EXTRA_DIST = CHANGELOG.md CONTRIBUTING.md LICENSE README.md docs quickstart \
-	maint/bindings.py maint/check_layers.py maint/headers.py maint/manual.py maint/plot_closure.py maint/update.py
+	maint/bindings.py maint/check_layers.py maint/headers.py maint/manual.py maint/plot_closure.py \
+	maint/plot_unrolled.py maint/update.py
 EXTRA_PROGRAMS =
 INSTALL_HOOKS =
 TESTS =

@@ -9,6 +9,7 @@ libengine_la_SOURCES += \
 	base/log.c base/log.h \
 	base/pages.h base/rlimit.h \
 	base/parallel.c base/parallel.h \
+	base/spelling.h \
 	base/status.c base/status.h \
 	base/text.c base/text.h \
 	base/tiling.c base/tiling.h \

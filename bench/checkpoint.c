@@ -10,14 +10,14 @@ static double verified_at;
 
 /* The linker puts this between a load's two passes. */
 // NOLINTBEGIN(bugprone-reserved-identifier)
-int __real_sherd_overwrite_slices(struct sherd_storage *storage, int fields, sherd_slice_source source,
-                                  void *context);
+int __real_sherd_overwrite_slices(struct sherd_storage *storage, struct sherd_range units, int fields,
+                                  sherd_slice_source source, void *context);
 
-int __wrap_sherd_overwrite_slices(struct sherd_storage *storage, int fields, sherd_slice_source source,
-                                  void *context)
+int __wrap_sherd_overwrite_slices(struct sherd_storage *storage, struct sherd_range units, int fields,
+                                  sherd_slice_source source, void *context)
 {
     verified_at = MPI_Wtime();
-    return __real_sherd_overwrite_slices(storage, fields, source, context);
+    return __real_sherd_overwrite_slices(storage, units, fields, source, context);
 }
 // NOLINTEND(bugprone-reserved-identifier)
 

@@ -22,6 +22,10 @@ module sherd_fortran_base
     type :: sherd_gpt2
         type(c_ptr) :: handle = c_null_ptr
     end type
+    type :: sherd_net
+        type(c_ptr) :: handle = c_null_ptr
+        integer :: dimensions = -1 ! of the inputs' grid, if known
+    end type
     type :: sherd_mlp
         type(c_ptr) :: handle = c_null_ptr
         integer :: inputs = 0, outputs = 0

@@ -4,7 +4,7 @@ module sherd_fortran_engine
     implicit none
     private
     public :: sherd_create, sherd_add_tensor, sherd_add_local_tensor, sherd_tensor_info, sherd_expect_order, &
-              sherd_sum, sherd_split_tensor
+              sherd_sum, sherd_split_tensor, sherd_set_stream
 
     interface sherd_create
         module procedure create_from_integer, create_from_f08
@@ -18,7 +18,25 @@ module sherd_fortran_engine
     interface sherd_split_tensor
         module procedure split_tensor32, split_tensor64
     end interface
+    interface sherd_set_stream
+        module procedure set_stream_by_address, set_stream_by_integer
+    end interface
 contains
+    subroutine set_stream_by_address(engine, stream, ierr)
+        type(sherd_engine), intent(in) :: engine
+        type(c_ptr), intent(in) :: stream
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_set_stream(engine%handle, stream), ierr)
+    end subroutine
+
+    ! As OpenACC, OpenMP and CUDA Fortran give it.
+    subroutine set_stream_by_integer(engine, stream, ierr)
+        type(sherd_engine), intent(in) :: engine
+        integer(c_intptr_t), intent(in) :: stream
+        integer, intent(out), optional :: ierr
+        call set_stream_by_address(engine, transfer(stream, c_null_ptr), ierr)
+    end subroutine
+
     subroutine create_from_integer(comm, config, engine, ierr)
         integer(c_int), intent(in) :: comm
         type(sherd_config), intent(in) :: config

@@ -5,7 +5,7 @@ module sherd_fortran_models
     private
     public :: sherd_mlp_create, sherd_mlp_create_dry, sherd_mlp_set_scales, sherd_mlp_scales, sherd_gpt2_train, &
               sherd_gpt2_evaluate, sherd_gpt2_train_labelled, sherd_gpt2_evaluate_labelled, sherd_gpt2_generate
-    public :: check_batch
+    public :: check_batch, has_assumed_size
 
     interface sherd_mlp_create
         module procedure create_from_integer, create_from_f08

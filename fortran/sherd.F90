@@ -59,12 +59,26 @@ module sherd_fortran_batches64
 #define ELEMENT_TYPE SHERD_F64
 #include "batches.inc"
 end module
+
+#include "networks.f90"
+
+module sherd_fortran_fields32
+#define ELEMENT real(c_float)
+#define ELEMENT_TYPE SHERD_F32
+#include "fields.inc"
+end module
+
+module sherd_fortran_fields64
+#define ELEMENT real(c_double)
+#define ELEMENT_TYPE SHERD_F64
+#include "fields.inc"
+end module
 #endif
 
 module sherd
     use sherd_fortran_constants
     use sherd_fortran_base, only: sherd_config, sherd_engine, sherd_checkpoint, sherd_mlp, sherd_gpt2, &
-                                  sherd_claim, sherd_last_error, sherd_status_name
+                                  sherd_net, sherd_claim, sherd_last_error, sherd_status_name
     use sherd_fortran_engine_calls
     use sherd_fortran_engine
     use sherd_fortran_texts
@@ -81,5 +95,10 @@ module sherd
                                     sherd_gpt2_train_labelled, sherd_gpt2_evaluate_labelled
     use sherd_fortran_batches32
     use sherd_fortran_batches64
+    use sherd_fortran_networks, only: sherd_net_create, sherd_net_create_on, sherd_mlp_net, sherd_net_commit, &
+                                      sherd_net_output_shape, sherd_net_set_scales, sherd_net_scales, sherd_net_train, &
+                                      sherd_net_evaluate, sherd_net_predict, sherd_net_backward, sherd_net_fit_scales
+    use sherd_fortran_fields32
+    use sherd_fortran_fields64
 #endif
 end module

@@ -56,6 +56,10 @@ SHERD_API int sherd_create_dry(const sherd_config *config, int rank, int ranks, 
 /* For other languages: sherd_create with a communicator as Fortran has it. */
 SHERD_API int sherd_create_fint(MPI_Fint comm, const sherd_config *config, sherd_engine **engine);
 
+/* The engine's copy of its config, for a library on top of it that has keys of its own. It stays the
+ * engine's. */
+SHERD_API int sherd_engine_config(sherd_engine *engine, const sherd_config **config);
+
 /* Adds a unit: tensors that are used, and so moved, together. Names are unique among units. `unit` may be
    NULL, here and in the other sherd_add calls; ids count up from 0. */
 SHERD_API int sherd_add_unit(sherd_engine *engine, const char *name, int *unit);
@@ -241,6 +245,9 @@ SHERD_API int sherd_set_gpu(sherd_engine *engine, int gpu);
    and last until it is replaced or the engine is freed. No unit may be held. */
 SHERD_API int sherd_set_stream(sherd_engine *engine, void *stream);
 
+/* The stream that was named last. */
+SHERD_API int sherd_stream(sherd_engine *engine, void **stream);
+
 /* ---- Steering the accumulation ---- */
 
 enum { SHERD_BOUNDARY_COUNTED = 0, SHERD_BOUNDARY_FORCED = 1, SHERD_BOUNDARY_HELD = 2 };
@@ -256,6 +263,12 @@ enum { SHERD_SUM_RANKS = 1, SHERD_SUM_MICRO_STEPS = 2 };
    the number of ranks that have weight, or of micro-steps; with both, nothing is divided. The default is 0,
    or SHERD_SUM_RANKS where gradient_allreduce_op is "sum". */
 SHERD_API int sherd_set_summation(sherd_engine *engine, int flags);
+
+/* (C) Declares that the gradients until the next boundary are terms of one objective, as an adjoint's are.
+   They are summed over ranks and micro-steps, and clipped only if the config sets gradient_clipping. The
+   boundary, or sherd_clear_gradients, ends that. Meanwhile the statistic "summing" is 1, and sample weights
+   must be 1. */
+SHERD_API int sherd_sum_gradients(sherd_engine *engine);
 
 /* (C) While `defer` is nonzero, hand-ins add up on each rank without communication, until a later hand-in of
    the unit, sherd_reduce or the boundary. At stages 2 and 3 this takes a whole gradient's memory on each
@@ -396,8 +409,9 @@ SHERD_API int sherd_log(sherd_engine *engine, int level, const char *message);
                 on_gpu, gpu (its CUDA device number, or -1), cuda_aware_mpi (1 if MPI is given its addresses)
    Progress     step (boundaries), updates (those applied), skipped, micro_step (since the latest boundary),
                 at_boundary (1 if the next sherd_step is one), loss_scale, needs_loss_scale, sample_weight,
+                weighted (1 if a sample weight since the latest boundary was not 1), summing,
                 saving (1 until a background save is committed or has failed),
-                loaded (1 once a load or an import has succeeded)
+                loaded (how many loads and imports have succeeded)
    The latest boundary
                 applied (1 if it updated the weights), grad_norm (before clipping), lr (group 0's)
    The plan, after commit

@@ -102,6 +102,10 @@ SHERD_API int sherd_import_weights(sherd_engine *engine, const char *path, const
 SHERD_API int sherd_import_tied_weights(sherd_engine *engine, const char *path, const char *prefix,
                                         const char *name, const char *alias);
 
+/* (C) As sherd_import_weights, for the `count` units from `first`; the others stay as they are. An entry that
+   names none of the engine's tensors is an error here. */
+SHERD_API int sherd_import_units(sherd_engine *engine, const char *path, int first, int count);
+
 /* Sets *differ to 1 if the files hold both tensors, with different shapes or values, so that they cannot be
    tied; and otherwise to 0. It finds them as an import does, and uses no MPI. */
 SHERD_API int sherd_compare_tied_weights(const char *path, const char *prefix, const char *name,

@@ -25,8 +25,8 @@ extern "C" {
 
    A batch is `samples` runs of features: inputs[samples][width] in C, inputs(width, samples) in Fortran. Its
    `type` is SHERD_F32 or SHERD_F64. Each rank brings its own type and number of samples, which may be 0.
-   Values are scaled in fp64 and then rounded to fp32. The weights have the config's precision, which cannot
-   be fp64. */
+   Values are scaled in fp64, and then rounded for the config's precision. Arrays may be on the GPU, as a
+   network's may. */
 typedef struct sherd_mlp sherd_mlp;
 
 /* (C) Creates a model with an engine of its own. The first of the `count` widths is the input's and the last
@@ -63,11 +63,11 @@ SHERD_API int sherd_mlp_evaluate(sherd_mlp *model, int64_t samples, int type, co
 SHERD_API int sherd_mlp_predict(sherd_mlp *model, int64_t samples, int type, const void *inputs,
                                 void *outputs);
 
-/* (C) Replaces the model's snapshot by the current weights and scales. It takes 4 bytes for each weight, once
-   on each node, beyond sherd.host_memory. */
+/* (C) Replaces the model's snapshot by the current weights and scales. It takes 4 bytes for each weight, or 8
+   in fp64, once on each node, beyond sherd.host_memory. */
 SHERD_API int sherd_mlp_snapshot(sherd_mlp *model);
 
-/* As sherd_mlp_predict, but from the latest snapshot, in fp32 on the calling thread and without MPI. Any
+/* As sherd_mlp_predict, but from the latest snapshot, on the calling thread and without MPI. Any
    number of threads may call it at once, though not during sherd_mlp_snapshot or sherd_mlp_free. */
 SHERD_API int sherd_mlp_predict_alone(const sherd_mlp *model, int64_t samples, int type, const void *inputs,
                                       void *outputs);
@@ -118,6 +118,145 @@ SHERD_API int sherd_mlp_engine(sherd_mlp *model, sherd_engine **engine);
 /* (C) As sherd_agree, among all the model's ranks. A rank with a failure may also call it in place of the
    model's next collective call, which then returns that failure on the others. */
 SHERD_API int sherd_mlp_agree(sherd_mlp *model, int status);
+
+/* ---- Networks ---- */
+
+/* A network of the caller's design, such as a U-Net, which docs/own-network.md explains how to describe or
+   to export from PyTorch.
+
+       sherd_create(comm, config, &engine);
+       sherd_net_create(engine, "closure", &net);
+       sherd_net_commit(net, 4, shape);
+       for each micro-step:   sherd_net_train(net, 4, shape, SHERD_F64, inputs, targets, NULL, &loss);
+       sherd_net_free(net);
+       sherd_free(engine);
+
+   A batch is `ndim`, `shape`, `type` and `inputs`. The shape is the inputs', as in PyTorch: samples,
+   channels, and then any grid. The type, SHERD_F32 or SHERD_F64, is that of all arrays in the call. Each
+   rank brings its own type, grid and number of samples, and they may change from call to call. Without
+   samples, the grid is ignored and the arrays may be NULL. All values are in the caller's units.
+
+   With sherd.device set to cuda, each array of a collective call may be in host memory or on the engine's
+   GPU. There it is read or written in the order of the engine's stream, and the call does not wait for it.
+   With pooling, and in the calls that work alone, arrays must be in host memory.
+
+   Saving, loading, exporting and rates are the engine's calls. The description and the scales are its user
+   data SHERD_MODEL_CONFIG, so they go into checkpoints and exports, and sherd_load brings the scales back. */
+typedef struct sherd_net sherd_net;
+
+/* (C) Adds a network's units to an engine that is not committed, after any of the caller's. Groups and
+   bounds may then be set. `source` is a folder with config.json and perhaps model.safetensors, or the path
+   of a description alone, or its text if it starts with a brace. An engine can have one network, and stays
+   the caller's. On failure *net is NULL on every rank. */
+SHERD_API int sherd_net_create(sherd_engine *engine, const char *source, sherd_net **net);
+
+/* (C) The same with an engine of its own, which sherd_net_free frees. Only such a network can pool its
+   samples, as sherd.net.trainers_per_node asks. The config is copied; NULL is an empty one. */
+SHERD_API int sherd_net_create_on(MPI_Comm comm, const sherd_config *config, const char *source,
+                                  sherd_net **net);
+
+/* For other languages: sherd_net_create_on with a communicator as Fortran has it. */
+SHERD_API int sherd_net_create_on_fint(MPI_Fint comm, const sherd_config *config, const char *source,
+                                       sherd_net **net);
+
+/* (C) Commits the engine, with room inside its budgets for inputs of this rank's shape. A larger batch gets
+   room later, if the budget allows. The weights are the folder's, or else start as PyTorch's would and depend
+   only on sherd.net.seed. With an engine from sherd_create_dry it only plans. A shape that does not fit
+   changes nothing; after any other failure, free both the network and the engine. */
+SHERD_API int sherd_net_commit(sherd_net *net, int ndim, const int64_t *shape);
+
+/* Frees the network, before or after the caller's engine. It is collective if the engine is its own; call
+   sherd_finish_save first to learn how a background save ended. NULL is allowed, and an MLP's is left alone.
+ */
+SHERD_API void sherd_net_free(sherd_net *net);
+
+/* A number about the network.
+     layers, parameters        their counts
+     inputs, outputs           the channels of each side
+     dimensions                of the inputs' grid, from 0 to 3
+     has_weights               1 if its folder holds them
+     has_scales                1 if any mean is not 0, or any deviation not 1
+     halo                      the cells that a block of the grid needs from its neighbours on each side, to
+                               give the outputs of the whole grid; -1 if a layer sees the whole grid
+     alignment                 the blocks' edges must lie at multiples of this, as the halo does
+     trainers                  the ranks that train
+     activation_bytes          on this rank, for the largest batch so far
+     snapshot_bytes            this rank's share of its node's snapshot; 0 before the first */
+SHERD_API int sherd_net_stat(const sherd_net *net, const char *name, double *value);
+
+/* The shape of the outputs for such inputs. `output_shape` has room for 5 extents. */
+SHERD_API int sherd_net_output_shape(const sherd_net *net, int ndim, const int64_t *shape, int *output_ndim,
+                                     int64_t *output_shape);
+
+/* As sherd_mlp_engine and sherd_mlp_agree. */
+SHERD_API int sherd_net_engine(sherd_net *net, sherd_engine **engine);
+SHERD_API int sherd_net_agree(sherd_net *net, int status);
+
+/* An MLP as a committed network, with the same weights, scales and snapshot. It stays the model's. With
+   cross_entropy its outputs are logits, where sherd_mlp_predict gives probabilities. */
+SHERD_API int sherd_mlp_net(sherd_mlp *model, sherd_net **net);
+
+/* ---- Training a network ---- */
+
+/* (C) One micro-step: forward, backward and sherd_step. The loss is the one that sherd.net.loss names, of
+   the scaled outputs and targets. *loss, unless NULL, receives sum(w * l) / sum(w) over the targets of all
+   ranks before the update, or 0 if that has no terms. `weights` is shaped like the targets, and none is
+   negative; NULL stands for ones. Where a weight is 0 its target is ignored, NaN included.
+
+   For cross_entropy the outputs are logits, and the targets hold each channel's probability p. The loss is
+   -sum(w * p * log softmax), divided by sum(w) / channels. */
+SHERD_API int sherd_net_train(sherd_net *net, int ndim, const int64_t *shape, int type, const void *inputs,
+                              const void *targets, const void *weights, double *loss);
+
+/* (C) The same loss, without training. */
+SHERD_API int sherd_net_evaluate(sherd_net *net, int ndim, const int64_t *shape, int type, const void *inputs,
+                                 const void *targets, const void *weights, double *loss);
+
+/* (C) The outputs of the current weights. */
+SHERD_API int sherd_net_predict(sherd_net *net, int ndim, const int64_t *shape, int type, const void *inputs,
+                                void *outputs);
+
+/* (C) The adjoint of sherd_net_predict, for a loss of the caller's. Given the loss's gradient with respect
+   to the outputs, it hands in that of the weights, and sets `d_inputs`, unless NULL, to that of the inputs.
+   It runs forward again, so nothing need be kept between the two, and it applies any loss scale itself.
+
+   All ranks call it equally often, and then sherd_net_step. Until the next boundary all gradients are summed,
+   as sherd_sum_gradients says, so sherd_net_train and sample weights are refused. */
+SHERD_API int sherd_net_backward(sherd_net *net, int ndim, const int64_t *shape, int type, const void *inputs,
+                                 const void *d_outputs, void *d_inputs);
+
+/* (C) sherd_step on the network's engine, which ranks that do not train call too. */
+SHERD_API int sherd_net_step(sherd_net *net);
+
+/* (C) Sets each channel's scales to the mean and standard deviation over all ranks' samples and cells,
+   leaving out every NaN. Otherwise it is as sherd_mlp_fit_scales; weights from the network's folder count
+   as trained only if they came with scales. Arrays on the GPU are copied to the host for this. */
+SHERD_API int sherd_net_fit_scales(sherd_net *net, int ndim, const int64_t *shape, int type,
+                                   const void *inputs, const void *targets);
+
+/* As sherd_mlp_set_scales, which is (C), and sherd_mlp_scales, for each channel. A rank that does not train
+   learns the scales of a sherd_load in its next collective call. */
+SHERD_API int sherd_net_set_scales(sherd_net *net, int side, const double *mean, const double *deviation);
+SHERD_API int sherd_net_scales(const sherd_net *net, int side, double *mean, double *deviation);
+
+/* ---- A network on one rank alone ---- */
+
+/* (C) Replaces the network's snapshot by the current weights and scales. It takes 4 bytes for each weight,
+   or 8 in fp64, once on each node, beyond sherd.host_memory. It lasts while the engine does. */
+SHERD_API int sherd_net_snapshot(sherd_net *net);
+
+/* These use the latest snapshot, on the calling thread and without MPI. Any number of threads may call them
+   at once, though not during sherd_net_snapshot. A few samples of a small network without a grid are computed
+   on the stack, and in the prediction of one not even BLAS allocates. */
+SHERD_API int sherd_net_predict_alone(const sherd_net *net, int ndim, const int64_t *shape, int type,
+                                      const void *inputs, void *outputs);
+SHERD_API int sherd_net_adjoint_alone(const sherd_net *net, int ndim, const int64_t *shape, int type,
+                                      const void *inputs, const void *d_outputs, void *d_inputs);
+
+/* The same for each output's derivative with respect to each input, as jacobian[samples][outputs][inputs].
+   The network must have no grid. */
+SHERD_API int sherd_net_jacobian_alone(const sherd_net *net, int ndim, const int64_t *shape, int type,
+                                       const void *inputs, void *jacobian);
 
 /* ---- Language models ---- */
 

@@ -18,6 +18,7 @@ CALLBACKS = {"sherd_log_function", "sherd_config_visitor", "sherd_update_rule"}
 ARRAYS = {
     "first_rows",
     "shape",
+    "output_shape",
     "units",
     "widths",
     "values",

@@ -8,6 +8,8 @@ lib_LTLIBRARIES += libsherd-models.la
 noinst_LTLIBRARIES += libmodels.la
 libmodels_la_SOURCES = \
 	models/graph/acquires.c models/graph/arena.c models/graph/build.c models/graph/build.h models/graph/call.h \
+	models/graph/ends.c models/graph/ends.h models/graph/fields.c models/graph/fields.h models/graph/grids.c \
+	models/graph/grids.h \
 	models/graph/graph.h models/graph/head.c models/graph/head.h models/graph/linear.c models/graph/linear.h \
 	models/graph/network.c models/graph/network.h models/graph/operations.c models/graph/operations.h \
 	models/graph/program.h models/graph/run.c models/graph/schedule.c models/graph/tiles.h models/graph/units.c \
@@ -16,9 +18,13 @@ libmodels_la_SOURCES = \
 	models/lm/layers.h models/lm/lm.h models/lm/model.c models/lm/passes.c models/lm/source.c models/lm/source.h \
 	models/lm/survey.c models/lm/survey.h \
 	models/lm/spec.h \
-	models/mlp/collectives.c models/mlp/collectives.h models/mlp/create.c models/mlp/files.c models/mlp/layers.c \
-	models/mlp/layers.h models/mlp/mlp.h models/mlp/passes.c models/mlp/pool.c models/mlp/pool.h models/mlp/scales.c \
-	models/mlp/scales.h models/mlp/snapshot.c models/mlp/spec.c models/mlp/spec.h \
+	models/mlp/calls.c models/mlp/create.c models/mlp/files.c models/mlp/layers.c models/mlp/mlp.h \
+	models/net/alone.c models/net/batch.c models/net/batch.h models/net/collectives.c models/net/collectives.h \
+	models/net/conversions.c models/net/conversions.h models/net/create.c models/net/description.c \
+	models/net/description.h models/net/engines.c models/net/engines.h models/net/layers.c models/net/layers.h \
+	models/net/members.c models/net/members.h models/net/net.h models/net/passes.c models/net/passes.h \
+	models/net/pool.c models/net/pool.h models/net/record.c models/net/record.h models/net/scales.c \
+	models/net/scales.h models/net/skeleton.c models/net/skeleton.h models/net/snapshot.c models/net/snapshot.h \
 	models/ops/arguments.h models/ops/formulas.h models/ops/ops.h models/ops/windows.h \
 	models/ops/cpu/attention.c models/ops/cpu/convolution.c models/ops/cpu/cpu.h models/ops/cpu/elementwise.c \
 	models/ops/cpu/embedding.c models/ops/cpu/group_norm.c models/ops/cpu/kernels.h models/ops/cpu/losses.c \

@@ -28,18 +28,30 @@ int sherd_model_notice(sherd_engine *engine, const char *format, ...)
 static _Thread_local fenv_t callers_environment;
 static _Thread_local int holding_threads;
 
+static void hold_own_traps(void)
+{
+    fegetenv(&callers_environment);
+    fesetenv(FE_DFL_ENV);
+}
+
+/* OpenMP allocates even for a team of one. */
 void sherd_model_hold_traps(int threads)
 {
     holding_threads = threads;
-    ON_EACH(threads)
-    {
-        fegetenv(&callers_environment);
-        fesetenv(FE_DFL_ENV);
+    if (threads == 1) {
+        hold_own_traps();
+        return;
     }
+    ON_EACH(threads)
+    hold_own_traps();
 }
 
 int sherd_model_restore_traps(int status)
 {
+    if (holding_threads == 1) {
+        fesetenv(&callers_environment);
+        return status;
+    }
     ON_EACH(holding_threads)
     fesetenv(&callers_environment);
     return status;

@@ -41,6 +41,7 @@ include test/models/Makefile.mk
 include test/graph/Makefile.mk
 include test/lm/Makefile.mk
 include test/mlp/Makefile.mk
+include test/net/Makefile.mk
 include test/checkpoint/Makefile.mk
 include test/command/Makefile.mk
 include test/fortran/Makefile.mk

@@ -90,6 +90,11 @@ module sherd_fortran_c
             type(c_ptr), value :: config
             type(c_ptr), intent(inout) :: engine
         end function
+        integer(c_int) function c_sherd_engine_config(engine, config) bind(c,name="sherd_engine_config")
+            import
+            type(c_ptr), value :: engine
+            type(c_ptr), intent(inout) :: config
+        end function
         integer(c_int) function c_sherd_add_unit(engine, name, unit) bind(c,name="sherd_add_unit")
             import
             type(c_ptr), value :: engine
@@ -316,6 +321,11 @@ module sherd_fortran_c
             type(c_ptr), value :: engine
             type(c_ptr), value :: stream
         end function
+        integer(c_int) function c_sherd_stream(engine, stream) bind(c,name="sherd_stream")
+            import
+            type(c_ptr), value :: engine
+            type(c_ptr), intent(inout) :: stream
+        end function
         integer(c_int) function c_sherd_set_boundary(engine, mode) bind(c,name="sherd_set_boundary")
             import
             type(c_ptr), value :: engine
@@ -325,6 +335,10 @@ module sherd_fortran_c
             import
             type(c_ptr), value :: engine
             integer(c_int), value :: flags
+        end function
+        integer(c_int) function c_sherd_sum_gradients(engine) bind(c,name="sherd_sum_gradients")
+            import
+            type(c_ptr), value :: engine
         end function
         integer(c_int) function c_sherd_defer_reduction(engine, defer) bind(c,name="sherd_defer_reduction")
             import
@@ -572,6 +586,14 @@ module sherd_fortran_c
             character(kind=c_char), intent(in) :: name(*)
             character(kind=c_char), intent(in) :: alias(*)
         end function
+        integer(c_int) function c_sherd_import_units(engine, path, first, count) &
+                bind(c,name="sherd_import_units")
+            import
+            type(c_ptr), value :: engine
+            character(kind=c_char), intent(in) :: path(*)
+            integer(c_int), value :: first
+            integer(c_int), value :: count
+        end function
         integer(c_int) function c_sherd_compare_tied_weights(path, prefix, name, alias, differ) &
                 bind(c,name="sherd_compare_tied_weights")
             import
@@ -778,6 +800,170 @@ module sherd_fortran_c
             import
             type(c_ptr), value :: model
             integer(c_int), value :: status
+        end function
+        integer(c_int) function c_sherd_net_create(engine, source, net) bind(c,name="sherd_net_create")
+            import
+            type(c_ptr), value :: engine
+            character(kind=c_char), intent(in) :: source(*)
+            type(c_ptr), intent(inout) :: net
+        end function
+        integer(c_int) function c_sherd_net_create_on_fint(comm, config, source, net) &
+                bind(c,name="sherd_net_create_on_fint")
+            import
+            integer(c_int), value :: comm
+            type(c_ptr), value :: config
+            character(kind=c_char), intent(in) :: source(*)
+            type(c_ptr), intent(inout) :: net
+        end function
+        integer(c_int) function c_sherd_net_commit(net, ndim, shape) bind(c,name="sherd_net_commit")
+            import
+            type(c_ptr), value :: net
+            integer(c_int), value :: ndim
+            integer(c_int64_t), intent(in) :: shape(*)
+        end function
+        subroutine c_sherd_net_free(net) bind(c,name="sherd_net_free")
+            import
+            type(c_ptr), value :: net
+        end subroutine
+        integer(c_int) function c_sherd_net_stat(net, name, value) bind(c,name="sherd_net_stat")
+            import
+            type(c_ptr), value :: net
+            character(kind=c_char), intent(in) :: name(*)
+            real(c_double), intent(inout) :: value
+        end function
+        integer(c_int) function c_sherd_net_output_shape(net, ndim, shape, output_ndim, output_shape) &
+                bind(c,name="sherd_net_output_shape")
+            import
+            type(c_ptr), value :: net
+            integer(c_int), value :: ndim
+            integer(c_int64_t), intent(in) :: shape(*)
+            integer(c_int), intent(inout) :: output_ndim
+            integer(c_int64_t), intent(inout) :: output_shape(*)
+        end function
+        integer(c_int) function c_sherd_net_engine(net, engine) bind(c,name="sherd_net_engine")
+            import
+            type(c_ptr), value :: net
+            type(c_ptr), intent(inout) :: engine
+        end function
+        integer(c_int) function c_sherd_net_agree(net, status) bind(c,name="sherd_net_agree")
+            import
+            type(c_ptr), value :: net
+            integer(c_int), value :: status
+        end function
+        integer(c_int) function c_sherd_mlp_net(model, net) bind(c,name="sherd_mlp_net")
+            import
+            type(c_ptr), value :: model
+            type(c_ptr), intent(inout) :: net
+        end function
+        integer(c_int) function c_sherd_net_train(net, ndim, shape, type, inputs, targets, weights, loss) &
+                bind(c,name="sherd_net_train")
+            import
+            type(c_ptr), value :: net
+            integer(c_int), value :: ndim
+            integer(c_int64_t), intent(in) :: shape(*)
+            integer(c_int), value :: type
+            type(c_ptr), value :: inputs
+            type(c_ptr), value :: targets
+            type(c_ptr), value :: weights
+            real(c_double), intent(inout) :: loss
+        end function
+        integer(c_int) function c_sherd_net_evaluate(net, ndim, shape, type, inputs, targets, weights, loss) &
+                bind(c,name="sherd_net_evaluate")
+            import
+            type(c_ptr), value :: net
+            integer(c_int), value :: ndim
+            integer(c_int64_t), intent(in) :: shape(*)
+            integer(c_int), value :: type
+            type(c_ptr), value :: inputs
+            type(c_ptr), value :: targets
+            type(c_ptr), value :: weights
+            real(c_double), intent(inout) :: loss
+        end function
+        integer(c_int) function c_sherd_net_predict(net, ndim, shape, type, inputs, outputs) &
+                bind(c,name="sherd_net_predict")
+            import
+            type(c_ptr), value :: net
+            integer(c_int), value :: ndim
+            integer(c_int64_t), intent(in) :: shape(*)
+            integer(c_int), value :: type
+            type(c_ptr), value :: inputs
+            type(c_ptr), value :: outputs
+        end function
+        integer(c_int) function c_sherd_net_backward(net, ndim, shape, type, inputs, d_outputs, d_inputs) &
+                bind(c,name="sherd_net_backward")
+            import
+            type(c_ptr), value :: net
+            integer(c_int), value :: ndim
+            integer(c_int64_t), intent(in) :: shape(*)
+            integer(c_int), value :: type
+            type(c_ptr), value :: inputs
+            type(c_ptr), value :: d_outputs
+            type(c_ptr), value :: d_inputs
+        end function
+        integer(c_int) function c_sherd_net_step(net) bind(c,name="sherd_net_step")
+            import
+            type(c_ptr), value :: net
+        end function
+        integer(c_int) function c_sherd_net_fit_scales(net, ndim, shape, type, inputs, targets) &
+                bind(c,name="sherd_net_fit_scales")
+            import
+            type(c_ptr), value :: net
+            integer(c_int), value :: ndim
+            integer(c_int64_t), intent(in) :: shape(*)
+            integer(c_int), value :: type
+            type(c_ptr), value :: inputs
+            type(c_ptr), value :: targets
+        end function
+        integer(c_int) function c_sherd_net_set_scales(net, side, mean, deviation) &
+                bind(c,name="sherd_net_set_scales")
+            import
+            type(c_ptr), value :: net
+            integer(c_int), value :: side
+            real(c_double), intent(in) :: mean(*)
+            real(c_double), intent(in) :: deviation(*)
+        end function
+        integer(c_int) function c_sherd_net_scales(net, side, mean, deviation) &
+                bind(c,name="sherd_net_scales")
+            import
+            type(c_ptr), value :: net
+            integer(c_int), value :: side
+            real(c_double), intent(inout) :: mean(*)
+            real(c_double), intent(inout) :: deviation(*)
+        end function
+        integer(c_int) function c_sherd_net_snapshot(net) bind(c,name="sherd_net_snapshot")
+            import
+            type(c_ptr), value :: net
+        end function
+        integer(c_int) function c_sherd_net_predict_alone(net, ndim, shape, type, inputs, outputs) &
+                bind(c,name="sherd_net_predict_alone")
+            import
+            type(c_ptr), value :: net
+            integer(c_int), value :: ndim
+            integer(c_int64_t), intent(in) :: shape(*)
+            integer(c_int), value :: type
+            type(c_ptr), value :: inputs
+            type(c_ptr), value :: outputs
+        end function
+        integer(c_int) function c_sherd_net_adjoint_alone(net, ndim, shape, type, inputs, d_outputs, &
+                d_inputs) bind(c,name="sherd_net_adjoint_alone")
+            import
+            type(c_ptr), value :: net
+            integer(c_int), value :: ndim
+            integer(c_int64_t), intent(in) :: shape(*)
+            integer(c_int), value :: type
+            type(c_ptr), value :: inputs
+            type(c_ptr), value :: d_outputs
+            type(c_ptr), value :: d_inputs
+        end function
+        integer(c_int) function c_sherd_net_jacobian_alone(net, ndim, shape, type, inputs, jacobian) &
+                bind(c,name="sherd_net_jacobian_alone")
+            import
+            type(c_ptr), value :: net
+            integer(c_int), value :: ndim
+            integer(c_int64_t), intent(in) :: shape(*)
+            integer(c_int), value :: type
+            type(c_ptr), value :: inputs
+            type(c_ptr), value :: jacobian
         end function
         integer(c_int) function c_sherd_gpt2_create(source, model) bind(c,name="sherd_gpt2_create")
             import

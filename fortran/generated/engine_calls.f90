@@ -5,18 +5,18 @@ module sherd_fortran_engine_calls
     private
     public :: sherd_set_error, sherd_config_create, sherd_config_copy, sherd_config_read_file, &
             sherd_config_read_string, sherd_config_set, sherd_config_expect, sherd_config_free, &
-            sherd_create_dry, sherd_add_unit, sherd_set_bounds, sherd_reserve_memory, &
+            sherd_create_dry, sherd_engine_config, sherd_add_unit, sherd_set_bounds, sherd_reserve_memory, &
             sherd_reserve_device_memory, sherd_commit, sherd_free, sherd_tensor_count, sherd_piece_count, &
             sherd_piece_info, sherd_local_range, sherd_acquire, sherd_release, sherd_loss_scale, &
             sherd_set_sample_weight, sherd_step, sherd_log_loss, sherd_join, sherd_progress, sherd_prefetch, &
-            sherd_suspend, sherd_resume, sherd_set_gpu, sherd_set_stream, sherd_set_boundary, &
-            sherd_set_summation, sherd_defer_reduction, sherd_reduce, sherd_clear_gradients, &
-            sherd_add_group, sherd_set_group, sherd_set_learning_rate, sherd_learning_rate, &
-            sherd_set_trainable, sherd_add_state, sherd_owned_range, sherd_piece_owned_range, &
-            sherd_init_random, sherd_begin_gather, sherd_end_gather, sherd_agree, sherd_map_shared, &
-            sherd_unmap_shared, sherd_log, sherd_stat, sherd_save, sherd_finish_save, &
+            sherd_suspend, sherd_resume, sherd_set_gpu, sherd_stream, sherd_set_boundary, &
+            sherd_set_summation, sherd_sum_gradients, sherd_defer_reduction, sherd_reduce, &
+            sherd_clear_gradients, sherd_add_group, sherd_set_group, sherd_set_learning_rate, &
+            sherd_learning_rate, sherd_set_trainable, sherd_add_state, sherd_owned_range, &
+            sherd_piece_owned_range, sherd_init_random, sherd_begin_gather, sherd_end_gather, sherd_agree, &
+            sherd_map_shared, sherd_unmap_shared, sherd_log, sherd_stat, sherd_save, sherd_finish_save, &
             sherd_keep_checkpoints, sherd_claim_create, sherd_claim_free, sherd_load, sherd_import_weights, &
-            sherd_import_tied_weights, sherd_compare_tied_weights, sherd_export_weights, &
+            sherd_import_tied_weights, sherd_import_units, sherd_compare_tied_weights, sherd_export_weights, &
             sherd_check_export_folder, sherd_set_source_folder, sherd_checkpoint_open, &
             sherd_checkpoint_close, sherd_checkpoint_verify, sherd_checkpoint_stat, sherd_checkpoint_export
 contains
@@ -78,6 +78,12 @@ contains
         type(sherd_engine), intent(out) :: engine
         integer, intent(out), optional :: ierr
         call report(c_sherd_create_dry(config%handle, rank, ranks, nodes, engine%handle), ierr)
+    end subroutine
+    subroutine sherd_engine_config(engine, config, ierr)
+        type(sherd_engine), intent(in) :: engine
+        type(sherd_config), intent(out) :: config
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_engine_config(engine%handle, config%handle), ierr)
     end subroutine
     subroutine sherd_add_unit(engine, name, unit, ierr)
         type(sherd_engine), intent(in) :: engine
@@ -217,11 +223,11 @@ contains
         integer, intent(out), optional :: ierr
         call report(c_sherd_set_gpu(engine%handle, gpu), ierr)
     end subroutine
-    subroutine sherd_set_stream(engine, stream, ierr)
+    subroutine sherd_stream(engine, stream, ierr)
         type(sherd_engine), intent(in) :: engine
-        type(c_ptr), intent(in) :: stream
+        type(c_ptr), intent(out) :: stream
         integer, intent(out), optional :: ierr
-        call report(c_sherd_set_stream(engine%handle, stream), ierr)
+        call report(c_sherd_stream(engine%handle, stream), ierr)
     end subroutine
     subroutine sherd_set_boundary(engine, mode, ierr)
         type(sherd_engine), intent(in) :: engine
@@ -234,6 +240,11 @@ contains
         integer(c_int), intent(in) :: flags
         integer, intent(out), optional :: ierr
         call report(c_sherd_set_summation(engine%handle, flags), ierr)
+    end subroutine
+    subroutine sherd_sum_gradients(engine, ierr)
+        type(sherd_engine), intent(in) :: engine
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_sum_gradients(engine%handle), ierr)
     end subroutine
     subroutine sherd_defer_reduction(engine, defer, ierr)
         type(sherd_engine), intent(in) :: engine
@@ -422,6 +433,14 @@ contains
         integer, intent(out), optional :: ierr
         call report(c_sherd_import_tied_weights(engine%handle, to_c(path), to_c(prefix), to_c(name), &
                 to_c(alias)), ierr)
+    end subroutine
+    subroutine sherd_import_units(engine, path, first, count, ierr)
+        type(sherd_engine), intent(in) :: engine
+        character(*), intent(in) :: path
+        integer(c_int), intent(in) :: first
+        integer(c_int), intent(in) :: count
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_import_units(engine%handle, to_c(path), first, count), ierr)
     end subroutine
     subroutine sherd_compare_tied_weights(path, prefix, name, alias, differ, ierr)
         character(*), intent(in) :: path

@@ -4,9 +4,10 @@ module sherd_fortran_model_calls
     implicit none
     private
     public :: sherd_mlp_free, sherd_mlp_snapshot, sherd_mlp_save, sherd_mlp_load, sherd_mlp_export, &
-            sherd_mlp_import, sherd_mlp_stat, sherd_mlp_engine, sherd_mlp_agree, sherd_gpt2_create, &
-            sherd_gpt2_free, sherd_gpt2_stat, sherd_gpt2_freeze, sherd_gpt2_attach, sherd_gpt2_init_weights, &
-            sherd_gpt2_export
+            sherd_mlp_import, sherd_mlp_stat, sherd_mlp_engine, sherd_mlp_agree, sherd_net_free, &
+            sherd_net_stat, sherd_net_engine, sherd_net_agree, sherd_net_step, sherd_net_snapshot, &
+            sherd_gpt2_create, sherd_gpt2_free, sherd_gpt2_stat, sherd_gpt2_freeze, sherd_gpt2_attach, &
+            sherd_gpt2_init_weights, sherd_gpt2_export
 contains
     subroutine sherd_mlp_free(model, ierr)
         type(sherd_mlp), intent(inout) :: model
@@ -66,6 +67,42 @@ contains
         integer(c_int), intent(in) :: status
         integer, intent(out), optional :: ierr
         call report(c_sherd_mlp_agree(model%handle, status), ierr)
+    end subroutine
+    subroutine sherd_net_free(net, ierr)
+        type(sherd_net), intent(inout) :: net
+        integer, intent(out), optional :: ierr
+        call c_sherd_net_free(net%handle)
+        call report(0, ierr)
+        net%handle = c_null_ptr
+    end subroutine
+    subroutine sherd_net_stat(net, name, value, ierr)
+        type(sherd_net), intent(in) :: net
+        character(*), intent(in) :: name
+        real(c_double), intent(out) :: value
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_net_stat(net%handle, to_c(name), value), ierr)
+    end subroutine
+    subroutine sherd_net_engine(net, engine, ierr)
+        type(sherd_net), intent(in) :: net
+        type(sherd_engine), intent(out) :: engine
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_net_engine(net%handle, engine%handle), ierr)
+    end subroutine
+    subroutine sherd_net_agree(net, status, ierr)
+        type(sherd_net), intent(in) :: net
+        integer(c_int), intent(in) :: status
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_net_agree(net%handle, status), ierr)
+    end subroutine
+    subroutine sherd_net_step(net, ierr)
+        type(sherd_net), intent(in) :: net
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_net_step(net%handle), ierr)
+    end subroutine
+    subroutine sherd_net_snapshot(net, ierr)
+        type(sherd_net), intent(in) :: net
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_net_snapshot(net%handle), ierr)
     end subroutine
     subroutine sherd_gpt2_create(source, model, ierr)
         character(*), intent(in) :: source

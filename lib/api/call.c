@@ -27,6 +27,7 @@ static const struct {
     [SHERD_OP_STEP] = {"sherd_step", NOTHING},
     [SHERD_OP_SET_BOUNDARY] = {"sherd_set_boundary", NOTHING},
     [SHERD_OP_SET_SUMMATION] = {"sherd_set_summation", NOTHING},
+    [SHERD_OP_SUM_GRADIENTS] = {"sherd_sum_gradients", NOTHING},
     [SHERD_OP_DEFER_REDUCTION] = {"sherd_defer_reduction", NOTHING},
     [SHERD_OP_REDUCE] = {"sherd_reduce", NOTHING},
     [SHERD_OP_CLEAR_GRADIENTS] = {"sherd_clear_gradients", NOTHING},

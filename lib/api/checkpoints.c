@@ -63,7 +63,7 @@ static int after_replacing(sherd_engine *engine, int status, int verdict)
 {
     for (int unit = 0; !status && !verdict && unit < engine->plan.unit_count; unit++)
         sherd_all_gather_invalidate(&engine->all_gather, unit);
-    engine->loaded |= !status && !verdict;
+    engine->loaded += !status && !verdict;
     return sherd_call_decide(engine, status, &verdict);
 }
 
@@ -84,7 +84,9 @@ int sherd_load(sherd_engine *engine, const char *dir, const char *tag, int flags
 static int import(sherd_engine *engine, struct sherd_import_request request, int checked)
 {
     const char *const arguments[] = {request.prefix, request.path, request.tied_name, request.alias};
-    uint64_t hash = 0;
+    if (!checked && !request.is_strict)
+        request.units.end = engine->model.unit_count;
+    uint64_t hash = sherd_hash_int((uint64_t)request.units.first, request.units.end);
     for (int i = 0; i < SHERD_COUNT_OF(arguments); i++)
         hash = sherd_hash_text(hash, arguments[i]);
     SHERD_TRY(sherd_call_begin(engine, SHERD_OP_IMPORT_WEIGHTS, 0, hash,
@@ -101,6 +103,22 @@ int sherd_import_weights(sherd_engine *engine, const char *path, const char *pre
                   sherd_check_nothing_held(engine, "sherd_import_weights"));
 }
 
+static int check_units(const sherd_engine *engine, int first, int count)
+{
+    SHERD_TRY(sherd_check_nothing_held(engine, "sherd_import_units"));
+    if (first < 0 || count < 0 || count > engine->model.unit_count - first)
+        return SHERD_FAIL(SHERD_ERR_ARGUMENT, "there are not %d units from %d on", count, first);
+    return 0;
+}
+
+int sherd_import_units(sherd_engine *engine, const char *path, int first, int count)
+{
+    return import(
+        engine,
+        (struct sherd_import_request){path, .units = {first, (int64_t)first + count}, .is_strict = true},
+        check_units(engine, first, count));
+}
+
 static int check_tie(const sherd_engine *engine, const char *name, const char *alias)
 {
     SHERD_TRY(sherd_check_nothing_held(engine, "sherd_import_tied_weights"));
@@ -113,7 +131,7 @@ static int check_tie(const sherd_engine *engine, const char *name, const char *a
 int sherd_import_tied_weights(sherd_engine *engine, const char *path, const char *prefix, const char *name,
                               const char *alias)
 {
-    return import(engine, (struct sherd_import_request){path, prefix, name, alias},
+    return import(engine, (struct sherd_import_request){path, prefix, name, .alias = alias},
                   check_tie(engine, name, alias));
 }
 

@@ -25,6 +25,10 @@ int sherd_set_sample_weight(sherd_engine *engine, double weight)
                           "the sample weight is %g, but it must be 0 or from %g to %g; only the ratios of "
                           "weights count, so scale them all",
                           weight, 1 / WEIGHT_RANGE, WEIGHT_RANGE);
+    if (engine->accumulation.is_summing && weight != 1)
+        return SHERD_FAIL(SHERD_ERR_STATE,
+                          "the gradients are summed until the next boundary, after "
+                          "sherd_net_backward or sherd_sum_gradients, so they cannot have a sample weight");
     if (engine->accumulation.begun)
         return SHERD_FAIL(SHERD_ERR_STATE,
                           "the sample weight must be set before the micro-step's first hand-in");
@@ -52,6 +56,16 @@ int sherd_set_summation(sherd_engine *engine, int flags)
         check_choice(engine, "set of SHERD_SUM flags", flags, SHERD_SUM_RANKS | SHERD_SUM_MICRO_STEPS);
     SHERD_TRY(sherd_call_begin(engine, SHERD_OP_SET_SUMMATION, 0, (uint64_t)flags, checked));
     engine->accumulation.summation = flags;
+    return sherd_call_end(engine, 0);
+}
+
+/* The ranks' configs may agree on the limit and still differ in having chosen it. */
+int sherd_sum_gradients(sherd_engine *engine)
+{
+    int checked = sherd_check_committed(engine);
+    SHERD_TRY(sherd_call_begin(engine, SHERD_OP_SUM_GRADIENTS, 0,
+                               !checked && engine->settings.clipping_is_chosen, checked));
+    engine->accumulation.is_summing = true;
     return sherd_call_end(engine, 0);
 }
 

@@ -29,6 +29,7 @@ static void destroy(sherd_engine *engine)
     sherd_mappings_destroy(&engine->mappings);
     sherd_user_data_clear(&engine->user_data);
     free(engine->user_data.source_folder);
+    sherd_config_free(engine->config);
     if (!quiet)
         return;
     if (engine->transport)
@@ -56,6 +57,7 @@ static int configure(sherd_engine *engine, const sherd_config *config, char **sh
                                              &engine->model, &engine->plan,   .threads = 1};
     engine->logger.muted = engine->affinity.rank != 0;
     SHERD_TRY(sherd_settings_resolve(config, engine->affinity.ranks, &engine->logger, settings, shared_text));
+    SHERD_TRY(config ? sherd_config_copy(config, &engine->config) : sherd_config_create(&engine->config));
     SHERD_TRY(sherd_kernels_select(getenv("SHERD_ISA"), &engine->context.kernels));
     sherd_loss_scaler_init(&engine->state.scaler, settings);
     sherd_accumulation_init(&engine->accumulation, settings);
@@ -162,6 +164,14 @@ int sherd_create_dry(const sherd_config *config, int rank, int ranks, int nodes,
     }
     sherd_fp_leave(&callers);
     return status;
+}
+
+int sherd_engine_config(sherd_engine *engine, const sherd_config **config)
+{
+    SHERD_TRY(sherd_check_pointer(engine, "engine"));
+    SHERD_TRY(sherd_check_pointer(config, "config"));
+    *config = engine->config;
+    return 0;
 }
 
 /* ---- Free ---- */

@@ -33,11 +33,12 @@ struct sherd_timers {
 
 struct sherd_engine {
     bool planned, committed, suspended; /* a dry run is only ever planned */
-    bool loaded;                        /* files have replaced the weights */
+    int64_t loaded;                     /* how often files have replaced the weights */
 
     /* From its creation on. */
     struct sherd_group *group;
     struct sherd_logger logger;
+    sherd_config *config;
     struct sherd_settings settings;
     struct sherd_context context;
     struct sherd_affinity affinity;

@@ -34,3 +34,11 @@ int sherd_set_stream(sherd_engine *engine, void *stream)
     sherd_gpu_leave(gpu);
     return sherd_device_status(gpu->device);
 }
+
+int sherd_stream(sherd_engine *engine, void **stream)
+{
+    SHERD_TRY(check_has_gpu(engine, "sherd_stream"));
+    SHERD_TRY(sherd_check_pointer(stream, "stream"));
+    *stream = engine->gpu.callers_stream;
+    return 0;
+}

@@ -71,6 +71,8 @@ static int follow(sherd_engine *engine, const struct sherd_descriptor *call)
         return sherd_set_boundary(engine, choice);
     case SHERD_OP_SET_SUMMATION:
         return sherd_set_summation(engine, choice);
+    case SHERD_OP_SUM_GRADIENTS:
+        return sherd_sum_gradients(engine);
     case SHERD_OP_DEFER_REDUCTION:
         return sherd_defer_reduction(engine, choice);
     case SHERD_OP_REDUCE:

@@ -62,13 +62,15 @@ static bool find_progress(const sherd_engine *engine, const char *name, double *
         {"skipped", (double)counters->skipped},
         {"micro_step", (double)engine->accumulation.micro_steps},
         {"sample_weight", engine->accumulation.weight},
+        {"weighted", engine->accumulation.was_weighted || engine->accumulation.weight != 1},
+        {"summing", engine->accumulation.is_summing},
         {"at_boundary", sherd_at_boundary(&engine->accumulation)},
         {"applied", counters->applied},
         {"grad_norm", counters->grad_norm},
         {"lr", counters->lr},
         {"loss_scale", engine->state.scaler.scale},
         {"needs_loss_scale", engine->state.scaler.dynamic || engine->state.scaler.scale != 1},
-        {"loaded", engine->loaded},
+        {"loaded", (double)engine->loaded},
         {"saving", engine->saver.save != NULL},
     };
     return look_up(table, SHERD_COUNT_OF(table), name, value);

@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/spelling.h"
+#include "base/text.h"
 #include "lib/checkpoint/match.h"
 #include "lib/checkpoint/presence.h"
 #include "lib/checkpoint/slice_writer.h"
@@ -37,6 +39,32 @@ static struct sherd_stored_tensor *use(const struct import *import, const char *
     return stored;
 }
 
+/* The first entry that names no tensor, or NULL. All such entries are offered to `guess`. */
+static const char *find_surplus(const struct import *import, struct sherd_guess *guess)
+{
+    const char *first = NULL;
+    for (int number = 0; number < import->files.file_count; number++) {
+        const struct sherd_safetensors *file = import->files.files[number];
+        for (size_t i = 0; i < file->tensor_count; i++) {
+            const char *name = file->tensors[i].name;
+            if (file->tensors[i].is_used || sherd_model_has_tensor(import->context->model, name))
+                continue;
+            first = first ? first : name;
+            sherd_consider(guess, name);
+        }
+    }
+    return first;
+}
+
+static int refuse_missing(const struct import *import, const char *name)
+{
+    struct sherd_guess guess = {.word = name};
+    if (import->request.is_strict)
+        find_surplus(import, &guess);
+    return SHERD_FAIL(SHERD_ERR_FORMAT, "%s has no tensor \"%s\"" SHERD_GUESS_FORMAT, import->request.path,
+                      name, SHERD_GUESS(guess));
+}
+
 static int plan_transfer(const struct import *import, const struct sherd_member *member,
                          struct transfer *transfer)
 {
@@ -46,7 +74,7 @@ static int plan_transfer(const struct import *import, const struct sherd_member 
     const struct sherd_stored_tensor *twin = is_tied ? use(import, request->alias) : NULL;
     const struct sherd_stored_tensor *own = use(import, target->name), *source = own ? own : twin;
     if (!source)
-        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s has no tensor \"%s\"", request->path, target->name);
+        return refuse_missing(import, target->name);
     *transfer = (struct transfer){source, sherd_plan_owned(import->context->plan, member)};
     return sherd_check_fit(target, source->file->path, source->name, source->dtype, source->ndim,
                            source->shape);
@@ -116,7 +144,15 @@ static int check_files(struct import *import)
     SHERD_TRY(SHERD_ALLOCATE(import->transfers, plan->member_count));
     SHERD_TRY(SHERD_ALLOCATE(import->buffer, import->buffer_capacity * (int64_t)sizeof(double)));
     for (int i = 0; i < plan->member_count; i++)
-        SHERD_TRY(plan_transfer(import, &plan->members[i], &import->transfers[i]));
+        if (plan->members[i].unit >= import->request.units.first &&
+            plan->members[i].unit < import->request.units.end)
+            SHERD_TRY(plan_transfer(import, &plan->members[i], &import->transfers[i]));
+    const char *surplus =
+        import->request.is_strict ? find_surplus(import, &(struct sherd_guess){.word = ""}) : NULL;
+    if (surplus)
+        return SHERD_FAIL(SHERD_ERR_FORMAT,
+                          "%s has the tensor \"%s\", which the model lacks; describe its layer, or remove it",
+                          import->request.path, sherd_excerpt(surplus).text);
     for (int i = 0; i < plan->member_count; i++)
         if (!(model->tensors[plan->members[i].tensor].flags &
               SHERD_FROZEN)) /* which may be a mask, with infinities */
@@ -148,8 +184,9 @@ int sherd_import_files(struct sherd_storage *storage, const struct sherd_import_
     struct import import = {storage->context, .request = *request};
     int status = sherd_group_agree(storage->context->group, check_files(&import), verdict);
     if (!status && !*verdict) {
-        mention_unused(&import);
-        status = sherd_overwrite_slices(storage, 1, supply, &import);
+        if (!request->is_strict)
+            mention_unused(&import);
+        status = sherd_overwrite_slices(storage, request->units, 1, supply, &import);
     }
     sherd_weight_files_close(&import.files);
     free(import.transfers);

@@ -7,6 +7,8 @@
 struct sherd_import_request {
     const char *path;
     const char *prefix, *tied_name, *alias; /* or NULL */
+    struct sherd_range units;               /* to be replaced */
+    bool is_strict;                         /* each entry must be some tensor's */
 };
 
 /* (C) No unit may be gathered, and no save under way. *verdict is a refusal that has changed nothing, or 0.

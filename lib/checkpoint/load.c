@@ -143,12 +143,13 @@ static int restore(struct load *load)
 {
     const struct sherd_contents *contents = load->contents;
     const struct sherd_manifest *manifest = &load->manifest;
+    struct sherd_range units = {0, contents->storage->plan->unit_count};
     if (load->weights_only)
-        return sherd_overwrite_slices(contents->storage, 1, supply, load);
+        return sherd_overwrite_slices(contents->storage, units, 1, supply, load);
     sherd_user_data_clear(contents->user_data); /* first, so that there need be no room for old and new */
     for (int i = 0; i < manifest->value_count; i++)
         SHERD_TRY(sherd_manifest_load_value(manifest, &manifest->user_data[i], contents->user_data));
-    SHERD_TRY(sherd_overwrite_slices(contents->storage, load->match.field_count, supply, load));
+    SHERD_TRY(sherd_overwrite_slices(contents->storage, units, load->match.field_count, supply, load));
     restore_progress(load);
     return 0;
 }

@@ -45,12 +45,12 @@ static int write_field(const struct writer *writer, const struct sherd_unit_plan
     return 0;
 }
 
-int sherd_overwrite_slices(struct sherd_storage *storage, int field_count, sherd_slice_source source,
-                           void *context)
+int sherd_overwrite_slices(struct sherd_storage *storage, struct sherd_range units, int field_count,
+                           sherd_slice_source source, void *context)
 {
     struct writer writer = {storage, &storage->streams[SHERD_STREAM_UPDATE], source, context};
     SHERD_TRY(sherd_storage_quiesce(storage));
-    for (int unit = 0; unit < storage->plan->unit_count; unit++)
+    for (int64_t unit = units.first; unit < units.end; unit++)
         for (int field = 0; field < field_count; field++)
             SHERD_TRY(write_field(&writer, &storage->plan->units[unit], field));
     SHERD_WAIT_UNTIL(storage->context->group, sherd_stream_is_empty(writer.stream));

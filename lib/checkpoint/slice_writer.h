@@ -16,9 +16,9 @@ static inline int64_t sherd_slice_turn(const struct sherd_plan *plan, const stru
     return (int64_t)member->unit * (1 + SHERD_MAX_STATES) * plan->member_count + (member - plan->members);
 }
 
-/* (C) Replaces the first `field_count` fields. No unit may be gathered, and no save under way. All ranks must
-   have met in this call already, since neighbours may read each other's weights until then. */
-int sherd_overwrite_slices(struct sherd_storage *storage, int field_count, sherd_slice_source source,
-                           void *context);
+/* (C) Replaces the first `field_count` fields of these units. No unit may be gathered, and no save under way.
+   All ranks must have met in this call already, since neighbours may read each other's weights until then. */
+int sherd_overwrite_slices(struct sherd_storage *storage, struct sherd_range units, int field_count,
+                           sherd_slice_source source, void *context);
 
 #endif

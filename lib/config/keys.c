@@ -25,7 +25,8 @@ static const struct sherd_choice ramp_names[] = {{"log", false}, {"linear", true
 static const struct sherd_choice device_names[] = {{"cpu", false}, {"cuda", true}, {0}};
 static const struct sherd_choice activation_names[] = {
     {"relu", 0}, {"gelu", 1}, {"silu", 2}, {"tanh", 3}, {0}};
-static const struct sherd_choice loss_names[] = {{"mse", 0}, {"mae", 1}, {"cross_entropy", 2}, {0}};
+static const struct sherd_choice loss_names[] = {
+    {"mse", 0}, {"mae", 1}, {"cross_entropy", 2}, {"huber", 3}, {0}};
 static const struct sherd_choice validation_names[] = {{"ignore", 0}, {"warn", 1}, {"fail", 2}, {0}};
 
 /* Shorthand for the table. */

@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/arith.h"
+#include "base/spelling.h"
 #include "lib/config/keys.h"
 
 /* No known name is longer. */
-enum { MAX_NAME = 96 };
+enum { MAX_NAME = SHERD_LONGEST_SPELLING };
 
 /* Names from other trainers, which no spelling distance would find. */
 static const struct {
@@ -35,28 +35,6 @@ static const char *last_part(const char *name)
     return dot ? dot + 1 : name;
 }
 
-/* Insertions, deletions, replacements and swaps of neighbours, whatever the case. */
-static int64_t edit_distance(const char *a, const char *b)
-{
-    int64_t rows[3][MAX_NAME + 1] = {{0}};
-    size_t height = strlen(a);
-    size_t width = strlen(b);
-    for (size_t j = 0; j <= width; j++)
-        rows[0][j] = (int64_t)j;
-    for (size_t i = 1; i <= height; i++) {
-        int64_t *row = rows[i % 3];
-        const int64_t *above = rows[(i - 1) % 3];
-        row[0] = (int64_t)i;
-        for (size_t j = 1; j <= width; j++) {
-            bool differ = sherd_lower_case(a[i - 1]) != sherd_lower_case(b[j - 1]);
-            row[j] = sherd_min(above[j - 1] + differ, sherd_min(above[j], row[j - 1]) + 1);
-            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
-                row[j] = sherd_min(row[j], rows[(i - 2) % 3][j - 2] + 1);
-        }
-    }
-    return rows[height % 3][width];
-}
-
 /* The last parts must be alike. A slip within the right section is likeliest, then the right word in the
    wrong section; the distance between the whole names breaks ties. */
 static void consider(struct match *best, const char *name, const char *candidate)
@@ -65,10 +43,10 @@ static void consider(struct match *best, const char *name, const char *candidate
     int64_t most_typos = (length + 1) / 4;
     if (llabs((int64_t)strlen(last_part(name)) - length) > most_typos)
         return;
-    int64_t typos = edit_distance(last_part(name), last_part(candidate));
+    int64_t typos = sherd_edit_distance(last_part(name), last_part(candidate));
     if (typos > most_typos)
         return;
-    int64_t distance = edit_distance(name, candidate);
+    int64_t distance = sherd_edit_distance(name, candidate);
     int64_t cost = distance == typos ? typos : (1 + typos) * MAX_NAME + distance;
     if (!*best->name || cost < best->cost) {
         best->cost = cost;
@@ -117,13 +95,13 @@ bool sherd_names_a_rate(const char *name)
     /* What comes before a word, as in base_lr, leaves it a rate; what follows, as in lr_decay, does not. */
     for (const char *word = last; *word; word++)
         if ((word == last || strchr("_- ", word[-1])) &&
-            (sherd_same_word(word, "lr") || edit_distance(word, spelt_out) <= 3))
+            (sherd_same_word(word, "lr") || sherd_edit_distance(word, spelt_out) <= 3))
             return true;
     static const enum sherd_key_id schedules_rates[] = {SHERD_KEY_WARMUP_MAX_LR, SHERD_KEY_CYCLE_MAX_LR,
                                                         SHERD_KEY_RANGE_MIN_LR};
     for (int i = 0; i < SHERD_COUNT_OF(schedules_rates); i++)
-        if (edit_distance(last, last_part(sherd_keys[schedules_rates[i]].name)) <= 2)
+        if (sherd_edit_distance(last, last_part(sherd_keys[schedules_rates[i]].name)) <= 2)
             return true;
     return strncmp(name, "optimizer.", strlen("optimizer.")) == 0 &&
-           (edit_distance(last, "lr") <= 1 || sherd_same_word(last, "rate"));
+           (sherd_edit_distance(last, "lr") <= 1 || sherd_same_word(last, "rate"));
 }

@@ -91,7 +91,9 @@ static int skip_nonfinite(const struct sherd_context *context, struct sherd_trai
 static int apply(const struct sherd_boundary *boundary, const int *order, double divisor)
 {
     struct sherd_training_state *state = boundary->state;
-    double limit = boundary->gradients->context->settings->clipping;
+    const struct sherd_settings *settings = boundary->gradients->context->settings;
+    double limit =
+        boundary->accumulation->is_summing && !settings->clipping_is_chosen ? 0 : settings->clipping;
     double excess = limit > 0 ? fmax(1, (state->counters.grad_norm + 1e-6) / limit) : 1;
     struct sherd_update_request request = {order, boundary->gradients->has_sum, divisor * excess,
                                            local_divisor(boundary) * excess,

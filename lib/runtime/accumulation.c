@@ -29,6 +29,7 @@ bool sherd_at_boundary(const struct sherd_accumulation *accumulation)
 static void count_current(struct sherd_accumulation *accumulation)
 {
     sherd_exact_add(&accumulation->weights, accumulation->weight);
+    accumulation->was_weighted |= accumulation->weight != 1;
     accumulation->micro_steps++;
 }
 
@@ -53,8 +54,8 @@ struct sherd_total_weight sherd_own_weight(const struct sherd_accumulation *accu
 double sherd_accumulation_divisor(const struct sherd_accumulation *accumulation,
                                   const struct sherd_total_weight *total, double scale)
 {
-    bool over_ranks = accumulation->summation & SHERD_SUM_RANKS,
-         over_steps = accumulation->summation & SHERD_SUM_MICRO_STEPS;
+    bool over_ranks = accumulation->is_summing || accumulation->summation & SHERD_SUM_RANKS,
+         over_steps = accumulation->is_summing || accumulation->summation & SHERD_SUM_MICRO_STEPS;
     double divisor = sherd_exact_value(&total->sum);
     if (divisor == 0)
         return 0;

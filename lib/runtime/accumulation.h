@@ -15,6 +15,8 @@ struct sherd_accumulation {
     struct sherd_exact_sum weights; /* this rank's, in those */
     double weight;                  /* in the current one */
     bool begun;                     /* it has a gradient */
+    bool was_weighted;              /* an earlier one's weight was not 1 */
+    bool is_summing;                /* see sherd_sum_gradients */
     bool scale_fetched;
     int units_used;
 };

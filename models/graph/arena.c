@@ -21,6 +21,8 @@ static void merge_workload(struct sherd_workload *most, const struct sherd_workl
     keep_larger(&most->norm_width, one->norm_width);
     keep_larger(&most->table_width, one->table_width);
     keep_larger(&most->tokens, one->tokens);
+    keep_larger(&most->norm_planes, one->norm_planes);
+    most->convolution_bytes = fmax(most->convolution_bytes, one->convolution_bytes);
     if (one->attention.heads * one->attention.depth > most->attention.heads * most->attention.depth)
         most->attention = one->attention;
 }
@@ -31,17 +33,18 @@ static double aligned(double bytes)
 }
 
 static void measure(struct sherd_program *program, const struct sherd_graph *graph,
-                    const struct sherd_machine *machine)
+                    const struct sherd_machine *machine, const struct sherd_grid *grids)
 {
     struct sherd_workload workload = {0};
     for (struct sherd_buffer *buffer = program->buffers + 1;
          buffer < program->buffers + program->buffer_count; buffer++) {
-        struct sherd_graph_call call = sherd_call_of(program, graph, machine, buffer->node, program->room);
+        struct sherd_graph_call call =
+            sherd_call_of(program, graph, machine, buffer->node, program->room, grids);
         struct sherd_node_needs needs = {0};
         if (sherd_graph_operations[call.node->kind].measure)
             sherd_graph_operations[call.node->kind].measure(&call, &needs);
         merge_workload(&workload, &needs.workload);
-        double array = (double)call.rows * (double)call.node->shape.width *
+        double array = (double)call.rows * (double)(call.node->shape.width * call.cells) *
                        (double)sherd_type_size(sherd_buffer_type(buffer, graph, machine));
         const double bytes[] = {[SHERD_VALUE] = array,
                                 [SHERD_GRADIENT] = array,
@@ -144,14 +147,15 @@ static void place_buffers(struct sherd_program *program, struct holes *holes)
 }
 
 int sherd_program_place(struct sherd_program *program, const struct sherd_graph *graph,
-                        const struct sherd_machine *machine, struct sherd_batch room)
+                        const struct sherd_machine *machine, struct sherd_batch room,
+                        const struct sherd_grid *grids)
 {
     struct holes holes = {calloc((size_t)program->buffer_count + 1, sizeof *holes.list), 1};
     if (!holes.list)
         return OUT_OF_MEMORY();
     holes.list[0].end = INFINITY;
     program->room = room;
-    measure(program, graph, machine);
+    measure(program, graph, machine, grids);
     find_lives(program);
     place_buffers(program, &holes);
     free(holes.list);

@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/alloc.h"
 #include "models/graph/operations.h"
@@ -73,6 +74,8 @@ int sherd_graph_add_node(struct sherd_graph *graph, struct sherd_graph_node node
     if (graph->status)
         return 0;
     const struct sherd_graph_operation *operation = &sherd_graph_operations[node.kind];
+    if (!operation->is_input)
+        node.dimensions = graph->nodes[node.inputs[0]].dimensions;
     if (operation->shape && !operation->shape(graph, &node)) {
         const char *block = graph->blocks[graph->block_count - 1].name;
         graph->status = FAIL(SHERD_ERR_ARGUMENT, "the inputs or weights of %s in %s do not fit together",
@@ -80,7 +83,27 @@ int sherd_graph_add_node(struct sherd_graph *graph, struct sherd_graph_node node
         return 0;
     }
     /* An input has no block, so that it is kept and never computed again. */
-    node.block = node.kind == SHERD_NODE_INPUT ? 0 : graph->block_count - 1;
+    node.block = operation->is_input ? 0 : graph->block_count - 1;
     graph->nodes[graph->node_count] = node;
     return graph->node_count++;
+}
+
+int sherd_graph_copy_frozen(struct sherd_graph *copy, const struct sherd_graph *graph)
+{
+    *copy = *graph;
+    copy->nodes = calloc((size_t)graph->node_count, sizeof *copy->nodes);
+    copy->weights = calloc((size_t)graph->weight_count, sizeof *copy->weights);
+    copy->blocks = calloc((size_t)graph->block_count, sizeof *copy->blocks);
+    if (!copy->nodes || !copy->weights || !copy->blocks) {
+        copy->weight_count = copy->block_count = 0;
+        return OUT_OF_MEMORY();
+    }
+    memcpy(copy->nodes, graph->nodes, (size_t)graph->node_count * sizeof *copy->nodes);
+    for (int i = 1; i < graph->weight_count; i++) {
+        copy->weights[i] = graph->weights[i];
+        copy->weights[i].name = NULL;
+        copy->weights[i].flags = SHERD_FROZEN;
+        copy->weights[i].piece_rows = 0;
+    }
+    return 0;
 }

@@ -9,6 +9,11 @@
 void sherd_graph_init(struct sherd_graph *graph);
 void sherd_graph_destroy(struct sherd_graph *graph);
 
+/* A copy whose weights are whole, frozen and nameless, to be run without an engine. Nothing can be added to
+ * it.
+ */
+int sherd_graph_copy_frozen(struct sherd_graph *copy, const struct sherd_graph *graph);
+
 /* The nodes that follow belong to a new block. */
 void sherd_graph_begin_block(struct sherd_graph *graph, const char *format, ...)
     __attribute__((format(printf, 2, 3)));

@@ -112,7 +112,7 @@ static struct sherd_logits cell_of(const struct sherd_graph_call *call, struct s
         .labels = (const int32_t *)call->x[1].data + chunk.first,
         .softmaxes = (struct sherd_softmax *)call->saved + chunk.first,
         .losses = (float *)call->y.data + chunk.first,
-        .factor = call->factor};
+        .factor = (float)call->factor};
 }
 
 static int compute_logits(const struct sherd_graph_call *call, struct sherd_range chunk,

@@ -19,7 +19,7 @@ bool sherd_linear_shape(const struct sherd_graph *graph, struct sherd_graph_node
 /* A 16-bit result would be rounded after each product, so several add up in the scratch instead. */
 static bool folds_in_scratch(const struct sherd_graph_call *call)
 {
-    return call->machine->processor.activation_type != SHERD_F32 &&
+    return call->machine->processor.activation_type != sherd_arithmetic_type(call->machine) &&
            sherd_most_tile_elements(call) < call->weight->rows * call->weight->columns;
 }
 

@@ -1,12 +1,14 @@
 #include "models/graph/operations.h"
 
+#include "models/graph/ends.h"
+#include "models/graph/fields.h"
 #include "models/graph/head.h"
 #include "models/graph/linear.h"
 #include "models/support.h"
 
 static int64_t element_count(const struct sherd_graph_call *call)
 {
-    return call->rows * call->node->shape.width;
+    return call->rows * call->node->shape.width * call->cells;
 }
 
 /* ---- Elementwise ---- */
@@ -31,13 +33,45 @@ static bool activation_shape(const struct sherd_graph *graph, struct sherd_graph
 static int activation_forward(const struct sherd_graph_call *call)
 {
     return RUN(call, activate, nonlinearity, element_count(call), call->node->function, call->x[0],
-               call->x[1], .y = call->y);
+               call->x[1], .y = call->y, .parameter = call->node->parameter);
 }
 
 static int activation_backward(const struct sherd_graph_call *call)
 {
     return RUN(call, activate_backward, nonlinearity, element_count(call), call->node->function, call->x[0],
-               call->x[1], .dy = call->dy, .dx = call->dx[0], .dfactor = call->dx[1]);
+               call->x[1], .dy = call->dy, .dx = call->dx[0], .dfactor = call->dx[1],
+               .parameter = call->node->parameter);
+}
+
+/* result = scale a b + shift + base */
+static int combine(const struct sherd_graph_call *call, double scale, double shift, struct sherd_matrix a,
+                   struct sherd_matrix b, struct sherd_matrix base, struct sherd_matrix result)
+{
+    return RUN(call, combine, combination, call->rows, result.stride, scale, shift, a, b, base, result);
+}
+
+static const struct sherd_matrix none;
+
+static int affine_forward(const struct sherd_graph_call *call)
+{
+    return combine(call, call->node->affine.scale, call->node->affine.shift, call->x[0], none, call->x[1],
+                   call->y);
+}
+
+static int affine_backward(const struct sherd_graph_call *call)
+{
+    return combine(call, call->node->affine.scale, 0, call->dy, none, call->base, call->dx[0]);
+}
+
+static int multiply_forward(const struct sherd_graph_call *call)
+{
+    return combine(call, 1, 0, call->x[0], call->x[1], none, call->y);
+}
+
+static int multiply_backward(const struct sherd_graph_call *call)
+{
+    TRY(combine(call, 1, 0, call->dy, call->x[1], call->base, call->dx[0]));
+    return combine(call, 1, 0, call->dy, call->x[0], none, call->dx[1]);
 }
 
 /* ---- Embeddings ---- */
@@ -88,7 +122,8 @@ static bool norm_shape(const struct sherd_graph *graph, struct sherd_graph_node 
 static void norm_measure(const struct sherd_graph_call *call, struct sherd_node_needs *needs)
 {
     int64_t per_row = call->node->shape.width / call->weight->rows;
-    needs->saved = (double)call->rows * (double)per_row * 2 * sizeof(float);
+    needs->saved = (double)call->rows * (double)per_row * 2 *
+                   (double)sherd_type_size(sherd_arithmetic_type(call->machine));
     needs->workload.norm_width = call->weight->rows;
 }
 
@@ -231,33 +266,16 @@ static int last_token_forward(const struct sherd_graph_call *call)
     return 0;
 }
 
-/* ---- Outputs against targets ---- */
-
-static bool comparison_shape(const struct sherd_graph *graph, struct sherd_graph_node *node)
-{
-    struct sherd_shape outputs = sherd_input_shape(graph, node, 0),
-                       targets = sherd_input_shape(graph, node, 1);
-    node->shape = (struct sherd_shape){outputs.rows, 1, SHERD_F32};
-    return outputs.type == SHERD_F32 && targets.type == SHERD_F32 && outputs.rows == targets.rows &&
-           outputs.width == targets.width;
-}
-
-static int compare(const struct sherd_graph_call *call)
-{
-    return RUN(call, compare, comparison, call->rows, sherd_input_shape(call->graph, call->node, 0).width,
-               call->node->loss, call->x[0].data, call->x[1].data, call->y.data, call->factor, call->dx[0]);
-}
-
 /* ---- The table ---- */
 
 enum { FIRST = 1, SECOND = 2, THIRD = 4 };
 
 const struct sherd_graph_operation sherd_graph_operations[SHERD_NODE_KINDS] = {
-    [SHERD_NODE_INPUT] = {.name = "an input"},
+    [SHERD_NODE_INPUT] = {.name = "an input", .is_input = true},
     [SHERD_NODE_ADD] = {"a sum", add_shape, NULL, add_forward, .passes = FIRST | SECOND},
     [SHERD_NODE_LINEAR] = {"a linear layer", sherd_linear_shape, sherd_linear_measure, sherd_linear_forward,
                            sherd_linear_backward, .computes = FIRST, .passes = SECOND, .reads = FIRST,
-                           .takes_base = true},
+                           .has_scratch = true, .takes_base = true},
     [SHERD_NODE_EMBEDDING] = {"an embedding", embedding_shape, embedding_measure, embedding_forward,
                               embedding_backward, .passes = SECOND, .reads = FIRST | THIRD},
     [SHERD_NODE_NORM] = {"a norm", norm_shape, norm_measure, norm_forward, norm_backward, .computes = FIRST,
@@ -272,7 +290,31 @@ const struct sherd_graph_operation sherd_graph_operations[SHERD_NODE_KINDS] = {
     [SHERD_NODE_LAST_TOKEN] = {"the last token", last_token_shape, NULL, last_token_forward},
     [SHERD_NODE_HEAD] = {"the head", sherd_head_shape, sherd_head_measure, sherd_head_forward,
                          sherd_head_backward, .computes = FIRST, .reads = FIRST | SECOND, .saves = true,
-                         .is_loss = true},
-    [SHERD_NODE_COMPARISON] = {"the loss", comparison_shape, NULL, compare, compare, .computes = FIRST,
-                               .reads = FIRST | SECOND, .is_loss = true},
+                         .has_scratch = true, .is_loss = true},
+    [SHERD_NODE_AFFINE] = {"a scale and shift", activation_shape, NULL, affine_forward, affine_backward,
+                           .computes = FIRST, .passes = SECOND, .takes_base = true},
+    [SHERD_NODE_MULTIPLY] = {"a product", activation_shape, NULL, multiply_forward, multiply_backward,
+                             .computes = FIRST | SECOND, .reads = FIRST | SECOND, .takes_base = true},
+    [SHERD_NODE_CONVOLUTION] = {"a convolution", sherd_convolution_shape, sherd_convolution_measure,
+                                sherd_convolution_forward, sherd_convolution_backward, sherd_window_regrid,
+                                .computes = FIRST, .reads = FIRST, .takes_base = true},
+    [SHERD_NODE_RESAMPLING] = {"a change of grid", activation_shape, NULL, sherd_resampling_forward,
+                               sherd_resampling_backward, sherd_window_regrid, .computes = FIRST,
+                               .reads = FIRST, .takes_base = true},
+    [SHERD_NODE_GROUP_NORM] = {"a group norm", sherd_group_norm_shape, sherd_group_norm_measure,
+                               sherd_group_norm_forward, sherd_group_norm_backward, .computes = FIRST,
+                               .reads = FIRST, .saves = true, .takes_base = true},
+    [SHERD_NODE_CONCATENATION] = {"a concatenation", sherd_concatenation_shape, NULL,
+                                  sherd_concatenation_forward, sherd_concatenation_backward,
+                                  .computes = FIRST | SECOND, .takes_base = true},
+    [SHERD_NODE_FLATTENING] = {"a flattening", sherd_flattening_shape, NULL, add_forward, NULL,
+                               sherd_flattening_regrid, .passes = FIRST},
+    [SHERD_NODE_SOURCE] = {"a source", NULL, sherd_source_measure, sherd_source_forward,
+                           sherd_source_backward, .is_input = true, .has_scratch = true},
+    [SHERD_NODE_DELIVERY] = {"the outputs", sherd_end_shape, sherd_delivery_measure, sherd_delivery_forward,
+                             .has_scratch = true},
+    [SHERD_NODE_SCORE] = {"the loss", sherd_score_shape, NULL, sherd_score_pass, sherd_score_pass,
+                          .computes = FIRST, .reads = FIRST | SECOND | THIRD, .is_loss = true},
+    [SHERD_NODE_SEED] = {"the caller's loss", sherd_end_shape, NULL, NULL, sherd_seed_backward,
+                         .computes = FIRST, .reads = SECOND, .is_loss = true},
 };

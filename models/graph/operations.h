@@ -12,12 +12,16 @@ struct sherd_graph_operation {
     int (*forward)(const struct sherd_graph_call *call);
     int (*backward)(const struct sherd_graph_call *call);
 
+    /* Sets the node's grid from its first input's, or fails with a message. NULL leaves it as it is. */
+    int (*regrid)(const struct sherd_graph *graph, const struct sherd_graph_node *node,
+                  struct sherd_grid *grid);
+
     /* Sets of inputs, with bit i for input i. An operation without weights is asked for all gradients that it
        computes, or for none. */
     unsigned computes; /* whose gradients the backward pass computes */
     unsigned passes;   /* whose gradient is the output's */
     unsigned reads;    /* that the backward pass reads */
-    bool reads_output, saves, takes_base;
+    bool is_input, reads_output, saves, has_scratch, takes_base;
     /* The backward pass needs no dy. Unless the weight is cut, it computes the value too. */
     bool is_loss;
 };

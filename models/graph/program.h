@@ -76,7 +76,7 @@ static inline double sherd_program_bytes(const struct sherd_program *program)
 static inline struct sherd_graph_call sherd_call_of(const struct sherd_program *program,
                                                     const struct sherd_graph *graph,
                                                     const struct sherd_machine *machine, int id,
-                                                    struct sherd_batch batch)
+                                                    struct sherd_batch batch, const struct sherd_grid *grids)
 {
     const struct sherd_graph_node *node = &graph->nodes[id];
     return (struct sherd_graph_call){.machine = machine,
@@ -85,6 +85,8 @@ static inline struct sherd_graph_call sherd_call_of(const struct sherd_program *
                                      .weight = &graph->weights[node->weights[0]],
                                      .purpose = program->purpose,
                                      .batch = batch,
+                                     .grids = grids,
+                                     .cells = sherd_cell_count(grids, id),
                                      .most_rows = sherd_row_count(node->shape.rows, program->room),
                                      .rows = sherd_row_count(node->shape.rows, batch)};
 }
@@ -94,8 +96,9 @@ static inline int sherd_buffer_type(const struct sherd_buffer *buffer, const str
                                     const struct sherd_machine *machine)
 {
     int type = graph->nodes[buffer->node].shape.type;
-    return buffer->content == SHERD_VALUE && type != SHERD_WORKING ? type
-                                                                   : machine->processor.activation_type;
+    if (buffer->content != SHERD_VALUE || type == SHERD_WORKING)
+        return machine->processor.activation_type;
+    return type == SHERD_F32 ? sherd_arithmetic_type(machine) : type;
 }
 
 /* Destroy the program even if this fails. A weight that is cut must have been declared. */
@@ -109,16 +112,19 @@ int sherd_program_add_acquires(struct sherd_program *program, const struct sherd
 /* Tells the engine the order of the acquires. */
 int sherd_program_announce(const struct sherd_program *program, sherd_engine *engine);
 
-/* Makes room for batches up to this one. It may be called again. */
+/* Makes room for batches up to this one, whose nodes have those `grids`. It may be called again. */
 int sherd_program_place(struct sherd_program *program, const struct sherd_graph *graph,
-                        const struct sherd_machine *machine, struct sherd_batch room);
+                        const struct sherd_machine *machine, struct sherd_batch room,
+                        const struct sherd_grid *grids);
 
 /* ---- run.c ---- */
 
 struct sherd_run {
-    struct sherd_batch batch;  /* within the program's room; without samples, units are only held */
-    const void *const *inputs; /* the caller's arrays, in host memory */
-    float factor;              /* the gradients are those of this times the sum of the losses */
+    struct sherd_batch batch; /* within the program's room; without samples, units are only held */
+    const struct sherd_grid *grids;
+    const void *const *inputs;        /* of the input nodes */
+    const struct sherd_array *arrays; /* by role, for the sources and the delivery */
+    double factor;                    /* the gradients are those of this times the sum of the losses */
     char *arena;
 };
 
@@ -127,8 +133,8 @@ struct sherd_run {
 int sherd_program_run(const struct sherd_program *program, const struct sherd_graph *graph,
                       const struct sherd_machine *machine, const struct sherd_run *run);
 
-/* Waits for the run's result, which is fp32, and copies it to host memory. */
+/* Waits for the run's result, and copies it to host memory. */
 int sherd_program_fetch(const struct sherd_program *program, const struct sherd_graph *graph,
-                        const struct sherd_machine *machine, const struct sherd_run *run, float *result);
+                        const struct sherd_machine *machine, const struct sherd_run *run, void *result);
 
 #endif

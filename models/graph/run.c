@@ -17,7 +17,8 @@ static struct sherd_matrix matrix_in(const struct runner *runner, const struct s
         return (struct sherd_matrix){0};
     return (struct sherd_matrix){runner->run->arena + (int64_t)buffer->offset,
                                  sherd_buffer_type(buffer, runner->graph, &runner->machine),
-                                 runner->graph->nodes[buffer->node].shape.width};
+                                 runner->graph->nodes[buffer->node].shape.width *
+                                     sherd_cell_count(runner->run->grids, buffer->node)};
 }
 
 static int bind_weight(const struct runner *runner, const struct sherd_task *task, int number,
@@ -42,8 +43,8 @@ static int bind_weight(const struct runner *runner, const struct sherd_task *tas
 static int compute(const struct runner *runner, const struct sherd_task *task)
 {
     const struct sherd_processor *processor = &runner->machine.processor;
-    struct sherd_graph_call call =
-        sherd_call_of(runner->program, runner->graph, &runner->machine, task->node, runner->run->batch);
+    struct sherd_graph_call call = sherd_call_of(runner->program, runner->graph, &runner->machine, task->node,
+                                                 runner->run->batch, runner->run->grids);
     for (int i = 0; i < SHERD_NODE_INPUTS; i++) {
         call.x[i] = matrix_in(runner, task, SHERD_SLOT_X + i);
         call.dx[i] = matrix_in(runner, task, SHERD_SLOT_DX + i);
@@ -53,7 +54,7 @@ static int compute(const struct runner *runner, const struct sherd_task *task)
     call.base = matrix_in(runner, task, SHERD_SLOT_BASE);
     call.saved = matrix_in(runner, task, SHERD_SLOT_SAVED).data;
     call.scratch = matrix_in(runner, task, SHERD_SLOT_SCRATCH).data;
-    int64_t count = call.rows * call.node->shape.width;
+    int64_t count = call.rows * call.node->shape.width * call.cells;
     if (task->kind == SHERD_TASK_ADD_GRADIENTS)
         return RUN(&call, sum, sum, count, call.base, call.dy, call.dx[0]);
     if (call.node->kind == SHERD_NODE_INPUT)
@@ -63,6 +64,7 @@ static int compute(const struct runner *runner, const struct sherd_task *task)
     call.piece = sherd_piece_rows(call.weight, task->piece);
     call.adds = task->adds;
     call.is_deferred = task->is_deferred;
+    call.arrays = runner->run->arrays;
     call.factor = runner->run->factor;
     for (int i = 0; i < SHERD_NODE_WEIGHTS; i++)
         TRY(bind_weight(runner, task, i, &call));
@@ -77,9 +79,10 @@ int sherd_program_run(const struct sherd_program *program, const struct sherd_gr
     struct sherd_processor *processor = &runner.machine.processor;
     processor->workspace = run->batch.samples > 0 ? run->arena + (int64_t)program->buffer_bytes : NULL;
     processor->workspace_bytes = (int64_t)program->workspace_bytes;
+    int unwanted = run->batch.samples > 0 ? 0 : SHERD_OVERWRITE; /* so that the gradients are zero */
     for (const struct sherd_task *task = program->tasks; task < program->tasks + program->task_count; task++)
         if (task->kind == SHERD_TASK_ACQUIRE)
-            TRY(sherd_acquire(processor->engine, task->unit, task->use));
+            TRY(sherd_acquire(processor->engine, task->unit, task->use & ~unwanted));
         else if (task->kind == SHERD_TASK_RELEASE)
             TRY(sherd_release(processor->engine, task->unit));
         else if (run->batch.samples > 0)
@@ -88,7 +91,7 @@ int sherd_program_run(const struct sherd_program *program, const struct sherd_gr
 }
 
 int sherd_program_fetch(const struct sherd_program *program, const struct sherd_graph *graph,
-                        const struct sherd_machine *machine, const struct sherd_run *run, float *result)
+                        const struct sherd_machine *machine, const struct sherd_run *run, void *result)
 {
     if (run->batch.samples == 0)
         return 0;
@@ -96,5 +99,6 @@ int sherd_program_fetch(const struct sherd_program *program, const struct sherd_
     struct sherd_shape shape = graph->nodes[buffer->node].shape;
     int64_t count = sherd_row_count(shape.rows, run->batch) * shape.width;
     return machine->processor.ops->download(&machine->processor, result, run->arena + (int64_t)buffer->offset,
-                                            count * (int64_t)sizeof *result);
+                                            count *
+                                                sherd_type_size(sherd_buffer_type(buffer, graph, machine)));
 }

@@ -8,7 +8,7 @@
 
 struct node_state {
     bool is_live;               /* the result depends on it */
-    bool needs_gradient;        /* it depends on a weight that is trained */
+    bool needs_gradient;        /* it depends on a weight that is trained, or on inputs that want one */
     bool is_wanted;             /* by the backward pass of a block that is recomputed */
     int value, saved, gradient; /* its latest buffers */
 };
@@ -89,9 +89,11 @@ static void analyse(struct scheduler *s, int result)
             s->nodes[node->inputs[i]].is_live = true;
         s->weights[node->weights[0]].first_user = id;
     }
-    for (int id = 1; id <= result && s->program->purpose == SHERD_TO_TRAIN; id++) {
+    bool to_inputs = s->program->purpose == SHERD_TO_DIFFERENTIATE;
+    for (int id = 1; id <= result && (to_inputs || s->program->purpose == SHERD_TO_TRAIN); id++) {
         const struct sherd_graph_node *node = &graph->nodes[id];
-        bool needs_gradient = trains_weights(graph, node);
+        bool needs_gradient = trains_weights(graph, node) || (to_inputs && node->kind == SHERD_NODE_SOURCE &&
+                                                              node->source.role == SHERD_ROLE_INPUTS);
         for (int i = 0; i < SHERD_NODE_INPUTS; i++)
             needs_gradient |= s->nodes[node->inputs[i]].needs_gradient;
         s->nodes[id].needs_gradient = needs_gradient && s->nodes[id].is_live;
@@ -116,7 +118,7 @@ static void go_forward(struct scheduler *s, int id)
         task.buffers[SHERD_SLOT_X + i] = s->nodes[node->inputs[i]].value;
     task.buffers[SHERD_SLOT_Y] = state->value;
     task.buffers[SHERD_SLOT_SAVED] = state->saved;
-    task.buffers[SHERD_SLOT_SCRATCH] = node->weights[0] ? new_buffer(s, id, SHERD_FORWARD_SCRATCH) : 0;
+    task.buffers[SHERD_SLOT_SCRATCH] = operation->has_scratch ? new_buffer(s, id, SHERD_FORWARD_SCRATCH) : 0;
     for (; task.piece < pieces; task.piece++)
         emit(s, task);
 }
@@ -167,7 +169,7 @@ static struct sherd_task backward_task(struct scheduler *s, int id)
     task.buffers[SHERD_SLOT_Y] = operation->reads_output || operation->is_loss ? s->nodes[id].value : 0;
     task.buffers[SHERD_SLOT_DY] = s->nodes[id].gradient;
     task.buffers[SHERD_SLOT_SAVED] = s->nodes[id].saved;
-    task.buffers[SHERD_SLOT_SCRATCH] = node->weights[0] ? new_buffer(s, id, SHERD_BACKWARD_SCRATCH) : 0;
+    task.buffers[SHERD_SLOT_SCRATCH] = operation->has_scratch ? new_buffer(s, id, SHERD_BACKWARD_SCRATCH) : 0;
     return task;
 }
 
@@ -233,7 +235,7 @@ static void go_backward(struct scheduler *s, int id)
     }
     struct sherd_task task = backward_task(s, id);
     task.sets_gradients = trains_weights(s->graph, node) && !is_deferred(s, id);
-    if (ask_for_inputs(s, &task) || task.sets_gradients)
+    if (ask_for_inputs(s, &task) || task.sets_gradients || operation_of(node)->is_input)
         emit_pieces(s, task);
     for (int i = 0; i < SHERD_NODE_INPUTS; i++)
         if (task.buffers[SHERD_SLOT_DX + i])
@@ -245,13 +247,16 @@ static void go_backward(struct scheduler *s, int id)
 static int schedule(struct scheduler *s)
 {
     const struct sherd_graph *graph = s->graph;
-    int result = s->program->purpose == SHERD_TO_PREDICT ? graph->output : graph->loss;
+    enum sherd_purpose purpose = s->program->purpose;
+    int result = purpose == SHERD_TO_PREDICT         ? graph->output
+                 : purpose == SHERD_TO_DIFFERENTIATE ? graph->seed
+                                                     : graph->loss;
     analyse(s, result);
     new_buffer(s, 0, SHERD_VALUE);
     /* Inputs go first, since a copy to a GPU may wait for the work before it. */
     for (int inputs = 1; inputs >= 0; inputs--)
         for (int id = 1; id <= result; id++)
-            if (s->nodes[id].is_live && (graph->nodes[id].kind == SHERD_NODE_INPUT) == inputs)
+            if (s->nodes[id].is_live && operation_of(&graph->nodes[id])->is_input == inputs)
                 go_forward(s, id);
     s->program->result = s->nodes[result].value;
 

@@ -91,8 +91,10 @@ static int add_tensor(sherd_engine *engine, struct sherd_graph_weight *weight, i
 {
     weight->unit = unit;
     weight->piece_rows = piece_rows;
-    TRY(sherd_add_tensor(engine, unit, weight->name, SHERD_WORKING, weight->is_vector ? 1 : 2,
-                         (int64_t[]){weight->rows, weight->columns}, weight->flags, &weight->tensor));
+    const int64_t plain[] = {weight->rows, weight->columns};
+    int ndim = weight->ndim ? weight->ndim : weight->is_vector ? 1 : 2;
+    TRY(sherd_add_tensor(engine, unit, weight->name, SHERD_WORKING, ndim,
+                         weight->ndim ? weight->shape : plain, weight->flags, &weight->tensor));
     return sherd_count_pieces(weight) > 1 ? split_tensor(engine, weight) : 0;
 }
 
@@ -102,7 +104,7 @@ static int pack_node(struct packer *packer, const struct sherd_graph_node *node)
     struct sherd_graph_weight *weight = &packer->graph->weights[node->weights[0]];
     struct sherd_graph_weight *bias = &packer->graph->weights[node->weights[1]];
     int64_t elements = weight->rows * weight->columns;
-    bool is_cut = elements > packer->size && !weight->is_vector;
+    bool is_cut = elements > packer->size && !weight->is_vector && !weight->ndim;
     int64_t piece_rows = is_cut ? choose_piece_rows(packer, weight) : weight->rows;
 
     if (node->block != packer->block || elements > packer->room)

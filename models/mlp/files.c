@@ -3,30 +3,31 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "models/mlp/collectives.h"
-#include "models/mlp/scales.h"
+#include "models/mlp/mlp.h"
+#include "models/net/collectives.h"
+#include "models/net/record.h"
+#include "models/net/scales.h"
 
-static int save(sherd_mlp *model, const char *dir, const char *tag, int flags)
+static int save(sherd_net *net, const char *dir, const char *tag, int flags)
 {
-    TRY(sherd_mlp_begin_collective(model, "sherd_mlp_save", NULL, 0, 0));
-    return sherd_mlp_end_collective(model, model->engine ? sherd_save(model->engine, dir, tag, flags) : 0);
+    TRY(sherd_net_begin_collective(net, "sherd_mlp_save", NULL, 0, 0));
+    return sherd_net_end_collective(net, net->engine ? sherd_save(net->engine, dir, tag, flags) : 0);
 }
 
 int sherd_mlp_save(sherd_mlp *model, const char *dir, const char *tag, int flags)
 {
-    return WITHOUT_TRAPS(1, save(model, dir, tag, flags));
+    return WITHOUT_TRAPS(1, save(sherd_net_of(model), dir, tag, flags));
 }
 
-static int export(sherd_mlp *model, const char *dir, int type)
+static int export(sherd_net *net, const char *dir, int type)
 {
-    TRY(sherd_mlp_begin_collective(model, "sherd_mlp_export", NULL, 0, 0));
-    return sherd_mlp_end_collective(model,
-                                    model->engine ? sherd_export_weights(model->engine, dir, type, 0) : 0);
+    TRY(sherd_net_begin_collective(net, "sherd_mlp_export", NULL, 0, 0));
+    return sherd_net_end_collective(net, net->engine ? sherd_export_weights(net->engine, dir, type, 0) : 0);
 }
 
 int sherd_mlp_export(sherd_mlp *model, const char *dir, int type)
 {
-    return WITHOUT_TRAPS(1, export(model, dir, type));
+    return WITHOUT_TRAPS(1, export(sherd_net_of(model), dir, type));
 }
 
 /* ---- Reading ---- */
@@ -61,24 +62,19 @@ static int find_record(const struct source *source, json_t **record)
         return status;
     }
     char *path;
-    json_error_t error;
     if (asprintf(&path, "%s/" SHERD_MODEL_CONFIG, source->dir) < 0)
         return OUT_OF_MEMORY();
-    *record = json_load_file(path, 0, &error);
-    int status = *record ? 0
-                 : json_error_code(&error) == json_error_cannot_open_file
-                     ? FAIL(SHERD_ERR_IO, "cannot open %s", path)
-                     : FAIL(SHERD_ERR_FORMAT, "%s:%d: %s", path, error.line, error.text);
+    int status = sherd_read_json(path, record);
     free(path);
     return status;
 }
 
-static int read_scales(const sherd_mlp *model, const struct source *source, double *scales)
+static int read_scales(const sherd_net *net, const struct source *source, double *scales)
 {
     json_t *record = NULL;
     int status = find_record(source, &record);
     if (!status)
-        status = sherd_mlp_read_record(&model->spec, source->dir, record, scales);
+        status = sherd_net_read_record(net, source->dir, record, scales);
     json_decref(record);
     return status;
 }
@@ -89,36 +85,36 @@ static int read_weights(sherd_engine *engine, const struct source *source)
                                  : sherd_import_weights(engine, source->dir, NULL);
 }
 
-static int restore(sherd_mlp *model, const struct source *source, double *scales)
+static int restore(sherd_net *net, const struct source *source, double *scales)
 {
     int checked = !source->dir ? FAIL(SHERD_ERR_ARGUMENT, "%s: the folder is NULL", source->call)
                   : scales     ? 0
                                : OUT_OF_MEMORY();
-    TRY(sherd_mlp_begin_collective(model, source->call, NULL, 0, checked));
+    TRY(sherd_net_begin_collective(net, source->call, NULL, 0, checked));
     TRY(checked);
     /* A save in the background would change which checkpoint is the latest. */
-    TRY(sherd_mlp_end_collective(model, model->engine ? sherd_finish_save(model->engine) : 0));
-    TRY(sherd_agree(model->forum, model->rank == 0 ? read_scales(model, source, scales) : 0));
-    TRY(sherd_mlp_end_collective(model, model->engine ? read_weights(model->engine, source) : 0));
-    model->has_learnt = true;
-    TRY(sherd_mlp_broadcast(model, scales, sherd_mlp_scale_count(&model->spec)));
-    return sherd_mlp_adopt_scales(model, scales);
+    TRY(sherd_net_end_collective(net, net->engine ? sherd_finish_save(net->engine) : 0));
+    TRY(sherd_agree(net->forum, net->rank == 0 ? read_scales(net, source, scales) : 0));
+    TRY(sherd_net_end_collective(net, net->engine ? read_weights(net->engine, source) : 0));
+    net->has_learnt = true;
+    TRY(sherd_net_broadcast(net, scales, sherd_net_scale_count(net)));
+    return sherd_net_adopt_scales(net, scales);
 }
 
-static int restore_from(sherd_mlp *model, struct source source)
+static int restore_from(sherd_net *net, struct source source)
 {
-    double *scales = sherd_mlp_copy_scales(model);
-    int status = WITHOUT_TRAPS(1, restore(model, &source, scales));
+    double *scales = sherd_net_copy_scales(net);
+    int status = WITHOUT_TRAPS(1, restore(net, &source, scales));
     free(scales);
     return status;
 }
 
 int sherd_mlp_load(sherd_mlp *model, const char *dir, const char *tag, int flags)
 {
-    return restore_from(model, (struct source){__func__, dir, tag, flags, true});
+    return restore_from(sherd_net_of(model), (struct source){__func__, dir, tag, flags, true});
 }
 
 int sherd_mlp_import(sherd_mlp *model, const char *dir)
 {
-    return restore_from(model, (struct source){.call = __func__, .dir = dir});
+    return restore_from(sherd_net_of(model), (struct source){.call = __func__, .dir = dir});
 }

@@ -1,29 +1,35 @@
-#include "models/mlp/layers.h"
-
+/* An MLP's graph, and the config.json that says what it is. */
+#include <jansson.h>
 #include <math.h>
 #include <stdio.h>
 
 #include "models/graph/build.h"
+#include "models/mlp/mlp.h"
+#include "models/net/skeleton.h"
 
-/* Smaller layers share a unit, since each unit costs a collective. */
-enum { FEWEST_WEIGHTS_PER_UNIT = 1 << 18, NAME_SIZE = 32 };
+enum { MOST_LAYERS = 1 << 20, MOST_WIDTH = 1 << 28, NAME_SIZE = 32 };
 
-/* BLAS packs the whole batch again for each tile of a wide layer, which only many rows pay for. */
-enum { TILE_ROWS = 1024, LARGEST_TILE = 1 << 23 };
+#define NORM_EPSILON 1e-5
 
-/* A snapshot predicts in blocks of samples whose activations stay in the cache. */
-enum { BLOCK_FLOATS = 1 << 15, FEWEST_BLOCK_ROWS = 64 };
+static const char *const activation_names[] = {
+    [SHERD_RELU] = "relu", [SHERD_GELU] = "gelu", [SHERD_SILU] = "silu", [SHERD_TANH] = "tanh", NULL};
 
-#define NORM_EPSILON 1e-5F
+struct spec {
+    int layers;
+    const int64_t *widths; /* one more than the layers */
+    int64_t activation, layer_norm, residual;
+};
 
 /* y = activation(norm(x W^T + b)) + x, as far as the layer has those parts. */
-static int add_layer(struct sherd_graph *graph, const struct sherd_mlp_spec *spec, int index, int x)
+static int add_layer(sherd_net *net, const struct spec *spec, int index, int x, int64_t *in_block)
 {
+    struct sherd_graph *graph = &net->network.graph;
     int64_t inputs = spec->widths[index], outputs = spec->widths[index + 1];
     bool is_last = index + 1 == spec->layers;
     double bound = 1 / sqrt((double)inputs);
     char name[NAME_SIZE];
     snprintf(name, sizeof name, "layers.%d", index);
+    sherd_net_place_layer(net, name, inputs * outputs, in_block);
     int matrix = sherd_graph_add_weight(graph, name, "weight",
                                         sherd_new_matrix(outputs, inputs, SHERD_UNIFORM, bound));
     int bias = sherd_graph_add_weight(graph, name, "bias", sherd_new_vector(outputs, SHERD_UNIFORM, bound));
@@ -37,57 +43,51 @@ static int add_layer(struct sherd_graph *graph, const struct sherd_mlp_spec *spe
         int shift = sherd_graph_add_weight(graph, name, "bias", sherd_new_vector(outputs, SHERD_CONSTANT, 0));
         y = ADD_NODE(graph, NORM, .inputs = {y}, .weights = {gain, shift}, .epsilon = NORM_EPSILON);
     }
-    y = ADD_NODE(graph, ACTIVATION, .inputs = {y}, .function = spec->activation);
+    y = ADD_NODE(graph, ACTIVATION, .inputs = {y}, .function = (enum sherd_activation)spec->activation);
     return spec->residual && inputs == outputs ? ADD_NODE(graph, ADD, .inputs = {y, x}) : y;
 }
 
-static void add_layers(struct sherd_graph *graph, const struct sherd_mlp_spec *spec, int activation_type)
+static int check_widths(const struct sherd_mlp_widths *given)
 {
-    bool must_round = activation_type != SHERD_F32;
-    int x = ADD_NODE(graph, INPUT, .array = SHERD_MLP_INPUTS,
-                     .shape = {SHERD_PER_SAMPLE, spec->widths[0], must_round ? SHERD_F32 : SHERD_WORKING});
-    int targets = ADD_NODE(graph, INPUT, .array = SHERD_MLP_TARGETS,
-                           .shape = {SHERD_PER_SAMPLE, spec->widths[spec->layers], SHERD_F32});
-    if (must_round)
-        x = ADD_NODE(graph, ADD, .inputs = {x});
-    int64_t in_block = FEWEST_WEIGHTS_PER_UNIT;
-    for (int i = 0; i < spec->layers; i++) {
-        if (in_block >= FEWEST_WEIGHTS_PER_UNIT) {
-            sherd_graph_begin_block(graph, "layers.%d", i);
-            in_block = 0;
-        }
-        in_block += spec->widths[i] * spec->widths[i + 1];
-        x = add_layer(graph, spec, i, x);
-    }
-    graph->output = x;
-    graph->loss = ADD_NODE(graph, COMPARISON, .inputs = {x, targets}, .loss = spec->loss);
+    if (given->count < 2 || given->count > MOST_LAYERS || !given->widths)
+        return FAIL(SHERD_ERR_ARGUMENT, "an MLP needs 2 to %d widths, from the input's to the output's",
+                    MOST_LAYERS);
+    for (int i = 0; i < given->count; i++)
+        if (given->widths[i] < 1 || given->widths[i] > MOST_WIDTH)
+            return FAIL(SHERD_ERR_ARGUMENT, "the width %lld is outside 1 to %d", (long long)given->widths[i],
+                        MOST_WIDTH);
+    return 0;
 }
 
-int sherd_mlp_build(struct sherd_network *network, const struct sherd_mlp_spec *spec, sherd_engine *engine)
+static json_t *record_of(const struct spec *spec, const char *loss)
 {
-    struct sherd_machine *machine = &network->machine;
-    TRY(sherd_network_init(network, engine));
-    sherd_graph_init(&network->graph);
-    add_layers(&network->graph, spec, machine->processor.activation_type);
-
-    struct sherd_batch room[SHERD_PURPOSES] = {
-        [SHERD_TO_PREDICT] = {sherd_max(BLOCK_FLOATS / spec->widest, FEWEST_BLOCK_ROWS), 1}};
-    if (engine) {
-        double samples;
-        TRY(sherd_stat(engine, "micro_batch_size", &samples));
-        for (int i = 0; i < SHERD_PURPOSES; i++)
-            room[i] = (struct sherd_batch){(int64_t)samples, 1};
-        machine->tile_elements =
-            sherd_max(machine->tile_elements, sherd_min(TILE_ROWS * spec->widest, LARGEST_TILE));
-    }
-    return sherd_network_compile(network, room);
+    json_t *widths = json_array();
+    bool complete = true;
+    for (int i = 0; i <= spec->layers; i++)
+        complete &= json_array_append_new(widths, json_integer(spec->widths[i])) == 0;
+    json_t *record =
+        json_pack("{s:s, s:O, s:s, s:b, s:b, s:s}", "model_type", "sherd-mlp", "widths",
+                  complete ? widths : NULL, "activation", activation_names[spec->activation], "layer_norm",
+                  (int)spec->layer_norm, "residual", (int)spec->residual, "loss", loss);
+    json_decref(widths);
+    return record;
 }
 
-double sherd_mlp_parameters(const struct sherd_mlp_spec *spec)
+int sherd_mlp_describe(sherd_net *net, const sherd_config *config, int ranks, const void *arguments)
 {
-    double count = 0;
-    for (int i = 0; i < spec->layers; i++)
-        count += (double)spec->widths[i + 1] *
-                 (double)(spec->widths[i] + (spec->layer_norm && i + 1 < spec->layers ? 3 : 1));
-    return count;
+    const struct sherd_mlp_widths *given = arguments;
+    TRY(check_widths(given));
+    struct spec spec = {.layers = given->count - 1, .widths = given->widths};
+    TRY(sherd_read_choice(config, ranks, "sherd.mlp.activation", activation_names, &spec.activation));
+    TRY(sherd_read_choice(config, ranks, "sherd.mlp.layer_norm", sherd_truth_names, &spec.layer_norm));
+    TRY(sherd_read_choice(config, ranks, "sherd.mlp.residual", sherd_truth_names, &spec.residual));
+    net->layers = spec.layers;
+    net->record = record_of(&spec, sherd_loss_names[net->settings.loss]);
+    if (!net->record)
+        return OUT_OF_MEMORY();
+    int x = sherd_net_add_inputs(net, spec.widths[0], 0);
+    int64_t in_block = 0;
+    for (int i = 0; i < spec.layers; i++)
+        x = add_layer(net, &spec, i, x, &in_block);
+    return sherd_net_add_outputs(net, x);
 }

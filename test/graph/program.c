@@ -63,7 +63,7 @@ static void build(struct sherd_graph *graph, uint64_t *state)
     int last =
         sherd_graph_add_weight(graph, "last", "weight", sherd_new_matrix(WIDTH, WIDTH, SHERD_UNIFORM, 0.6));
     graph->output = ADD_NODE(graph, LINEAR, .inputs = {x}, .weights = {last}, .linear.gives_fp32 = true);
-    graph->loss = ADD_NODE(graph, COMPARISON, .inputs = {graph->output, wanted}, .loss = SHERD_MSE);
+    graph->loss = ADD_NODE(graph, SCORE, .inputs = {graph->output, wanted}, .loss = SHERD_MSE);
     REQUIRE_OK(graph->status);
 }
 
@@ -122,14 +122,14 @@ static double reference_slope(const struct sherd_graph *graph, double *weight)
 
 /* ---- The checks ---- */
 
-static void check_gradients(const struct sherd_graph *graph, sherd_engine *engine, const float *losses)
+static void check_gradients(const struct sherd_graph *graph, sherd_engine *engine, const double *totals)
 {
     memset(weights, 0, sizeof weights);
     for (int id = 1; id < graph->weight_count; id++)
         REQUIRE_OK(sherd_read(engine, graph->weights[id].tensor, "weights", 0,
                               graph->weights[id].rows * graph->weights[id].columns, SHERD_F64, weights[id]));
     double loss = reference_loss(graph);
-    CHECK_NEAR((losses[0] + losses[1] + losses[2]) / SAMPLES, loss, 1e-5 * loss);
+    CHECK_NEAR(totals[0] / totals[1], loss, 1e-5 * loss);
     for (int id = 1; id < graph->weight_count; id++) {
         const struct sherd_graph_weight *weight = &graph->weights[id];
         int64_t count = weight->flags & SHERD_FROZEN ? 0 : weight->rows * weight->columns;
@@ -175,11 +175,11 @@ static void any_graph_gets_its_gradients(void)
             sherd_network_compile(&network, (struct sherd_batch[SHERD_PURPOSES]){[SHERD_TO_TRAIN] = batch}));
         REQUIRE_OK(sherd_network_commit(&network));
         REQUIRE_OK(sherd_graph_randomise(&network.graph, engine, seed));
-        float losses[SAMPLES];
-        REQUIRE_OK(
-            sherd_network_train(&network, batch, (const void *[]){inputs, targets}, SAMPLES, 1, losses));
+        double totals[2];
+        REQUIRE_OK(sherd_network_train(&network, batch, (const void *[]){inputs, targets}, SAMPLES * WIDTH, 1,
+                                       totals));
 
-        check_gradients(&network.graph, engine, losses);
+        check_gradients(&network.graph, engine, totals);
         check_that_live_buffers_are_apart(&network.programs[SHERD_TO_TRAIN]);
         sherd_network_destroy(&network);
         CHECK_OK(sherd_free(engine));

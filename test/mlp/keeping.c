@@ -122,8 +122,8 @@ static void a_bad_creation_fails_on_every_rank(void)
                     4, design.widths, SHERD_ERR_MISMATCH, "sherd.mlp");
     expect_no_model(&job, "sherd: {mlp: {loss: 'cross_entropy'}}", 2, (int64_t[]){3, 1}, SHERD_ERR_ARGUMENT,
                     "2 classes");
-    expect_no_model(&job, "sherd: {fp64: true, mlp: {trainers_per_node: 2}}", 4, design.widths,
-                    SHERD_ERR_UNSUPPORTED, "sherd.fp64");
+    expect_no_model(&job, "sherd: {host_memory: 1000, mlp: {trainers_per_node: 2}}", 4, design.widths,
+                    SHERD_ERR_MEMORY, "sherd.host_memory");
     expect_no_model(&job, "sherd: {host_memory: 1000}", 4, design.widths, SHERD_ERR_MEMORY,
                     "sherd.host_memory");
     job.comm = MPI_COMM_NULL;
