@@ -22,6 +22,7 @@ import random
 import shlex
 import socket
 import statistics
+import string
 import subprocess
 import sys
 import tempfile
@@ -121,12 +122,16 @@ def model_config(options: argparse.Namespace) -> dict[str, Any]:
     }
 
 
+def write_text(path: Path, length: int) -> None:
+    path.write_text("".join(random.Random(0).choices(string.ascii_letters, k=length)))
+
+
 def write_workload(options: argparse.Namespace, folder: Path) -> None:
     dropouts = ["attn_pdrop", "embd_pdrop", "resid_pdrop", "attention_dropout"]
     model = model_config(options) | dict.fromkeys(dropouts, 0.0)
     (folder / "config.json").write_text(json.dumps(model))
     samples = (WARM_UP_STEPS + options.steps) * options.ranks * options.batch
-    (folder / "data").write_bytes(random.Random(0).randbytes(samples * options.seq + 1))
+    write_text(folder / "data", samples * options.seq + 1)
 
 
 def training_config(name: str, batch: int, folder: Path) -> dict[str, Any]:

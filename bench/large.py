@@ -8,14 +8,13 @@ launcher included, beside the plan's figure.
 
 import argparse
 import json
-import random
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from compare import launch
+from compare import launch, write_text
 
 GIB = 1 << 30
 SEQUENCE = 128
@@ -27,7 +26,7 @@ def main() -> None:
     )
     parser.add_argument("build", type=Path, help="the build folder")
     parser.add_argument("--scratch", default=".", help="a folder on the drive to use")
-    parser.add_argument("--budget", default="2900MiB", help="default: %(default)s")
+    parser.add_argument("--budget", default="1400MiB", help="default: %(default)s")
     parser.add_argument("--launcher", default="mpiexec")
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--steps", type=int, default=3)
@@ -54,7 +53,7 @@ def main() -> None:
             )
 
         tokens = options.steps * options.ranks * SEQUENCE + 1
-        (folder / "data").write_bytes(random.Random(0).randbytes(tokens))
+        write_text(folder / "data", tokens)
         training = [sherd, "train", *job, "--steps", options.steps]
         training += ["--data", folder / "data", "--metrics", folder / "metrics"]
         peak = launch(options, training, tuned=False, watch_memory=True)[1]
