@@ -28,4 +28,11 @@ struct sherd_graph_operation {
 
 extern const struct sherd_graph_operation sherd_graph_operations[SHERD_NODE_KINDS];
 
+/* A ReLU's output has the sign of its input, and the next layer keeps it anyway. So the backward pass is
+   given the output in place of the input. */
+static inline bool sherd_output_stands_for_input(const struct sherd_graph_node *node)
+{
+    return node->kind == SHERD_NODE_ACTIVATION && node->function == SHERD_RELU && !node->inputs[1];
+}
+
 #endif

@@ -131,7 +131,8 @@ static void recompute(struct scheduler *s, int last)
     for (; id > 0 && (nodes[id].block == block || nodes[id].kind == SHERD_NODE_INPUT); id--) {
         const struct sherd_graph_operation *operation = operation_of(&nodes[id]);
         struct node_state *state = &s->nodes[id];
-        state->is_wanted |= state->needs_gradient && (operation->saves || operation->reads_output);
+        state->is_wanted |= state->needs_gradient && (operation->saves || operation->reads_output ||
+                                                      sherd_output_stands_for_input(&nodes[id]));
         for (int i = 0; i < SHERD_NODE_INPUTS; i++)
             if (nodes[nodes[id].inputs[i]].block == block)
                 s->nodes[nodes[id].inputs[i]].is_wanted |=
@@ -166,6 +167,8 @@ static struct sherd_task backward_task(struct scheduler *s, int id)
     struct sherd_task task = {.kind = SHERD_TASK_BACKWARD, .node = id};
     for (int i = 0; i < SHERD_NODE_INPUTS; i++)
         task.buffers[SHERD_SLOT_X + i] = operation->reads >> i & 1 ? s->nodes[node->inputs[i]].value : 0;
+    if (sherd_output_stands_for_input(node))
+        task.buffers[SHERD_SLOT_X] = s->nodes[id].value;
     task.buffers[SHERD_SLOT_Y] = operation->reads_output || operation->is_loss ? s->nodes[id].value : 0;
     task.buffers[SHERD_SLOT_DY] = s->nodes[id].gradient;
     task.buffers[SHERD_SLOT_SAVED] = s->nodes[id].saved;
