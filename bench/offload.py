@@ -66,10 +66,13 @@ def race(options: argparse.Namespace, what: str, rows: list[str]) -> str | None:
     failed = [name for name, result in results.items() if not result]
     best = min(filter(None, results.values()), default=None)
     budget = [f"sherd.device_memory={best.gpu_bytes}"] if best else []
+    budget += ["sherd.device_cache=1"]
     ours = time_sherd(options, what, *budget) if best else None
     if best:
         results["Sherd, within that memory"] = ours
-    results["Sherd, with no limit"] = time_sherd(options, what)
+    results["Sherd, with no limit"] = time_sherd(
+        options, what, "sherd.device_cache=0.9"
+    )
     rows += [row(what, name, result, best) for name, result in results.items()]
     if options.traces:  # a run of its own, since timing the GPU's work slows it
         path = options.traces / f"{options.model}-{what}.json"
