@@ -33,7 +33,7 @@ static void any_split_of_the_tiles_gives_the_same_bits(void)
 {
     static const int types[] = {SHERD_BF16, SHERD_BF16, SHERD_F16, SHERD_F32};
     uint64_t random = (uint64_t)launched_ranks();
-    for (int trial = 0; trial < TRIALS / launched_ranks(); trial++) {
+    for (int trial = 0, bf16_trials = launched_ranks(); trial < TRIALS / launched_ranks(); trial++) {
         struct job job = job_in(types[below(&random, COUNT_OF(types))], launched_ranks());
         job.stage = below(&random, 2) ? 3 : 1 + below(&random, 2);
         job.optimizer_tier = below(&random, 3) ? "cpu" : "nvme";
@@ -45,10 +45,14 @@ static void any_split_of_the_tiles_gives_the_same_bits(void)
         workload.overflows = below(&random, 2);
         workload.saves = below(&random, 2);
         workload.comes_back = below(&random, 3) == 0;
-        uint64_t expected = train_and_digest(&job, workload, "sherd: {shared_memory: false}", NULL);
+        char state[128], config[256];
+        int keys = job.type == SHERD_BF16 ? bf16_trials++ % 4 : 0;
+        snprintf(state, sizeof state, "bf16: {bf16_master_weights_and_grads: %s, bf16_optimizer_states: %s}",
+                 keys & 1 ? "true" : "false", keys & 2 ? "true" : "false");
+        snprintf(config, sizeof config, "%s, sherd: {shared_memory: false}", state);
+        uint64_t expected = train_and_digest(&job, workload, config, NULL);
 
-        char config[256];
-        snprintf(config, sizeof config, ON_DEVICE, below(&random, 2));
+        snprintf(config, sizeof config, "%s, " ON_DEVICE, state, below(&random, 2));
         deal_gpu_extras(trial % 2 ? 1 : below(&random, MOST_EXTRAS + 1));
         deal_tiles(test_random(&random) + (uint64_t)job.rank);
         CHECK(train_and_digest(&job, workload, config, count_splits) == expected);

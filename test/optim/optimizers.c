@@ -118,6 +118,20 @@ static void subnormal_moments_become_zero(void)
 /* ---- Rates ---- */
 
 /* DeepSpeed's WarmupLR gives these rates to the first updates. */
+/* They use no eps, so one in the config must not lead to a flush. */
+static void sgd_and_lion_follow_the_smallest_gradient(void)
+{
+    static const char *const configs[] = {"optimizer: {params: {lr: 1e20}}",
+                                          "optimizer: {type: 'Lion', params: {eps: 1e-8}}"};
+    struct job job = job_alone(SHERD_F32);
+    for (int i = 0; i < COUNT_OF(configs); i++) {
+        sherd_engine *engine = make_pair(&job, configs[i]);
+        step_with(engine, 1e-20);
+        CHECK(field_is(engine, A, "weights", -1, 1e-6));
+        CHECK_OK(sherd_free(engine));
+    }
+}
+
 static const char warm_up[] = "scheduler: {type: 'WarmupLR', params: {warmup_min_lr: 0, warmup_max_lr: 1,"
                               "            warmup_num_steps: 4, warmup_type: 'linear'}}";
 static const double warm_up_rates[] = {0, 0, 0.25, 0.5, 0.75, 1, 1};
@@ -266,6 +280,7 @@ int main(int argc, char **argv)
     static const struct test_case cases[] = {
         TEST_CASE(every_optimizer_equals_pytorch_or_deepspeed),
         TEST_CASE(subnormal_moments_become_zero),
+        TEST_CASE(sgd_and_lion_follow_the_smallest_gradient),
         TEST_CASE(the_schedule_advances_with_applied_updates_only),
         TEST_CASE(a_callers_rate_replaces_the_schedule),
         TEST_CASE(each_group_has_its_own_rate_and_decay),
