@@ -105,6 +105,12 @@ void sherd_budget_fit(struct sherd_plan_request *request)
     economise(request, HOST, sherd_budget_share(request->settings->host_memory, request->node_ranks));
 }
 
+bool sherd_can_fit_host_budget(const struct sherd_plan_request *request)
+{
+    int64_t share = sherd_budget_share(request->settings->host_memory, request->node_ranks);
+    return share == 0 || least_bytes(*request, HOST, SHERD_SMALL_STAGING) <= share;
+}
+
 /* ---- Spending what is left ---- */
 
 static int64_t bytes_with_extras(struct sherd_plan_request request, enum memory memory, int extras)

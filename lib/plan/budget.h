@@ -10,8 +10,11 @@
 /* Raises the request's thrift, and sets its spills and evictions, as far as the budgets need. */
 void sherd_budget_fit(struct sherd_plan_request *request);
 
-/* After that: how many of the first `most` extras (gpu_extras.h) there is room for. `free_device_bytes` is 0
-   where it is not known. */
+/* Whether the leanest plan for the request is within sherd.host_memory. */
+bool sherd_can_fit_host_budget(const struct sherd_plan_request *request);
+
+/* After fitting: how many of the first `most` extras (gpu_extras.h) there is room for. `free_device_bytes` is
+   0 where it is not known. */
 int sherd_affordable_extras(const struct sherd_plan_request *request, int most, int64_t free_device_bytes);
 
 int sherd_budget_check(const struct sherd_plan *plan, const struct sherd_plan_request *request);

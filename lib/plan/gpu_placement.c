@@ -144,7 +144,14 @@ static int borrowing_slots(const struct sherd_plan *plan, const struct sherd_str
                           MOST_BORROWING_SLOTS);
 }
 
-static void plan_crossings(struct sherd_plan *plan, const struct sherd_settings *settings)
+/* The GPU's staging for files comes out of the host's, which has a slot for them as well. */
+static void give_up_slots(struct sherd_stream_plan *update, const struct sherd_stream_plan *gpu_update)
+{
+    int64_t given = sherd_ceil_div(gpu_update->slots * gpu_update->slot_bytes, update->slot_bytes);
+    update->slots = (int)sherd_max(update->slots - given, 1);
+}
+
+static void plan_crossings(struct sherd_plan *plan, const struct sherd_plan_request *request)
 {
     struct sherd_stream_plan *update = &plan->streams[SHERD_STREAM_UPDATE];
     struct sherd_stream_plan *gpu_update = &plan->streams[SHERD_STREAM_GPU_UPDATE];
@@ -154,6 +161,7 @@ static void plan_crossings(struct sherd_plan *plan, const struct sherd_settings 
         /* Reads and writes take one array at a time, or the weights with their master. */
         unsigned unseen = unit->sides & SHERD_BIT(SHERD_HOST_SIDE) ? 0 : SHERD_ALL_STATES;
         fit_tile(&to_host, plan, unit, SHERD_ALL_ARRAYS & ~unseen, ON_GPU);
+        fit_tile(&to_host, plan, unit, SHERD_BIT(SHERD_ARRAY_STATE), ON_GPU);
         fit_tile(&reduce->device_slot_bytes, plan, unit, SHERD_BIT(SHERD_ARRAY_SUM), ~ON_GPU);
         full_sums = sherd_max(full_sums, staged_bytes(plan, unit, plan->gpu.full_tile_blocks,
                                                       SHERD_BIT(SHERD_ARRAY_SUM), ~ON_GPU));
@@ -166,10 +174,14 @@ static void plan_crossings(struct sherd_plan *plan, const struct sherd_settings 
     gpu_update->has_files = gpu_update->slot_bytes > 0;
     gpu_update->pinned = update->pinned;
 
-    int slots = (int)sherd_min(settings->offload_optimizer.buffer_count, MOST_SLOTS);
+    int slots = (int)sherd_min(request->settings->offload_optimizer.buffer_count, MOST_SLOTS);
+    int own_slots = update->has_files ? (int)sherd_min(slots, update->slots) : slots;
     gpu_update->borrowing_slots = borrowing_slots(plan, gpu_update);
-    bool only_borrows = gpu_update->borrowing_slots >= slots;
-    gpu_update->slots = gpu_update->borrowing_slots + (only_borrows ? 0 : slots);
+    bool only_borrows = gpu_update->borrowing_slots >= own_slots;
+    gpu_update->slots = gpu_update->borrowing_slots + (only_borrows ? 0 : own_slots);
+    /* As an extra, that staging is taken only where the budgets have room for it. */
+    if (gpu_update->has_files && sherd_gpu_extras(request).tile_blocks == 0)
+        give_up_slots(update, gpu_update);
     if (plan->updates_behind && !update->has_files)
         update->slots = slots;
     /* Unless the update needs it, the room that smaller tiles leave goes to more of them. */
@@ -220,7 +232,7 @@ void sherd_gpu_plan_buffers(struct sherd_plan *plan, const struct sherd_plan_req
         return;
     plan->weights_pool.on_device = plan->local_pool.on_device = plan->gradient_pool.on_device = true;
     plan->gpu.buffer_bytes[SHERD_GPU_SCRATCH] = sherd_min(plan->scratch_bytes, MOST_SCRATCH_BYTES);
-    plan_crossings(plan, request->settings);
+    plan_crossings(plan, request);
     if (plan->ranks > 1 && plan->transport != SHERD_BY_GPU_MESSAGES)
         plan_host_staging(plan);
     plan_tables(plan, request->model);

@@ -24,9 +24,22 @@ static int agree_on_extras(struct sherd_plan_request *request, struct sherd_grou
     return 0;
 }
 
+/* Shared memory comes in huge pages, so GPUs may meet a tight budget only without it. */
+static int agree_on_sharing(struct sherd_plan_request *request, struct sherd_group *group)
+{
+    int exceeds = !sherd_can_fit_host_budget(request);
+    SHERD_TRY(sherd_group_max(group, &exceeds));
+    if (exceeds)
+        request->sharing =
+            sherd_find_nodes(request->settings, request->rank, request->ranks, (struct sherd_machines){0});
+    return 0;
+}
+
 int sherd_plan_together(struct sherd_plan *plan, struct sherd_plan_request *request,
                         struct sherd_group *group, int64_t free_device_bytes, int *verdict)
 {
+    if (request->settings->host_memory > 0 && request->sharing.only_weights)
+        SHERD_TRY(agree_on_sharing(request, group));
     if (request->settings->host_memory > 0 || request->settings->device_memory > 0) {
         /* Thrift and spills decide what is gathered and bundled when, so the ranks must agree on them. */
         sherd_budget_fit(request);

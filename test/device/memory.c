@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "lib/api/engine.h"
 #include "test/device/caller.h"
 #include "test/device/dealer.h"
 #include "test/engine/twin.h"
@@ -152,6 +153,65 @@ static void by_default_the_gpu_helps_in_the_room_that_it_had(void)
     CHECK(bytes[1] <= bytes[0]);
 }
 
+/* The weights are on the host and there is no master, so the sums alone would make too small a slot. */
+static void staging_has_room_for_a_state_that_is_wider_than_the_sums(void)
+{
+    struct job job = job_at(3, "none", "cpu");
+    sherd_engine *engine =
+        make_layers(&job, make_config(&job, ADAM "data_types: {grad_accum_dtype: 'bf16'}, zero_optimization:"
+                                                 " {sub_group_size: 8192}," ON_DEVICE));
+    REQUIRE_OK(sherd_commit(engine));
+    train_and_check(engine);
+    CHECK(field_is(engine, 0, "exp_avg", 0.19, 1e-6));
+    CHECK_OK(sherd_free(engine));
+}
+
+/* A dry run for four large layers. */
+static sherd_engine *plan_layers(const struct job *job, const char *sherd)
+{
+    sherd_config *config =
+        make_config(job,
+                    ADAM "zero_optimization: {sub_group_size: 65536, offload_param: {buffer_count: 3}},"
+                         "sherd: {device: 'cuda', cuda_aware_mpi: false, %s}",
+                    sherd);
+    sherd_engine *engine;
+    REQUIRE_OK(sherd_create_dry(config, job->rank, RANKS, 1, &engine));
+    sherd_config_free(config);
+    for (int layer = 0; layer < 4; layer++)
+        add_vector(engine, (char[]){(char)('a' + layer), '\0'}, SHERD_WORKING, 30000000, 0);
+    REQUIRE_OK(sherd_commit(engine));
+    return engine;
+}
+
+/* Each of the buffers holds a tile of the weights on the GPU, and one of the sum too on the host. */
+static void both_processors_stage_a_drives_weights_within_the_buffer_count(void)
+{
+    enum { BUFFERS = 3, TILE_BYTES = 4 * 65536 };
+    struct job job = job_at(3, "none", "nvme");
+    sherd_engine *engine = plan_layers(&job, "");
+    const struct sherd_stream_plan *host = &engine->plan.streams[SHERD_STREAM_UPDATE],
+                                   *gpu = &engine->plan.streams[SHERD_STREAM_GPU_UPDATE];
+    CHECK(host->slots * host->slot_bytes + gpu->slots * gpu->slot_bytes <= BUFFERS * 2 * TILE_BYTES);
+    CHECK_EQUAL(gpu->slots * gpu->device_slot_bytes, BUFFERS * TILE_BYTES);
+    CHECK_OK(sherd_free(engine));
+}
+
+/* Shared memory comes in huge pages, and so takes a little more. */
+static void weights_are_shared_only_if_the_budget_has_room_for_it(void)
+{
+    struct job job = job_at(3, "none", "cpu");
+    sherd_engine *apart = plan_layers(&job, "shared_memory: false"), *sharing = plan_layers(&job, "");
+    double least = statistic(apart, "planned_host_bytes");
+    CHECK(statistic(sharing, "sharing_ranks") == RANKS && statistic(sharing, "planned_host_bytes") > least);
+    char budget[64];
+    snprintf(budget, sizeof budget, "host_memory: %.0f", RANKS * least);
+    sherd_engine *tight = plan_layers(&job, budget);
+    CHECK_EQUAL(statistic(tight, "sharing_ranks"), 1);
+    CHECK_OK(sherd_free(apart));
+    CHECK_OK(sherd_free(sharing));
+    CHECK_OK(sherd_free(tight));
+}
+
 struct use {
     double bytes, gathers;
 };
@@ -274,6 +334,9 @@ int main(int argc, char **argv)
         TEST_CASE(a_budget_sends_to_the_host_what_does_not_fit),
         TEST_CASE(holding_more_than_the_budget_allows_is_an_error),
         TEST_CASE(by_default_the_gpu_helps_in_the_room_that_it_had),
+        TEST_CASE(staging_has_room_for_a_state_that_is_wider_than_the_sums),
+        TEST_CASE(both_processors_stage_a_drives_weights_within_the_buffer_count),
+        TEST_CASE(weights_are_shared_only_if_the_budget_has_room_for_it),
         TEST_CASE(the_cache_takes_its_share_of_what_is_spare),
         TEST_CASE(suspending_empties_the_device),
         TEST_CASE(a_full_device_refuses_a_plan_and_delays_a_resume),
