@@ -191,8 +191,8 @@ static void both_processors_stage_a_drives_weights_within_the_buffer_count(void)
     sherd_engine *engine = plan_layers(&job, "");
     const struct sherd_stream_plan *host = &engine->plan.streams[SHERD_STREAM_UPDATE],
                                    *gpu = &engine->plan.streams[SHERD_STREAM_GPU_UPDATE];
-    CHECK(host->slots * host->slot_bytes + gpu->slots * gpu->slot_bytes <= BUFFERS * 2 * TILE_BYTES);
-    CHECK_EQUAL(gpu->slots * gpu->device_slot_bytes, BUFFERS * TILE_BYTES);
+    CHECK(host->slots * host->slot_bytes + gpu->slots * gpu->slot_bytes <= INT64_C(2) * BUFFERS * TILE_BYTES);
+    CHECK_EQUAL(gpu->slots * gpu->device_slot_bytes, (int64_t)BUFFERS * TILE_BYTES);
     CHECK_OK(sherd_free(engine));
 }
 
