@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn.functional import avg_pool1d, gelu
 
 
-class UNet(nn.Module):
+class UNet(nn.Module):  # type: ignore[misc, unused-ignore]
     def __init__(self) -> None:
         super().__init__()
         self.enter = nn.Conv1d(1, 12, 3, padding=1)

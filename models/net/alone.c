@@ -81,6 +81,8 @@ static int run(struct call call, enum sherd_purpose purpose)
 static int check(struct call *call, const struct sherd_net_request *request)
 {
     const sherd_net *net = call->net;
+    if (!net)
+        return FAIL(SHERD_ERR_ARGUMENT, "%s: the model is NULL", request->call);
     TRY(sherd_net_allocate_grids(net, &call->grids));
     TRY(sherd_net_check_request(net, request, call->grids, &call->batch));
     if (request->purpose == SHERD_TO_DIFFERENTIATE && call->batch.samples > 0 &&

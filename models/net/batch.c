@@ -10,9 +10,8 @@ enum { MOST_SAMPLES = 1 << 28 };
 
 int sherd_net_allocate_grids(const sherd_net *net, struct sherd_grid **grids)
 {
-    *grids =
-        net && net->dimensions > 0 ? calloc((size_t)net->network.graph.node_count, sizeof **grids) : NULL;
-    return *grids || !net || net->dimensions == 0 ? 0 : OUT_OF_MEMORY();
+    *grids = net->dimensions > 0 ? calloc((size_t)net->network.graph.node_count, sizeof **grids) : NULL;
+    return *grids || net->dimensions == 0 ? 0 : OUT_OF_MEMORY();
 }
 
 int sherd_net_measure(const sherd_net *net, int ndim, const int64_t *shape, struct sherd_grid *grids,

@@ -55,7 +55,7 @@ static int place_of(const char *text, const char *list)
 int sherd_refuse_word(struct sherd_members *members, const char *what, const char *word, const char *known)
 {
     struct sherd_guess guess = {.word = word};
-    struct word candidate, best = {""};
+    struct word candidate, best;
     for (const char *rest = known; next_word(&rest, &candidate);) {
         sherd_consider(&guess, candidate.text);
         if (guess.best == candidate.text) {
