@@ -45,6 +45,7 @@ AC_CHECK_FUNCS([io_uring_register_iowq_aff])
 LIBS=$sherd_saved_LIBS
 SHERD_CHECK_CUDA
 SHERD_CHECK_BLAS
+SHERD_DEPENDENCY([netcdf], [NETCDF], [netcdf], [netcdf.h], [nc_get_vara_double], [optional])
 SHERD_DEPENDENCY([cunit], [CUNIT], [cunit], [CUnit/Basic.h], [CU_initialize_registry], [optional])
 SHERD_CHECK_EMULATOR
 have_tests=$have_cunit
@@ -69,6 +70,7 @@ Sherd $PACKAGE_VERSION
   cuDNN convolution  $have_cudnn_h
   cuDNN attention    $have_cudnn
   BLAS, for models   $have_blas
+  NetCDF             $have_netcdf
   Fortran            $FC${FCFLAGS:+ $FCFLAGS}
   tests              $have_tests, launched with $MPIEXEC $MPIEXEC_NP
   CUDA emulator      $have_emulator

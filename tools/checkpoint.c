@@ -60,7 +60,7 @@ static int verify(const sherd_checkpoint *checkpoint, const struct options *opti
 
 static const struct flag export_flags[] = {
     CHECKPOINT_FLAG,
-    {"OUT_DIR", "", OPERAND, FIELD(out), "receives model.safetensors and, for a language model, config.json"},
+    {"OUT_DIR", "", OPERAND, FIELD(out), "receives model.safetensors and, for a built-in model, config.json"},
     TAG_FLAG,
     {"--dtype", "TYPE", TEXT, FIELD(dtype),
      "fp32, bf16, fp16 or fp64 (default: fp32, or fp64 if trained so)"},

@@ -11,7 +11,7 @@
 void flags_print(const struct flag *flags)
 {
     for (const struct flag *flag = flags; flag->name; flag++)
-        printf("  %s %-*s%s\n", flag->name, 22 - (int)strlen(flag->name), flag->placeholder, flag->help);
+        printf("  %s %-*s%s\n", flag->name, 24 - (int)strlen(flag->name), flag->placeholder, flag->help);
 }
 
 static int parse_integer(const char *name, const char *text, int64_t least, int64_t most, int64_t *value)
@@ -153,6 +153,21 @@ void flags_free(const struct flag *flags, void *options)
     for (const struct flag *flag = flags; flag->name; flag++)
         if (flag->kind == SETTING || flag->kind == TEXTS || flag->kind == FILES)
             free(*(const char ***)((char *)options + flag->field));
+}
+
+int flags_parse_widths(const char *text, int64_t **widths, int *count)
+{
+    *count = 0;
+    *widths = calloc(strlen(text) + 1, sizeof **widths);
+    if (!*widths)
+        return FAIL(SHERD_ERR_MEMORY, "out of memory");
+    for (char *end = NULL; !end || *end;) {
+        const char *start = end ? end + 1 : text;
+        (*widths)[(*count)++] = strtoll(start, &end, 10);
+        if (end == start || (*end && *end != ','))
+            return FAIL(SHERD_ERR_ARGUMENT, "--widths needs whole numbers between commas, not \"%s\"", text);
+    }
+    return 0;
 }
 
 int flags_apply_config(sherd_config *config, const char *path, const char *const *settings)

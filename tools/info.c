@@ -8,6 +8,7 @@
 #include "tools/commands.h"
 #include "tools/flags.h"
 #include "tools/job.h"
+#include "tools/netcdf_file.h"
 
 enum { FACT_SIZE = 256, PATH_SIZE = 4096, LINE_SIZE = 2 * PATH_SIZE };
 
@@ -33,6 +34,7 @@ static int print_build(void)
         printf("%-10s%s\n", *name, fact);
     }
     printf("%-10s%s\n", "blas", blas_description());
+    printf("%-10s%s\n", "netcdf", netcdf_version());
     return 0;
 }
 

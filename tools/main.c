@@ -10,8 +10,8 @@ static const struct command {
     const char *name, *summary;
     int (*run)(int argc, char **argv);
 } commands[] = {
-    {"train", "train a language model on the ranks of an MPI job", command_train},
-    {"evaluate", "measure a language model's loss and perplexity, or let it write", command_evaluate},
+    {"train", "train a language model or a network on the ranks of an MPI job", command_train},
+    {"evaluate", "measure a model's loss, or let a language model write", command_evaluate},
     {"config", "check a DeepSpeed config, and show each effective value", command_config},
     {"plan", "show the memory and traffic of a model on any number of ranks", command_plan},
     {"verify", "describe a checkpoint, and check every byte of it", command_verify},

@@ -7,6 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "tools/array_file.h"
+
 /* Either may be NULL. */
 static bool is_same_file(const char *one, const char *other)
 {
@@ -48,10 +50,17 @@ int outputs_prepare(struct run *run)
         for (const char *const *path = inputs[i]; path && *path; path++)
             if (is_same_file(options->metrics, *path))
                 return FAIL(SHERD_ERR_ARGUMENT, "--metrics would write into the input file %s", *path);
+    const char *arrays[] = {options->inputs, options->targets, options->eval_inputs, options->eval_targets};
+    for (size_t i = 0; i < sizeof arrays / sizeof *arrays && arrays[i]; i++) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%.*s", (int)array_file_path_length(arrays[i]), arrays[i]);
+        if (is_same_file(options->metrics, path))
+            return FAIL(SHERD_ERR_ARGUMENT, "--metrics would write into the input file %s", path);
+    }
     if ((is_same_file(options->metrics, options->model) || is_in_folder(options->metrics, options->model)) &&
         progress_is_foreign(options->metrics))
         return FAIL(SHERD_ERR_ARGUMENT, "--metrics would write into the model's file %s", options->metrics);
-    if (model_stat(run, "has_weights") && is_same_file(options->export_dir, options->model))
+    if (run->has_weights && is_same_file(options->export_dir, options->model))
         return FAIL(SHERD_ERR_ARGUMENT, "--export would replace the weights of --model %s", options->model);
     TRY(check_output_folder("--checkpoint", options->checkpoint));
     TRY(check_output_folder("--export", options->export_dir));

@@ -69,20 +69,6 @@ struct subject {
     int width_count;
 };
 
-static int parse_widths(const char *text, struct subject *subject)
-{
-    subject->widths = calloc(strlen(text) + 1, sizeof *subject->widths);
-    if (!subject->widths)
-        return FAIL(SHERD_ERR_MEMORY, "out of memory");
-    for (char *end = NULL; !end || *end;) {
-        const char *start = end ? end + 1 : text;
-        subject->widths[subject->width_count++] = strtoll(start, &end, 10);
-        if (end == start || (*end && *end != ','))
-            return FAIL(SHERD_ERR_ARGUMENT, "--widths needs whole numbers between commas, not \"%s\"", text);
-    }
-    return 0;
-}
-
 static int parse_parameters(const char *text, int64_t *count)
 {
     char *end;
@@ -251,7 +237,7 @@ static int parse(int argc, char **argv, struct options *options, struct subject 
         return FAIL(SHERD_ERR_ARGUMENT, "--seq, --recompute and --freeze need --model");
     options->ranks = options->ranks ? options->ranks : options->nodes;
     if (options->widths)
-        return parse_widths(options->widths, subject);
+        return flags_parse_widths(options->widths, &subject->widths, &subject->width_count);
     return options->parameters ? parse_parameters(options->parameters, &subject->parameters) : 0;
 }
 

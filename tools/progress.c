@@ -152,8 +152,9 @@ void progress_log(void *context, int level, const char *message)
                   message);
 }
 
-void progress_begin(struct progress *progress, int64_t steps)
+void progress_begin(struct progress *progress, int64_t steps, bool has_tokens)
 {
+    progress->has_tokens = has_tokens;
     progress->steps = steps;
     progress->start_time = progress->report_time = MPI_Wtime();
 }
@@ -184,12 +185,13 @@ static int write_metrics(const struct progress *progress, const struct step_repo
         fputc('\n', file);
     fprintf(file, LINE_START "%" PRId64, report->step);
     write_number(file, "loss", report->loss);
-    write_number(file, "tokens", (double)report->counted);
+    write_number(file, progress->has_tokens ? "tokens" : "targets", (double)report->counted);
     write_number(file, "grad_norm", report->grad_norm);
     write_number(file, "lr", report->lr);
     write_number(file, "seconds", seconds);
     write_number(file, "engine_seconds", report->engine_seconds);
-    write_number(file, "tokens_per_second", (double)report->tokens / report->training_seconds);
+    write_number(file, progress->has_tokens ? "tokens_per_second" : "samples_per_second",
+                 (double)report->tokens / report->training_seconds);
     write_number(file, "loss_scale", report->loss_scale);
     if (report->evaluated)
         write_number(file, "eval_loss", report->eval_loss);
@@ -211,13 +213,14 @@ static void print_line(struct progress *progress, const struct step_report *repo
     bool last = report->step == progress->steps;
     printf("%sstep %" PRId64 "/%" PRId64, progress->on_terminal ? "\r" : "", report->step, progress->steps);
     if (report->counted)
-        printf("  loss %.4f", report->loss);
+        printf(progress->has_tokens ? "  loss %.4f" : "  loss %#.4g", report->loss);
     else
-        printf("  every label is -100");
+        printf(progress->has_tokens ? "  every label is -100" : "  every target is missing");
     if (report->evaluated)
-        printf("  validation loss %.4f", report->eval_loss);
-    printf("%s  %.0f tokens/s  ", report->skipped ? "  skipped" : "",
-           progress->smooth_tokens / progress->smooth_seconds);
+        printf(progress->has_tokens ? "  validation loss %.4f" : "  validation loss %#.4g",
+               report->eval_loss);
+    printf("%s  %.0f %s/s  ", report->skipped ? "  skipped" : "",
+           progress->smooth_tokens / progress->smooth_seconds, progress->has_tokens ? "tokens" : "samples");
     print_duration(last ? progress->report_time - progress->start_time
                         : (double)(progress->steps - report->step) * progress->smooth_seconds);
     printf(" %s%s", last ? "in all" : "left", progress->on_terminal ? "\033[K" : "");

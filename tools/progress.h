@@ -8,7 +8,7 @@
 
 struct step_report {
     int64_t step;
-    int64_t tokens, counted; /* that went through the model, and that had a loss */
+    int64_t tokens, counted; /* that went through the model, and that had a loss; or samples and targets */
     double loss, grad_norm, lr, loss_scale;
     double training_seconds; /* without the evaluation */
     double engine_seconds;
@@ -20,7 +20,7 @@ struct step_report {
 struct progress {
     const char *metrics_path;
     FILE *metrics;
-    bool on_terminal, line_open;
+    bool on_terminal, line_open, has_tokens;
     int64_t steps, reports;
     double start_time, report_time, line_time;
     double smooth_seconds, smooth_tokens; /* per step */
@@ -39,8 +39,8 @@ int progress_rewind(struct progress *progress, int64_t step, int64_t *dropped);
 /* Makes the lines so far durable. */
 int progress_sync(struct progress *progress);
 
-/* Starts the clock. */
-void progress_begin(struct progress *progress, int64_t steps);
+/* Starts the clock. Without tokens, the reports speak of samples and targets. */
+void progress_begin(struct progress *progress, int64_t steps, bool has_tokens);
 int progress_report(struct progress *progress, const struct step_report *report);
 
 /* A sherd_log_function whose context is a progress. */

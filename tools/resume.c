@@ -23,6 +23,8 @@ enum fact {
     DATA,
     ROWS,
     LABELS,
+    INPUTS,
+    TARGETS,
     BATCH,
     MODEL,
     FROZEN,
@@ -48,6 +50,9 @@ static const struct {
     [ROWS] = {"train.samples", "what a sample is", "the run goes on after as many samples",
               "pieces of a text"},
     [LABELS] = {"train.labels", "--labels", "the loss now covers other tokens", "none"},
+    [INPUTS] = {"train.inputs", "--inputs",
+                "the run goes on at the same position, with the checkpoint's scales", NULL},
+    [TARGETS] = {"train.targets", "--targets", "the run goes on with the checkpoint's scales", NULL},
     [BATCH] = {"train.batch", "the batch size", "the run goes on with the next sample", NULL},
     [MODEL] = {"train.model", "--model", "the run goes on with the checkpoint's weights, not with those",
                NULL},
@@ -71,6 +76,21 @@ static __attribute__((format(printf, 3, 4))) void append(struct facts *facts, en
     va_end(arguments);
 }
 
+static void add_data_facts(const struct run *run, const struct saves *saves, struct facts *facts)
+{
+    if (run->network) {
+        append(facts, INPUTS, "%" PRId64 " samples with fingerprint %016" PRIx64, run->samples, saves->data);
+        append(facts, TARGETS, "targets with fingerprint %016" PRIx64, saves->labels);
+        return;
+    }
+    append(facts, DATA, "%" PRId64 " tokens with fingerprint %016" PRIx64, run->data.tokens, saves->data);
+    append(facts, ROWS, "%s", dataset_table(&run->data) ? "rows" : kinds[ROWS].if_absent);
+    if (run->options.labels)
+        append(facts, LABELS, "labels with fingerprint %016" PRIx64, saves->labels);
+    else
+        append(facts, LABELS, "none");
+}
+
 static struct facts facts_of(const struct run *run, const struct saves *saves, const struct place *place)
 {
     const struct run_options *options = &run->options;
@@ -81,16 +101,11 @@ static struct facts facts_of(const struct run *run, const struct saves *saves, c
     append(&facts, LENGTH, "%" PRId64, options->length);
     append(&facts, SEED, "%" PRId64, options->seed);
     append(&facts, ORDER, "%s", options->sequential ? "sequential" : "shuffled");
-    append(&facts, DATA, "%" PRId64 " tokens with fingerprint %016" PRIx64, run->data.tokens, saves->tokens);
-    append(&facts, ROWS, "%s", dataset_table(&run->data) ? "rows" : kinds[ROWS].if_absent);
+    add_data_facts(run, saves, &facts);
     append(&facts, BATCH, "%" PRId64, samples_per_step(run));
     append(&facts, DECAY, "%s", options->decay_matrices_only ? "on" : "off");
     append(&facts, RATE, "%s", run_config_rate(run).text);
-    if (options->labels)
-        append(&facts, LABELS, "labels with fingerprint %016" PRIx64, saves->labels);
-    else
-        append(&facts, LABELS, "none");
-    if (model_stat(run, "has_weights"))
+    if (run->has_weights)
         append(&facts, MODEL, "weights with fingerprint %016" PRIx64, saves->weights);
     else
         append(&facts, MODEL, "random weights");
@@ -212,8 +227,8 @@ static int look_at_folder(struct run *run, struct saves *saves, struct place *pl
     if (status && status != SHERD_ERR_NO_CHECKPOINT)
         return status;
 
-    TRY(dataset_fingerprint(&run->data, &saves->tokens, &saves->labels));
-    if (model_stat(run, "has_weights"))
+    TRY(run->task->fingerprint(run, &saves->data, &saves->labels));
+    if (run->has_weights)
         TRY(hash_weights(options->model, &saves->weights));
 
     if (saves->latest)
@@ -249,34 +264,21 @@ static int report_changes(struct run *run, const struct saves *saves, const stru
     TRY(read_facts(saves->latest, &saved));
     recall_rate(run, &saved, &now);
     for (int i = 0; i < FACTS; i++)
-        if (kinds[i].what && saved.texts[i][0] && strcmp(saved.texts[i], now.texts[i]) != 0)
+        if (kinds[i].what && saved.texts[i][0] && now.texts[i][0] &&
+            strcmp(saved.texts[i], now.texts[i]) != 0)
             run_say(run, SHERD_LOG_WARNING, "%s has changed since the checkpoint, from %s to %s; %s",
                     kinds[i].what, saved.texts[i], now.texts[i], kinds[i].consequence);
-    return run_compare_model_config(run, saves->latest);
-}
-
-/* The load replaces all user data, but later checkpoints and exports must have this model's config. */
-static int load(struct run *run, const struct place *place)
-{
-    char *own = NULL;
-    int own_status = run_model_config(run, &own), status = sherd_agree(run->engine, own_status);
-    if (!status)
-        status = sherd_load(run->engine, run->options.checkpoint, NULL, 0);
-    if (!status && !own_status)
-        status = sherd_agree(run->engine,
-                             sherd_set_user_data(run->engine, SHERD_MODEL_CONFIG, own, (int64_t)strlen(own)));
-    free(own);
-    if (!status && (int64_t)engine_stat(run, "step") != place->step)
-        return FAIL(SHERD_ERR_MISMATCH, "another job has saved in %s since this one started",
-                    run->options.checkpoint);
-    return status;
+    return 0;
 }
 
 int resume_load(struct run *run, struct saves *saves, const struct place *place)
 {
     if (!place->resumed)
         return 0;
-    TRY(load(run, place));
+    TRY(run->task->load(run));
+    if ((int64_t)engine_stat(run, "step") != place->step)
+        return FAIL(SHERD_ERR_MISMATCH, "another job has saved in %s since this one started",
+                    run->options.checkpoint);
     TRY(sherd_agree(run->engine, run->job.rank == 0 ? report_changes(run, saves, place) : 0));
     sherd_checkpoint_close(saves->latest);
     saves->latest = NULL;

@@ -7,7 +7,7 @@
 /* How far training has come. */
 struct place {
     int64_t step, position; /* the steps done, and the samples of the order that they took */
-    int64_t empty_steps;    /* those without a counted token, which the engine counts as skipped */
+    int64_t empty_steps;    /* those without a counted token or target, which the engine counts as skipped */
     bool diverged;          /* the latest loss was Inf or NaN */
     bool overflowed;        /* the latest gradient was */
     bool resumed;
@@ -15,8 +15,8 @@ struct place {
 
 /* Starts as all zero. Only rank 0 fills it. */
 struct saves {
-    uint64_t tokens, labels, weights; /* fingerprints of the inputs */
-    sherd_checkpoint *latest;         /* from resume_find_place to resume_load */
+    uint64_t data, labels, weights; /* fingerprints of the inputs */
+    sherd_checkpoint *latest;       /* from resume_find_place to resume_load */
     sherd_claim *claim;
 };
 

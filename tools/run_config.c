@@ -81,7 +81,7 @@ static int fill_as_trainer(const struct run *run)
     TRY(sherd_config_describe(run->config, run->job.ranks, note_gap, &gaps));
     if (gaps.warm_up)
         TRY(sherd_config_expect(run->config, WARM_UP, "0"));
-    if (!gaps.rate || !model_stat(run, "has_weights"))
+    if (!gaps.rate || !run->has_weights || run->network) /* an exported network is seldom trained */
         return 0;
     TRY(sherd_config_expect(run->config, RATE, FINE_TUNING_RATE));
     return gaps.peak ? sherd_config_expect(run->config, PEAK, FINE_TUNING_RATE) : 0;
@@ -170,7 +170,6 @@ int run_config_for_evaluation(struct run *run)
     if (sherd_config_describe(run->config, run->job.ranks, NULL, NULL))
         TRY(sherd_config_set(run->config, "train_batch_size", "null"));
     TRY(settle_count(run, MICRO_BATCH, 1, &run->micro_batch));
-    run->micro_batch =
-        smaller(run->micro_batch, run->data.count ? divide_up(run->data.samples, run->job.ranks) : 1);
+    run->micro_batch = smaller(run->micro_batch, run->samples ? divide_up(run->samples, run->job.ranks) : 1);
     return sherd_config_set_log(run->config, progress_log, &run->progress);
 }

@@ -8,6 +8,7 @@
 struct run_options {
     bool training; /* which of the two commands it is */
     const char *model, *config, *type_name, *metrics, *checkpoint, *tag, *export_dir, *prompt;
+    const char *widths, *inputs, *targets, *eval_inputs, *eval_targets, *sample_dims, *grid_dims, *scales;
     const char **data, **labels, **eval_data, **eval_labels, **settings, **frozen;
     struct token_type token_type;
     int64_t length, steps, epochs, seed, eval_every, sample, save_every, keep;

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "sherd_models.h"
+#include "tools/npy.h"
 #include "tools/text.h"
 
 enum { HEAD_BYTES = 1 << 16 };
@@ -68,80 +69,49 @@ static int read_without_header(struct token_file *file, struct token_type type, 
                 file->path, file_size, type.is_signed ? "" : "u", 8 * type.size);
 }
 
-/* ---- NumPy: a Python dict such as {'descr': '<u2', 'fortran_order': False, 'shape': (9,), } ---- */
+/* ---- NumPy ---- */
 
-/* The text after the key's colon, or "". */
-static const char *npy_value(const char *header, const char *quoted_key)
+static int take_npy_type(struct token_file *file, const struct npy_header *header)
 {
-    const char *key = strstr(header, quoted_key);
-    if (!key)
-        return "";
-    const char *after = key + strlen(quoted_key);
-    return after + strspn(after, ": ");
-}
-
-static int parse_npy_type(struct token_file *file, const char *header)
-{
-    const char *type = npy_value(header, "'descr'");
-    if (strncmp(type, "'|O'", 4) == 0)
+    if (strcmp(header->descr, "'|O'") == 0)
         return FAIL(SHERD_ERR_FORMAT,
                     "%s has dtype '|O', as lists of unequal lengths do; pad them to one length, and give the "
                     "padding the label -100",
                     file->path);
-    bool is_integer = strlen(type) >= 5 && type[0] == '\'' && strchr("<|", type[1]) &&
-                      strchr("iu", type[2]) && strchr("1248", type[3]) && type[4] == '\'';
-    if (!is_integer)
-        return FAIL(SHERD_ERR_FORMAT, "%s has dtype %.*s, but token ids must be little-endian integers",
-                    file->path, (int)strcspn(type, ",}\n"), type);
-    file->type = (struct token_type){.size = type[3] - '0', .is_signed = type[2] == 'i'};
+    if ((header->kind != 'i' && header->kind != 'u') || header->is_big_endian)
+        return FAIL(SHERD_ERR_FORMAT, "%s has dtype %s, but token ids must be little-endian integers",
+                    file->path, header->descr);
+    file->type = (struct token_type){.size = header->size, .is_signed = header->kind == 'i'};
     return 0;
 }
 
 /* Axes of extent 1 are passed over, except that (1, N) is a row. */
-static int parse_npy_shape(struct token_file *file, const char *header)
+static int take_npy_shape(struct token_file *file, const struct npy_header *header)
 {
-    const char *cursor = npy_value(header, "'shape'");
-    int axes = 0, long_axes = 0;
-    file->tokens = 1;
-    bool valid = *cursor++ == '(';
-    for (; valid && *cursor != ')'; axes++) {
-        char *end;
-        int64_t extent = strtoll(cursor, &end, 10);
-        valid = end != cursor && extent >= 0 && (extent == 0 || file->tokens <= INT64_MAX / 8 / extent);
-        file->tokens *= valid ? extent : 1;
-        long_axes += extent > 1;
-        if (axes > 0 && extent > 1)
-            file->width = extent;
-        cursor = end + strspn(end, ", ");
+    int long_axes = 0;
+    for (int axis = 0; axis < header->axes; axis++) {
+        long_axes += header->shape[axis] > 1;
+        if (axis > 0 && header->shape[axis] > 1)
+            file->width = header->shape[axis];
     }
-    if (!valid)
-        return FAIL(SHERD_ERR_FORMAT, "%s is damaged: its header has no valid shape", file->path);
+    file->tokens = header->values;
     if (long_axes > 2)
         return FAIL(SHERD_ERR_FORMAT,
                     "%s has %d dimensions; save an array of 2, with a sample in each row, or of 1",
-                    file->path, axes);
-    if (long_axes > 1 && strncmp(npy_value(header, "'fortran_order'"), "False", 5) != 0)
+                    file->path, header->axes);
+    if (long_axes > 1 && header->is_fortran)
         return FAIL(SHERD_ERR_FORMAT, "%s is in Fortran order; save numpy.ascontiguousarray(array) instead",
                     file->path);
     return 0;
 }
 
-/* The magic is followed by a version, and by the header's size in 2 or 4 bytes. */
 static int read_npy(struct token_file *file, const struct head *head)
 {
-    enum { MAX_HEADER = 10000 };
-    int version = head->bytes[6], size_bytes = version == 1 ? 2 : 4;
-    if (!starts_with(head, "\x93NUMPY") || version < 1 || version > 3)
-        return FAIL(SHERD_ERR_FORMAT, "%s is not a NumPy file", file->path);
-    uint64_t header_size = little_endian(head->bytes + 8, size_bytes);
-    if (header_size > MAX_HEADER)
-        return FAIL(SHERD_ERR_FORMAT, "%s is damaged: its header is too long", file->path);
-
-    char header[MAX_HEADER + 1] = "";
-    TRY(token_file_read_bytes(file, 8 + size_bytes, header_size, header));
-    TRY(parse_npy_type(file, header));
-    TRY(parse_npy_shape(file, header));
-    file->start = 8 + size_bytes + (int64_t)header_size;
+    struct npy_header header;
+    TRY(npy_read_header(file, &header));
+    TRY(take_npy_type(file, &header));
+    TRY(take_npy_shape(file, &header));
+    file->start = header.start;
     return check_promise(file, head->file_size);
 }
 
@@ -291,7 +261,7 @@ int token_format_open(struct token_file *file, const char *path, struct token_ty
     uint64_t magic = little_endian(head.bytes, 4);
     if (magic == LLMC_UINT16 || magic == LLMC_UINT32)
         return read_llmc(file, &head);
-    if (starts_with(&head, "\x93NUMPY") || (has_extension(path, ".npy") && !given.size))
+    if (starts_with(&head, NPY_MAGIC) || (has_extension(path, ".npy") && !given.size))
         return read_npy(file, &head);
     if (starts_with(&head, MEGATRON_MAGIC))
         return FAIL(SHERD_ERR_FORMAT, "%s is Megatron's index; give the .bin file beside it", path);

@@ -5,12 +5,12 @@
 #include <stdatomic.h>
 
 #include "tools/commands.h"
+#include "tools/language.h"
+#include "tools/network.h"
 #include "tools/outputs.h"
 #include "tools/resume.h"
 #include "tools/run_config.h"
 #include "tools/sample.h"
-
-enum { CHEAP_SCAN_TOKENS = 1 << 27 };
 
 struct training {
     struct run run;
@@ -42,8 +42,7 @@ static struct stretch next_samples(const struct training *training, int64_t step
 {
     const struct run *run = &training->run;
     int64_t first = training->place.position;
-    return (struct stretch){.data = &run->data,
-                            .order = {run->data.samples, run->options.seed, run->options.sequential},
+    return (struct stretch){.order = {run->samples, run->options.seed, run->options.sequential},
                             .first = first,
                             .end = smaller(first + steps * samples_per_step(run), training->end)};
 }
@@ -52,8 +51,7 @@ static struct stretch next_samples(const struct training *training, int64_t step
 
 static int read_inputs(struct run *run)
 {
-    TRY(run_open_inputs(run));
-    TRY(sample_prepare(run));
+    TRY(run->task->open(run));
     return run_config_for_training(run);
 }
 
@@ -64,38 +62,14 @@ static int settle_steps(struct training *training)
     struct run *run = &training->run;
     struct run_options *options = &run->options;
     int64_t epochs = options->epochs ? options->epochs : 1;
-    if ((double)epochs * (double)run->data.samples > 0x1p53)
+    if ((double)epochs * (double)run->samples > 0x1p53)
         return FAIL(SHERD_ERR_ARGUMENT, "--epochs %" PRId64 " makes more than 2^53 samples", epochs);
-    int64_t left = epochs * run->data.samples - training->place.position;
+    int64_t left = epochs * run->samples - training->place.position;
     int64_t steps = training->place.step + divide_up(left > 0 ? left : 0, samples_per_step(run));
-    training->end = options->epochs ? epochs * run->data.samples : INT64_MAX;
+    training->end = options->epochs ? epochs * run->samples : INT64_MAX;
     if (!options->steps || (options->epochs && steps < options->steps))
         options->steps = steps;
     return run_config_finish(run);
-}
-
-static int check_own_samples(const struct run *run, struct stretch stretch)
-{
-    for (int64_t micro_step = 0;; micro_step++) {
-        int64_t first = stretch.first + micro_batch_offset(run, micro_step);
-        if (first >= stretch.end)
-            return 0;
-        for (int64_t position = first; position < smaller(first + run->micro_batch, stretch.end); position++)
-            TRY(dataset_read(stretch.data, order_sample(stretch.order, position), NULL, NULL, &(int64_t){0}));
-    }
-}
-
-/* The ranks share a scan of all the data, unless they are huge and the run takes only a small part. */
-static int check_data(struct training *training)
-{
-    struct run *run = &training->run;
-    struct stretch to_come = next_samples(training, run->options.steps - training->place.step);
-    TRY(run_check_data(run, &run->eval_data));
-    if (run->data.tokens / run->job.ranks <= CHEAP_SCAN_TOKENS ||
-        to_come.end - to_come.first > run->data.samples / 8)
-        return run_check_data(run, &run->data);
-    TRY(job_agree(check_own_samples(run, to_come)));
-    return run_check_labels(run, &run->data);
 }
 
 static int set_up(struct training *training)
@@ -103,35 +77,34 @@ static int set_up(struct training *training)
     struct run *run = &training->run;
     const struct run_options *options = &run->options;
     TRY(job_agree(read_inputs(run)));
-    TRY(run_compare_inputs(run));
+    TRY(run->task->compare(run));
     TRY(job_agree(run->job.rank == 0 ? outputs_prepare(run) : 0));
     if (options->checkpoint)
         TRY(resume_find_place(run, &training->saves, &training->place));
     TRY(job_agree(settle_steps(training)));
-    TRY(check_data(training));
+    TRY(run->task->check(run, next_samples(training, options->steps - training->place.step)));
 
-    TRY(run_build_model(run, (options->recompute ? SHERD_RECOMPUTE : 0) |
-                                 (options->decay_matrices_only ? SHERD_DECAY_MATRICES_ONLY : 0)));
+    TRY(run->task->build(run));
     if (options->resume)
         TRY(resume_load(run, &training->saves, &training->place));
     if (options->export_dir)
         TRY(sherd_agree(run->engine, run->job.rank == 0
                                          ? sherd_check_export_folder(run->engine, options->export_dir)
                                          : 0));
-    return training->place.resumed ? 0 : sherd_gpt2_init_weights(run->model, options->seed);
+    return training->place.resumed ? 0 : run->task->start(run);
 }
 
 /* ---- Steps ---- */
 
 static int train_step(struct training *training, struct step_report *report)
 {
-    const struct run *run = &training->run;
+    struct run *run = &training->run;
     struct place *place = &training->place;
     struct stretch batch = next_samples(training, 1);
     struct score score;
     double began = MPI_Wtime(), engine_began = engine_stat(run, "engine_seconds");
     TRY(sherd_loss_scale(run->engine, &report->loss_scale));
-    TRY(run_pass(run, batch, run->accumulation, true, &score));
+    TRY(run->task->pass(run, batch, run->accumulation, true, &score));
     report->step = ++place->step;
     report->tokens = (batch.end - batch.first) * run->options.length;
     report->counted = score.counted;
@@ -153,28 +126,28 @@ static int train_step(struct training *training, struct step_report *report)
 
 static int evaluate_if_due(struct training *training, struct step_report *report)
 {
-    const struct run *run = &training->run;
+    struct run *run = &training->run;
     const struct run_options *options = &run->options;
     report->evaluated =
-        options->eval_data &&
+        run->eval_samples &&
         (report->step == options->steps || (options->eval_every && report->step % options->eval_every == 0));
     struct score score = {0};
     if (report->evaluated)
-        TRY(run_evaluate(run, &run->eval_data, &score));
+        TRY(run_evaluate(run, true, &score));
+    if (report->evaluated && !score.counted) /* a language model's labels were checked at the start */
+        return FAIL(SHERD_ERR_FORMAT,
+                    "there is no validation loss: every target in --eval-targets is missing");
     report->eval_loss = score.loss;
     training->place.diverged |= !isfinite(score.loss);
     return 0;
 }
 
-/* A step's loss is from before its update, so only another pass shows whether that has ruined the weights.
-   The sample is the latest that this rank has read. */
+/* A step's loss is from before its update, so only another pass shows whether that has ruined the weights. */
 static int try_weights(struct training *training)
 {
-    const struct run *run = &training->run;
-    double own, sum;
-    TRY(sherd_gpt2_evaluate_labelled(run->model, 1, run->tokens, NULL, &own));
-    TRY(sherd_sum(run->engine, &own, 1, &sum));
-    training->place.diverged |= !isfinite(sum);
+    double loss;
+    TRY(training->run.task->try_weights(&training->run, &loss));
+    training->place.diverged |= !isfinite(loss);
     return 0;
 }
 
@@ -224,8 +197,8 @@ static int judge(const struct training *training)
                     consequence,
                     engine_stat(run, "needs_loss_scale") != 0 ? ", a lower loss scale or bf16" : "");
     if (updates == 0)
-        return FAIL(SHERD_ERR_FORMAT,
-                    "nothing was trained: every label in the %" PRId64 " samples was -100%s", place->position,
+        return FAIL(SHERD_ERR_FORMAT, "nothing was trained: every %s in the %" PRId64 " samples was %s%s",
+                    run->network ? "target" : "label", place->position, run->network ? "missing" : "-100",
                     consequence);
     return 0;
 }
@@ -236,11 +209,11 @@ static int train(struct training *training)
     const struct run_options *options = &run->options;
     TRY(set_up(training));
     if (run->job.rank == 0) {
-        run_print_inputs(run, training->place.resumed);
+        run->task->print(run, training->place.resumed);
         run_config_print(run);
         fflush(stdout);
     }
-    progress_begin(&run->progress, options->steps);
+    progress_begin(&run->progress, options->steps, !run->network);
     while (training->place.step < options->steps && !training->interrupted)
         TRY(advance(training));
     if (training->interrupted) {
@@ -253,7 +226,7 @@ static int train(struct training *training)
         TRY(try_weights(training));
     TRY(judge(training));
     if (options->export_dir)
-        TRY(sherd_gpt2_export(run->model, options->export_dir, SHERD_F32));
+        TRY(run->task->export(run));
     if (!options->sample)
         return 0;
     TRY(sample_generate(run));
@@ -265,6 +238,7 @@ int command_train(int argc, char **argv)
     struct training training = {0};
     struct run *run = &training.run;
     int parsed = run_options_parse(true, argc, argv, &run->options);
+    run->task = run->options.inputs ? &network_task : &language_task;
     if (run->options.checkpoint)
         catch_stop_signals(); /* before MPI starts, which can take long */
     run->job = job_start();

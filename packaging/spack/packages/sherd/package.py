@@ -16,6 +16,7 @@ class Sherd(AutotoolsPackage, CudaPackage):
     variant("models", default=True, description="The models and the sherd command")
     variant("fortran", default=True, description="The Fortran module")
     variant("uring", default=True, description="Offload through io_uring")
+    variant("netcdf", default=True, when="+models", description="Data in NetCDF files")
     variant("openmp", default=True, description="Threads")
     variant("cudnn", default=False, when="+cuda+models", description="Fast kernels")
     variant(
@@ -38,6 +39,7 @@ class Sherd(AutotoolsPackage, CudaPackage):
     depends_on("jansson@2.12:")
     depends_on("xxhash@0.8:")
     depends_on("blas", when="+models")
+    depends_on("netcdf-c", when="+netcdf")
     depends_on("liburing", when="+uring")
     depends_on("cuda@12:", when="+cuda")
     depends_on("cudnn@9.10.2:", when="+cudnn")
@@ -53,6 +55,7 @@ class Sherd(AutotoolsPackage, CudaPackage):
             *self.with_or_without("liburing", variant="uring"),
             *self.with_or_without("blas", variant="models"),
             *self.with_or_without("cuda", activation_value="prefix"),
+            "--with-netcdf" if spec.satisfies("+netcdf") else "--without-netcdf",
             *self.enable_or_disable("openmp"),
         ]
         if spec.satisfies("+fortran"):
