@@ -31,12 +31,14 @@ bench_gpu_SOURCES = bench/gpu.c $(bench_common)
 bench_gpu_LDADD = libengine.la
 
 if HAVE_BLAS
-EXTRA_PROGRAMS += bench/mlp
-CLEANFILES += bench/mlp
+EXTRA_PROGRAMS += bench/mlp bench/net
+CLEANFILES += bench/mlp bench/net
 endif
-EXTRA_DIST += bench/mlp.py bench/mlp_peer.py
+EXTRA_DIST += bench/mlp.py bench/mlp_peer.py bench/net.py bench/net_peer.py
 bench_mlp_SOURCES = bench/mlp.c $(bench_common)
 bench_mlp_LDADD = libmodels.la libengine.la
+bench_net_SOURCES = bench/net.c $(bench_common)
+bench_net_LDADD = libmodels.la libengine.la
 
 if HAVE_CUBLAS
 EXTRA_PROGRAMS += bench/offload

@@ -151,20 +151,6 @@ struct sherd_logits {
     float factor;
 };
 
-enum sherd_loss { SHERD_MSE, SHERD_MAE, SHERD_CROSS_ENTROPY, SHERD_HUBER, SHERD_LOSSES };
-
-/* losses[row] compares fp32 outputs with targets: the mean of the squared or absolute errors, or the
-   cross-entropy of logits with probabilities that need not sum to 1. If `slopes` is present, it receives the
-   slope of `factor` times the sum of the losses, in the activation type. */
-struct sherd_comparison {
-    int64_t rows, width;
-    enum sherd_loss loss;
-    const float *outputs, *targets;
-    float *losses;
-    float factor;
-    struct sherd_matrix slopes;
-};
-
 /* ---- Fields: arrays of [samples][channels][cells] without gaps, as in PyTorch ---- */
 
 /* A grid has three axes, of which the last is contiguous. One of fewer dimensions starts with axes of size 1.
@@ -235,6 +221,8 @@ struct sherd_group_norm {
     double *moments; /* saved: [samples][groups] of the mean and the reciprocal deviation */
     struct sherd_matrix dy, base, dx, dgain, dbias;
 };
+
+enum sherd_loss { SHERD_MSE, SHERD_MAE, SHERD_CROSS_ENTROPY, SHERD_HUBER, SHERD_LOSSES };
 
 /* Sets totals[0] to the sum of weight times loss over all elements, and totals[1] to the sum of the weights,
    so that their ratio is PyTorch's mean. Absent weights are 1. Where a weight is 0, the target is not used.

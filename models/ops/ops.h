@@ -83,7 +83,6 @@ struct sherd_ops {
     int (*embed_backward)(const struct sherd_processor *processor, const struct sherd_embedding *embedding);
     int (*fold_logits)(const struct sherd_processor *processor, const struct sherd_logits *logits);
     int (*logits_backward)(const struct sherd_processor *processor, const struct sherd_logits *logits);
-    int (*compare)(const struct sherd_processor *processor, const struct sherd_comparison *comparison);
     int (*combine)(const struct sherd_processor *processor, const struct sherd_combination *combination);
     int (*scale)(const struct sherd_processor *processor, const struct sherd_scaling *scaling);
     int (*convolve)(const struct sherd_processor *processor, const struct sherd_convolution *convolution);

@@ -118,12 +118,6 @@ static int logits_backward(const struct sherd_processor *processor, const struct
     return charge(processor, 0, 2 * bytes_of(op->rows * op->count, op->logits));
 }
 
-static int compare(const struct sherd_processor *processor, const struct sherd_comparison *op)
-{
-    int64_t count = op->rows * op->width;
-    return charge(processor, 0, 2 * (double)count * sizeof(float) + bytes_of(count, op->slopes));
-}
-
 static int scale(const struct sherd_processor *processor, const struct sherd_scaling *op)
 {
     int64_t count = op->samples * op->channels * op->cells;
@@ -158,7 +152,6 @@ const struct sherd_ops *__wrap_sherd_cuda_ops(void)
     ops.embed_backward = embed_backward;
     ops.fold_logits = fold_logits;
     ops.logits_backward = logits_backward;
-    ops.compare = compare;
     ops.scale = scale;
     ops.score = score;
     return &ops;

@@ -10,7 +10,6 @@ const struct test_case operation_cases[] = {
     TEST_CASE(rotations_turn_and_turn_back),
     TEST_CASE(causal_attention),
     TEST_CASE(logits_fold_in_runs_of_columns),
-    TEST_CASE(comparisons_with_each_loss),
     TEST_CASE(convolutions_and_their_transposes),
     TEST_CASE(combinations_with_strides),
     TEST_CASE(scaling_by_channel),

@@ -20,7 +20,6 @@ void causal_attention(void);
 
 /* losses.c */
 void logits_fold_in_runs_of_columns(void);
-void comparisons_with_each_loss(void);
 
 /* convolutions.c */
 void convolutions_and_their_transposes(void);

@@ -1,6 +1,5 @@
-/* The losses: cross-entropy over logits that come in runs of columns, and comparisons with targets. */
+/* The cross-entropy over logits that come in runs of columns. */
 #include <math.h>
-#include <stdio.h>
 
 #include "test/ops/cases.h"
 
@@ -17,8 +16,6 @@ static double log_sum_exp(const double *x, int64_t count)
         total += exp(x[i] - top);
     return top + log(total);
 }
-
-/* ---- Logits ---- */
 
 struct logits_case {
     const char *name;
@@ -124,92 +121,4 @@ static void check_all_logits(void)
 void logits_fold_in_runs_of_columns(void)
 {
     each_activation_type(check_all_logits);
-}
-
-/* ---- Comparisons ---- */
-
-struct comparison_case {
-    const char *name;
-    int64_t rows, width;
-    double scale;
-    struct layout layout;
-    bool no_slopes, nan;
-};
-
-static double exact_comparison(enum sherd_loss loss, int64_t width, const double *outputs,
-                               const double *targets, double *slopes)
-{
-    double log_sum = log_sum_exp(outputs, width), mass = 0, sum = 0;
-    for (int64_t i = 0; i < width; i++)
-        mass += targets[i];
-    for (int64_t i = 0; i < width; i++) {
-        double error = outputs[i] - targets[i], slope;
-        if (loss == SHERD_MSE) {
-            sum += error * error / (double)width;
-            slope = 2 * error / (double)width;
-        } else if (loss == SHERD_MAE) {
-            sum += fabs(error) / (double)width;
-            slope = error == 0 || isnan(error) ? error : copysign(1 / (double)width, error);
-        } else {
-            sum += targets[i] * (log_sum - outputs[i]);
-            slope = mass * exp(outputs[i] - log_sum) - targets[i];
-        }
-        if (slopes)
-            slopes[i] = factor * slope;
-    }
-    return sum;
-}
-
-static void check_comparison(const struct comparison_case *test, enum sherd_loss loss)
-{
-    static const char *const names[] = {"mse", "mae", "cross_entropy"};
-    int64_t rows = test->rows, width = test->width;
-    char name[64];
-    snprintf(name, sizeof name, "%s %s", names[loss], test->name);
-    begin_trial(name, test->layout, (struct sherd_workload){0});
-    struct array *outputs = drawn("outputs", SHERD_F32, rows, width, test->scale);
-    struct array *targets = drawn("targets", SHERD_F32, rows, width, 0x1p-4);
-    struct array *losses = result("losses", SHERD_F32, 1, rows);
-    struct array *slopes = test->no_slopes ? NULL : result("slopes", processor.activation_type, rows, width);
-    for (int64_t i = 0; i < rows * width; i++)
-        targets->values[i] = fabs(targets->values[i]);
-    outputs->values[0] = targets->values[0]; /* where the absolute error has a kink */
-    if (test->nan)
-        outputs->values[width + 1] = NAN;
-    for (int64_t row = 0; row < rows; row++)
-        losses->expected[row] =
-            exact_comparison(loss, width, outputs->values + row * width, targets->values + row * width,
-                             slopes ? slopes->expected + row * width : NULL);
-    if (slopes && test->nan && loss == SHERD_MAE)
-        slopes->expected[width + 1] = ANY_VALUE;
-
-    while (next_processor())
-        RUN(compare, (&(struct sherd_comparison){rows, width, loss, address(outputs), address(targets),
-                                                 address(losses), factor, matrix(slopes)}));
-}
-
-static void check_comparisons(void)
-{
-    if (processor.working_type == SHERD_F64)
-        return;
-    static const struct comparison_case cases[] = {
-        {"loss", 3, 19, 2, {.recorded = true}},
-        {"of one column", 7, 1, 1},
-        {"without slopes", 7, 21, 1, .no_slopes = true},
-        {"aligned", 9, 64, 1, .nan = true},
-        {"misaligned", 9, 64, 1, {.misaligned = true}},
-        {"of large outputs", 5, 21, 512},
-        {"of many rows", 300, 5, 1},
-        {"of wide rows", 3, 2053, 2},
-    };
-    for (enum sherd_loss loss = 0; loss < SHERD_HUBER; loss++) {
-        const struct comparison_case *test;
-        FOR_EACH (test, cases)
-            check_comparison(test, loss);
-    }
-}
-
-void comparisons_with_each_loss(void)
-{
-    each_activation_type(check_comparisons);
 }

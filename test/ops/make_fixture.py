@@ -125,27 +125,12 @@ def attention(
     return with_gradients(y.transpose(1, 2), q=q, k=k, v=v) | {"log_sums": log_sums}
 
 
-def with_slopes(losses: Tensor, outputs: Tensor) -> Results:
-    (slopes,) = torch.autograd.grad(FACTOR * losses.sum(), outputs)
-    return {"losses": losses, "slopes": slopes}
-
-
 def losses() -> dict[str, Results]:
     logits, labels = drawn("logits", 6, 37, scale=2), drawn_ids("labels", 6, 37)
     labels[4] = -100
-    x = drawn("outputs", 3, 19, scale=2)
-    targets = drawn("targets", 3, 19, scale=2**-4).abs().detach()
-    with torch.no_grad():
-        x[0, 0] = targets[0, 0]
-    entropy = functional.cross_entropy
-    squared = functional.mse_loss(x, targets, reduction="none")
-    absolute = functional.l1_loss(x, targets, reduction="none")
-    return {
-        "logits": with_slopes(entropy(logits, labels, reduction="none"), logits),
-        "mse loss": with_slopes(squared.mean(1), x),
-        "mae loss": with_slopes(absolute.mean(1), x),
-        "cross_entropy loss": with_slopes(entropy(x, targets, reduction="none"), x),
-    }
+    entropy = functional.cross_entropy(logits, labels, reduction="none")
+    (slopes,) = torch.autograd.grad(FACTOR * entropy.sum(), logits)
+    return {"logits": {"losses": entropy, "slopes": slopes}}
 
 
 def through(

@@ -28,7 +28,6 @@ int sherd_cpu_embed(const struct sherd_processor *cpu, const struct sherd_embedd
 int sherd_cpu_embed_backward(const struct sherd_processor *cpu, const struct sherd_embedding *embedding);
 int sherd_cpu_fold_logits(const struct sherd_processor *cpu, const struct sherd_logits *logits);
 int sherd_cpu_logits_backward(const struct sherd_processor *cpu, const struct sherd_logits *logits);
-int sherd_cpu_compare(const struct sherd_processor *cpu, const struct sherd_comparison *comparison);
 int sherd_cpu_combine(const struct sherd_processor *cpu, const struct sherd_combination *combination);
 int sherd_cpu_scale(const struct sherd_processor *cpu, const struct sherd_scaling *scaling);
 double sherd_cpu_convolution_bytes(const struct sherd_processor *cpu,

@@ -176,7 +176,6 @@ const struct sherd_ops sherd_cpu_ops = {
     .embed_backward = sherd_cpu_embed_backward,
     .fold_logits = sherd_cpu_fold_logits,
     .logits_backward = sherd_cpu_logits_backward,
-    .compare = sherd_cpu_compare,
     .combine = sherd_cpu_combine,
     .scale = sherd_cpu_scale,
     .convolve = sherd_cpu_convolve,

@@ -54,7 +54,6 @@ cudaError_t sherd_cuda_embed_backward(cudaStream_t stream, const struct sherd_em
 
 cudaError_t sherd_cuda_fold_logits(cudaStream_t stream, const struct sherd_logits *logits);
 cudaError_t sherd_cuda_logits_backward(cudaStream_t stream, const struct sherd_logits *logits);
-cudaError_t sherd_cuda_compare_outputs(cudaStream_t stream, const struct sherd_comparison *comparison);
 
 /* ---- score.cu ---- */
 

@@ -1,9 +1,8 @@
-/* The language models' cross-entropy, and the comparison of outputs with targets. */
+/* The language models' cross-entropy. Logits are often odd in number, so what follows a row's last whole span
+ * goes one by one. */
 #include <float.h>
 
 #include "models/ops/cuda/device.cuh"
-
-/* ---- Logits. Their number is often odd, so what follows a row's last whole span goes one by one. ---- */
 
 /* Part of a softmax. `top` starts finite, so that a logit of -infinity gives 0 and not NaN. */
 struct Fold {
@@ -115,57 +114,4 @@ cudaError_t sherd_cuda_logits_backward(cudaStream_t stream, const sherd_logits *
     Access access = access_for(logits->logits.stride, logits->logits);
     int64_t spans = blocks_for(logits->count, span_of(access));
     return launch_threads(INSTANCE(logits_backward, access), logits->rows * spans, stream, *logits, spans);
-}
-
-/* ---- Comparisons. A warp takes the row that begins at `start`, and each lane returns its part of the loss.
- * ---- */
-
-#define FOR_EACH(i, of) for (int64_t i = start + lane(); (i) < start + (of).width; (i) += WARP)
-
-static __device__ float compare_values(const sherd_comparison &of, int64_t start)
-{
-    float sum = 0, share = 1 / static_cast<float>(of.width);
-    FOR_EACH (i, of) {
-        float error = of.outputs[i] - of.targets[i], sign = error > 0 ? 1 : error < 0 ? -1 : error;
-        sum += of.loss == SHERD_MSE ? error * error : fabsf(error);
-        if (of.slopes.data)
-            store_one(of.slopes, i, of.factor * share * (of.loss == SHERD_MSE ? 2 * error : sign));
-    }
-    return sum * share;
-}
-
-static __device__ float compare_classes(const sherd_comparison &of, int64_t start)
-{
-    float top = -INFINITY, total = 0, mass = 0, sum = 0;
-    FOR_EACH (i, of)
-        top = fmaxf(top, of.outputs[i]);
-    top = warp_max(top);
-    FOR_EACH (i, of) {
-        total += expf(of.outputs[i] - top);
-        mass += of.targets[i];
-    }
-    total = warp_sum(total);
-    mass = warp_sum(mass);
-    FOR_EACH (i, of) {
-        sum += of.targets[i] * (top - of.outputs[i] + logf(total));
-        if (of.slopes.data)
-            store_one(of.slopes, i, of.factor * (mass * expf(of.outputs[i] - top) / total - of.targets[i]));
-    }
-    return sum;
-}
-
-static __global__ void compare(const sherd_comparison __grid_constant__ of)
-{
-    int64_t row = thread_in_grid() / WARP, start = row * of.width;
-    if (row >= of.rows)
-        return;
-    float loss =
-        warp_sum(of.loss == SHERD_CROSS_ENTROPY ? compare_classes(of, start) : compare_values(of, start));
-    if (lane() == 0)
-        of.losses[row] = loss;
-}
-
-cudaError_t sherd_cuda_compare_outputs(cudaStream_t stream, const sherd_comparison *comparison)
-{
-    return launch_threads(compare, comparison->rows * WARP, stream, *comparison);
 }

@@ -244,11 +244,6 @@ static int logits_backward(const struct sherd_processor *processor, const struct
     return QUEUE(sherd_cuda_logits_backward, logits);
 }
 
-static int compare(const struct sherd_processor *processor, const struct sherd_comparison *comparison)
-{
-    return QUEUE(sherd_cuda_compare_outputs, comparison);
-}
-
 static int combine(const struct sherd_processor *processor, const struct sherd_combination *combination)
 {
     return QUEUE(sherd_cuda_combine, combination);
@@ -332,7 +327,6 @@ const struct sherd_ops *sherd_cuda_ops(void)
         .embed_backward = embed_backward,
         .fold_logits = fold_logits,
         .logits_backward = logits_backward,
-        .compare = compare,
         .combine = combine,
         .scale = scale,
         .convolve = convolve,
