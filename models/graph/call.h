@@ -95,9 +95,9 @@ static inline bool sherd_input_fits(const struct sherd_graph *graph, const struc
 /* The part of a matrix from this row and column on. */
 static inline struct sherd_matrix sherd_matrix_from(struct sherd_matrix matrix, int64_t row, int64_t column)
 {
-    if (matrix.data)
-        matrix.data = (char *)matrix.data + (row * matrix.stride + column) * sherd_type_size(matrix.type);
-    return matrix;
+    int64_t offset = (row * matrix.stride + column) * sherd_type_size(matrix.type);
+    return (struct sherd_matrix){matrix.data ? (char *)matrix.data + offset : NULL, matrix.type,
+                                 matrix.stride};
 }
 
 #endif

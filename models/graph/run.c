@@ -10,7 +10,8 @@ struct runner {
     const struct sherd_run *run;
 };
 
-static struct sherd_matrix matrix_in(const struct runner *runner, const struct sherd_task *task, int slot)
+static inline struct sherd_matrix matrix_in(const struct runner *runner, const struct sherd_task *task,
+                                            int slot)
 {
     const struct sherd_buffer *buffer = &runner->program->buffers[task->buffers[slot]];
     if (!task->buffers[slot])

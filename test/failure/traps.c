@@ -115,6 +115,8 @@ static void declare(sherd_engine *engine)
     FAILS(sherd_add_state(engine, "s", NULL), SHERD_ERR_STATE);
     STRICTLY(sherd_set_gpu(engine, 0));
     STRICTLY(sherd_set_stream(engine, NULL));
+    STRICTLY(sherd_stream(engine, &(void *){NULL}));
+    WORKS(sherd_engine_config(engine, &(const sherd_config *){NULL}));
     WORKS(sherd_commit(engine));
 }
 
@@ -147,6 +149,7 @@ static void step_with(sherd_engine *engine, float gradient)
     WORKS(sherd_release(engine, 0));
     WORKS(sherd_reduce(engine));
     WORKS(sherd_step(engine));
+    WORKS(sherd_log_loss(engine, 0x1.3p-1, 3));
 }
 
 static void train(sherd_engine *engine)
@@ -166,6 +169,7 @@ static void train(sherd_engine *engine)
     WORKS(sherd_set_summation(engine, 0));
     WORKS(sherd_set_trainable(engine, 0, 1));
     WORKS(sherd_defer_reduction(engine, 0));
+    WORKS(sherd_sum_gradients(engine));
     WORKS(sherd_clear_gradients(engine));
     step_with(engine, 1e9F); /* overflows fp16 */
     step_with(engine, 0.3F);
@@ -221,6 +225,7 @@ static void save_and_load(sherd_engine *engine)
     WORKS(sherd_check_export_folder(engine, dir));
     WORKS(sherd_export_weights(engine, dir, SHERD_BF16, 0));
     WORKS(sherd_import_weights(engine, dir, NULL));
+    WORKS(sherd_import_units(engine, dir, 0, 1));
     WORKS(sherd_import_tied_weights(engine, dir, NULL, "w", "twin"));
     WORKS(sherd_compare_tied_weights(dir, NULL, "w", "w", &(int){0}));
     if (statistic(engine, "rank") > 0)
