@@ -237,13 +237,39 @@ void fields_close(struct fields *fields)
     fields->stored = NULL;
 }
 
+/* 0 if no variable has the dimension. */
+static int direction_in(const struct array_file *file, const char *name)
+{
+    for (int i = 0; i < file->count; i++) {
+        int at = find_dimension(&file->variables[i], name);
+        if (at >= 0)
+            return file->variables[i].dimensions[at].direction;
+    }
+    return 0;
+}
+
+/* Latitudes, for one, are as often stored from the north as from the south. */
+static int check_directions(const struct array_file *inputs, const struct array_file *targets)
+{
+    for (int i = 0; i < targets->count; i++)
+        for (int j = 0; j < targets->variables[i].ndim; j++) {
+            const struct dimension *dimension = &targets->variables[i].dimensions[j];
+            if (dimension->direction * direction_in(inputs, dimension->name) < 0)
+                return FAIL(
+                    SHERD_ERR_FORMAT,
+                    "the coordinate \"%s\" runs in opposite directions in %s and %s; sort one of them by it",
+                    dimension->name, inputs->path, targets->path);
+        }
+    return 0;
+}
+
 int fields_check_pair(const struct fields *inputs, const struct fields *targets)
 {
     bool is_alike = inputs->samples == targets->samples;
     for (int i = 0; inputs->file.is_netcdf && targets->file.is_netcdf && i < inputs->axes.samples.count; i++)
         is_alike &= inputs->sample_extents[i] == targets->sample_extents[i];
     if (is_alike)
-        return 0;
+        return check_directions(&inputs->file, &targets->file);
     return FAIL(
         SHERD_ERR_FORMAT, "the inputs and the targets have different samples: %s has %s, but %s has %s",
         inputs->file.path, fields_describe(inputs).text, targets->file.path, fields_describe(targets).text);

@@ -45,7 +45,7 @@ int fields_open(struct fields *fields, const char *argument, enum side side, con
                 int dimensions);
 void fields_close(struct fields *fields);
 
-/* Fails unless both have the same samples. */
+/* Fails unless both have the same samples, and their coordinates run the same way. */
 int fields_check_pair(const struct fields *inputs, const struct fields *targets);
 
 /* Reads a sample and nothing more. A missing value becomes NaN, and an infinite one is an error. */

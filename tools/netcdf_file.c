@@ -153,6 +153,17 @@ static int find_id(const char *path, int file, const char *name, int *id)
                              path, names);
 }
 
+static int direction_of(int file, const char *name, size_t extent)
+{
+    int id, ndim;
+    double first, last;
+    if (extent < 2 || nc_inq_varid(file, name, &id) || nc_inq_varndims(file, id, &ndim) || ndim != 1 ||
+        nc_get_var1_double(file, id, &(size_t){0}, &first) ||
+        nc_get_var1_double(file, id, &(size_t){extent - 1}, &last))
+        return 0;
+    return (last > first) - (last < first);
+}
+
 static int read_dimensions(int file, struct variable *variable)
 {
     int ids[MOST_DIMENSIONS], unlimited;
@@ -163,6 +174,7 @@ static int read_dimensions(int file, struct variable *variable)
         TRY(nc_inq_dim(file, ids[i], variable->dimensions[i].name, &extent));
         variable->dimensions[i].extent = (int64_t)extent;
         variable->dimensions[i].is_unlimited = ids[i] == unlimited;
+        variable->dimensions[i].direction = direction_of(file, variable->dimensions[i].name, extent);
     }
     return 0;
 }

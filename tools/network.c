@@ -144,6 +144,15 @@ static int check_targets(const struct run *run, const struct fields *targets)
                 targets->channels == 1 ? "; numbers of classes need the loss cross_entropy" : "");
 }
 
+static void tell_of_names(struct run *run, const struct pairs *pairs)
+{
+    const struct names *own = &pairs->targets.axes.grid, *inputs = &pairs->inputs.axes.grid;
+    for (int i = 0; pairs->inputs.file.is_netcdf && pairs->targets.file.is_netcdf && i < own->count; i++)
+        if (strcmp(own->texts[i], inputs->texts[i]) != 0)
+            run_say(run, SHERD_LOG_NOTICE, "the targets have no dimension \"%s\", so \"%s\" takes its place",
+                    inputs->texts[i], own->texts[i]);
+}
+
 static int check_against_config(struct run *run)
 {
     struct network_run *network = run->network;
@@ -157,6 +166,7 @@ static int check_against_config(struct run *run)
 static int check_data(struct run *run, struct stretch to_come)
 {
     (void)to_come;
+    tell_of_names(run, &run->network->data);
     return job_agree(check_against_config(run));
 }
 

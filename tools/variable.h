@@ -11,6 +11,7 @@ struct dimension {
     char name[NAME_SIZE];
     int64_t extent;
     bool is_unlimited;
+    int direction; /* 1 if its coordinate rises from end to end, -1 if it falls, and else 0 */
 };
 
 /* How a NetCDF variable's stored numbers become values, by the CF conventions. */

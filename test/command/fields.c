@@ -186,6 +186,11 @@ static void what_does_not_match_is_named(void)
     CHECK_FAILS(open_as(&subject, "data/classic.nc:u", INPUTS, NULL, "time,x", 2), SHERD_ERR_ARGUMENT,
                 "cannot both");
 
+    REQUIRE_OK(open_inputs("data/classic.nc:u", 2));
+    REQUIRE_OK(open_as(&reference, "data/reversed.nc", TARGETS, "time", "y,x", 2));
+    CHECK_FAILS(fields_check_pair(&subject, &reference), SHERD_ERR_FORMAT,
+                "\"time\" runs in opposite directions");
+
     for (int is_classic = 0; is_classic <= 1; is_classic++) {
         size_t size;
         char *bytes = read_file(scratch_path(is_classic ? "data/classic.nc" : "data/netcdf4.nc").text, &size);

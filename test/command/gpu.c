@@ -97,11 +97,30 @@ static void each_family_is_planned_for_a_gpu(void)
     }
 }
 
+#define NETWORK                                                                                              \
+    "train --model fields/net --inputs fields/inputs.npy --targets fields/targets.npy --scales fit "         \
+    "--steps 3 --set train_batch_size=4 --metrics network"
+
+static void a_network_gives_the_losses_of_the_cpu(void)
+{
+    if (!prepare())
+        return;
+    REQUIRE(symlink(named("%s/test/command/field_data", test_source_dir()).text,
+                    scratch_path("fields").text) == 0);
+    run(0, 0, NETWORK);
+    run_on_device(2, NETWORK CUDA);
+    json_t *lines = read_metrics("network");
+    for (int step = 0; step < STEPS; step++)
+        CHECK_NEAR(metric(lines, STEPS + step, "loss") / metric(lines, step, "loss"), 1, 1e-5);
+    json_decref(lines);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {TEST_CASE(each_family_gives_the_losses_of_the_cpu),
                                              TEST_CASE(evaluation_and_samples_are_those_of_the_cpu),
                                              TEST_CASE(each_family_is_planned_for_a_gpu),
+                                             TEST_CASE(a_network_gives_the_losses_of_the_cpu),
                                              {0}};
     return test_main(argc, argv, &(struct test_program){.cases = cases});
 }

@@ -60,6 +60,7 @@ def write_netcdf(data: xr.Dataset) -> None:
         "rounded": {"dtype": "int16", "_FillValue": 9999} | single,
     }
     other.to_netcdf(DATA / "netcdf4.nc", format="NETCDF4", encoding=encoding)
+    data["b"][::-1].to_netcdf(DATA / "reversed.nc", format="NETCDF3_64BIT")
     np.save(DATA / "rounded.npy", xr.load_dataset(DATA / "netcdf4.nc")["rounded"])
 
 

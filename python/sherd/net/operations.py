@@ -26,7 +26,7 @@ _ADVICE = {
     "^(slice|select|narrow|split|chunk)": "a network cannot crop or select; pad its "
     "convolutions, and give each part a layer of its own",
 }
-_GENERAL_ADVICE = "it is none of the operations that docs/own-network.md lists"
+_GENERAL_ADVICE = "it is none of the operations that docs/pytorch.md lists"
 
 
 def _rule(*names: str) -> Callable[[Rule], Rule]:
