@@ -31,6 +31,9 @@ int sherd_topology_load(struct sherd_topology *topology, bool with_devices)
     hwloc_topology_t machine = topology->machine;
 #if HWLOC_API_VERSION >= 0x00020500
     hwloc_topology_set_flags(machine, HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING);
+    /* The bus is all that we need, and these plug-ins would start drivers and open displays. */
+    hwloc_topology_set_components(machine, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "opencl");
+    hwloc_topology_set_components(machine, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "gl");
 #endif
     hwloc_topology_set_cache_types_filter(machine, HWLOC_TYPE_FILTER_KEEP_NONE);
     if (with_devices)
