@@ -126,6 +126,16 @@ MODULES = {
         ),
         (1, 5, 7),
     ),
+    "channel": (
+        nn.Sequential(
+            nn.CircularPad2d((1, 1, 0, 0)),
+            nn.Conv2d(1, 2, 3, padding=(1, 0)),
+            nn.ReflectionPad2d((0, 0, 0, 1)),
+            nn.CircularPad2d((1, 1, 0, 0)),
+            nn.Conv2d(2, 1, (2, 3)),
+        ),
+        (1, 4, 5),
+    ),
     "volume": (
         nn.Sequential(
             nn.Conv3d(1, 2, (1, 3, 3), padding=(0, 1, 1), padding_mode="reflect"),
@@ -232,6 +242,21 @@ def through_a_view(m: Function, x: torch.Tensor) -> torch.Tensor:
     return x
 
 
+def with_a_wall(m: Function, x: torch.Tensor) -> torch.Tensor:
+    x[..., 0] = 0
+    return x
+
+
+def with_a_clipped_part(m: Function, x: torch.Tensor) -> torch.Tensor:
+    x[:, 0].clamp_(-1e9, 1e9)
+    return x
+
+
+class Reversal(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x.clone())
+    backward = staticmethod(lambda _, gradient: -gradient)
+
+
 def with_a_buffer() -> nn.Module:
     module = after_conv(lambda m, x: F.conv1d(x, m.stencil))
     module.register_buffer("stencil", torch.ones(1, 2, 3))
@@ -261,7 +286,12 @@ REFUSED = [
     (after_conv(lambda m, x: (x, x)), "one output"),
     (after_conv(lambda m, x: x if x.sum() > 0 else -x), "cannot trace"),
     (after_conv(lambda m, x: F.pad(x, (1, 1))), "may follow pad"),
-    (after_conv(through_a_view), "does not give the module's outputs"),
+    (after_conv(through_a_view), "mul_ in the module's forward.*through a slice"),
+    (after_conv(with_a_wall), "in place, through a slice"),
+    (after_conv(with_a_clipped_part), "clamp_.*through a slice"),
+    (after_conv(lambda m, x: Reversal.apply(x)), "module's gradients"),
+    (nn.Softplus(beta=-1), "beta must be positive"),
+    (nn.Tanh(), "no weights"),
     (nn.Sequential(nn.Linear(4, 2)), "kernel_size=1"),
     (nn.Sequential(nn.LayerNorm(4)), "GroupNorm"),
     (nn.Sequential(nn.Conv2d(3, 1, 1)), "needs samples, channels and 2 more"),
@@ -306,6 +336,9 @@ def test_only_a_network_is_replaced(tmp_path):
     for width in 1, 2:
         sherd.export_net(nn.Sequential(nn.Linear(1, width)), torch.ones(1, 1), tmp_path)
     assert sherd.load_net(tmp_path)(torch.ones(1, 1)).shape == (1, 2)
+    write_description(tmp_path, [], loss="mse")
+    with pytest.raises(FileExistsError, match="trained"):
+        sherd.export_net(nn.Sequential(nn.Linear(1, 1)), torch.ones(1, 1), tmp_path)
     (tmp_path / "config.json").write_text('{"model_type": "llama"}')
     with pytest.raises(FileExistsError):
         sherd.export_net(nn.Sequential(nn.Linear(1, 1)), torch.ones(1, 1), tmp_path)
@@ -316,7 +349,7 @@ def test_only_a_network_is_replaced(tmp_path):
 def write_description(folder: Path, layers: list[dict], **keys: object) -> None:
     description = {"model_type": "sherd-net", "input": {"channels": 1, "dimensions": 1}}
     (folder / "config.json").write_text(
-        json.dumps(description | keys | {"layers": layers})
+        json.dumps(description | keys | {"layers": layers}), encoding="utf-8-sig"
     )
 
 
@@ -327,7 +360,7 @@ def test_a_written_description_has_its_order_scales_and_split_weights(tmp_path):
             "name": "train",
             "type": "conv",
             "out_channels": 1,
-            "kernel_size": 1,
+            "kernel_size": 1.0,
             "inputs": ["input"],
         },
         {"type": "concat", "inputs": ["b", "train"]},

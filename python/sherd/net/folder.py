@@ -17,9 +17,15 @@ WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 
 
+def _number(text: str) -> float:
+    """As in the library, 3.0 will do for an integer."""
+    value = float(text)
+    return int(value) if value.is_integer() and abs(value) < 2**31 else value
+
+
 def _read_json(path: Path) -> dict[str, Any]:
     try:
-        value = json.loads(path.read_text(encoding="utf-8"))
+        value = json.loads(path.read_text(encoding="utf-8-sig"), parse_float=_number)
     except ValueError as error:
         raise ValueError(f"{path} is not JSON: {error}") from None
     if isinstance(value, dict):
@@ -80,15 +86,22 @@ def _text_of(description: Description) -> str:
     return "{\n" + ",\n".join(members) + "\n}\n"
 
 
-def write(folder: Path, description: Description, tensors: Tensors) -> None:
-    """Replaces an earlier network in the folder, but no other model."""
-    config = folder / CONFIG
+def _check_replaceable(folder: Path, description: Description) -> None:
+    """What Sherd exports also names its loss, which shows that it has been trained."""
+    earlier = _read_json(folder / CONFIG) if (folder / CONFIG).exists() else None
     if (folder / INDEX).exists() or (
-        _read_json(config).get("model_type") != MODEL_TYPE
-        if config.exists()
-        else (folder / WEIGHTS).exists()
+        (folder / WEIGHTS).exists()
+        if earlier is None
+        else earlier.get("model_type") != MODEL_TYPE or earlier.keys() - description
     ):
-        raise FileExistsError(f"{folder} holds another model; export into a new folder")
+        raise FileExistsError(
+            f"{folder} holds a trained network or another model; export into a new folder"
+        )
+
+
+def write(folder: Path, description: Description, tensors: Tensors) -> None:
+    """Replaces what an earlier call has written, and nothing else."""
+    _check_replaceable(folder, description)
     folder.mkdir(parents=True, exist_ok=True)
     drafts = {name: folder / f".{name}.new" for name in (WEIGHTS, CONFIG)}
     try:

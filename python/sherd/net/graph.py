@@ -27,7 +27,7 @@ class Padded:
 
     value: Value
     sides: list[tuple[int, int]]
-    mode: str
+    modes: list[str]
 
 
 @dataclass(frozen=True)

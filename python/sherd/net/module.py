@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from . import folder
@@ -46,6 +47,38 @@ def _concat(*inputs: torch.Tensor) -> torch.Tensor:
     return torch.cat(inputs, 1)
 
 
+def _pad_each(
+    pads: list[tuple[list[int], str]], _: nn.Module, inputs: tuple[torch.Tensor]
+) -> torch.Tensor:
+    (x,) = inputs
+    for cells, mode in pads:
+        x = F.pad(x, cells, "constant" if mode == "zeros" else mode)
+    return x
+
+
+def _convolution(kind: str, channels: int, dimensions: int, keys: Layer) -> nn.Module:
+    name = f"Conv{'' if kind == 'conv' else 'Transpose'}{dimensions}d"
+    modes = keys.get("padding_mode")
+    if not isinstance(modes, tuple):
+        module: nn.Module = getattr(nn, name)(channels, **keys)
+        return module
+    # PyTorch has one mode for all dimensions, so the padding comes first.
+    bare = getattr(nn, name)(channels, **keys | {"padding_mode": "zeros"})
+    pads = []
+    for axis, mode in zip(range(dimensions), modes, strict=True):
+        if isinstance(bare.padding, str):
+            total = bare.dilation[axis] * (bare.kernel_size[axis] - 1)
+            total *= bare.padding == "same"
+        else:
+            total = 2 * bare.padding[axis]
+        sides = [total // 2, total - total // 2]
+        pads.append(([0, 0] * (dimensions - 1 - axis) + sides + [0, 0] * axis, mode))
+    bare.padding = (0,) * dimensions
+    bare.register_forward_pre_hook(partial(_pad_each, pads))
+    module = bare
+    return module
+
+
 def _make(
     layer: Layer, inputs: list[tuple[int, int]]
 ) -> tuple[Function, tuple[int, int]]:
@@ -65,8 +98,7 @@ def _make(
         case "linear":
             return nn.Linear(channels, **keys), (keys["out_features"], 0)
         case "conv" | "conv_transpose":
-            name = "Conv" if kind == "conv" else "ConvTranspose"
-            module = getattr(nn, f"{name}{dimensions}d")(channels, **keys)
+            module = _convolution(kind, channels, dimensions, keys)
             return module, (keys["out_channels"], dimensions)
         case "avg_pool" | "max_pool":
             return getattr(nn, f"{kind[:3].title()}Pool{dimensions}d")(**keys), same

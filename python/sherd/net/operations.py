@@ -21,6 +21,7 @@ _ADVICE = {
     "dropout": "a network's adjoint runs forward again and must get the same values; replace "
     "it by nn.Identity() or set p=0, and regularise with the optimizer's weight_decay",
     "^upsample": 'use mode="nearest", perhaps with a convolution after it',
+    "^submod": "a block under torch.no_grad or autocast cannot be traced; take it out",
     "^adaptive": "use nn.AvgPool or nn.MaxPool with a kernel_size",
     "softmax": "return the logits, and train with sherd.net.loss set to cross_entropy",
     "^(slice|select|narrow|split|chunk)": "a network cannot crop or select; pad its "
@@ -84,25 +85,45 @@ def _linear(graph: Graph, call: Call) -> Value:
     return graph.add(call, "linear", [call.input], out_features=call.shape[1], **keys)
 
 
+def _padded(
+    call: Call, source: Value | Padded, sides: list[tuple[int, int]], mode: str
+) -> Padded:
+    """Each dimension may have a mode of its own, as in a channel with walls."""
+    if isinstance(source, Value):
+        return Padded(source, sides, [mode] * len(sides))
+    if any(any(old) and any(new) for old, new in zip(source.sides, sides)):
+        raise call.refusal("its input is padded already; pad each dimension once")
+    return Padded(
+        source.value,
+        [max(pair) for pair in zip(source.sides, sides)],
+        [mode if any(new) else old for old, new in zip(source.modes, sides)],
+    )
+
+
 @_rule("pad", "constant_pad_nd")
 def _pad(graph: Graph, call: Call) -> Value | Padded:
-    x, cells = call.input, list(call.arguments["pad"])
+    source, cells = call.arguments["self"], list(call.arguments["pad"])
+    x = source if isinstance(source, Padded) else call.input
     mode = call.arguments.get("mode", "constant")
     if not any(cells):
         return x
     if mode == "replicate" or call.arguments["value"]:
         raise call.refusal('the padding must be zeros, "circular" or "reflect"')
-    if min(cells) < 0 or call.shape[:2] != x.shape[:2]:
+    cells += [0] * (2 * len(call.shape) - len(cells))
+    if min(cells) < 0 or any(cells[-4:]):
         raise call.refusal("padding may only add cells to the grid")
-    cells += [0] * (2 * len(x.shape) - len(cells))
     sides = [(cells[i], cells[i + 1]) for i in range(0, len(cells) - 4, 2)]
-    return Padded(x, sides[::-1], "zeros" if mode == "constant" else mode)
+    return _padded(call, x, sides[::-1], "zeros" if mode == "constant" else mode)
 
 
 def _padding_keys(call: Call, padded: Padded, kernel: list[int]) -> dict[str, Any]:
     """Padding that comes before a convolution is the same as its own."""
-    if _shortest(call.arguments["padding"]) not in (0, "valid"):
-        raise call.refusal("its input is padded already; pad it once, in one mode")
+    own = call.arguments["padding"]
+    if own == "same":
+        raise call.refusal("its input is padded already; give its padding in numbers")
+    cells = [0] if own == "valid" else list(own)
+    cells *= len(kernel) // len(cells)
+    padded = _padded(call, padded, [(count, count) for count in cells], "zeros")
     keys: dict[str, Any] = {"padding": _shortest([side[0] for side in padded.sides])}
     if any(before != after for before, after in padded.sides):
         dilation = list(call.arguments["dilation"]) * len(kernel)
@@ -111,7 +132,8 @@ def _padding_keys(call: Call, padded: Padded, kernel: list[int]) -> dict[str, An
         if padded.sides != same or _shortest(call.arguments["stride"]) != 1:
             raise call.refusal('the padding must be equal on both sides, or be "same"')
         keys["padding"] = "same"
-    return keys if padded.mode == "zeros" else keys | {"padding_mode": padded.mode}
+    mode = _shortest(padded.modes)
+    return keys if mode == "zeros" else keys | {"padding_mode": mode}
 
 
 @_rule("conv", "conv_transpose")
@@ -232,6 +254,8 @@ def _dropout(graph: Graph, call: Call) -> Value:
 def _activation(graph: Graph, call: Call) -> Value:
     if fixed := _unless_usual(call, threshold=20, scale=1, input_scale=1):
         raise call.refusal(f"its {next(iter(fixed))} must have the default value")
+    if call.arguments.get("beta", 1) <= 0:
+        raise call.refusal("its beta must be positive")
     keys = _unless_usual(call, negative_slope=0.01, alpha=1, approximate="none", beta=1)
     return graph.add(call, call.operation, [call.input], **keys)
 

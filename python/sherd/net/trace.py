@@ -1,5 +1,6 @@
 """From a module to a description, by way of torch.export."""
 
+import operator
 import re
 import warnings
 from typing import Any
@@ -86,6 +87,35 @@ def _needed_for(output: fx.Node) -> set[fx.Node]:
     return needed
 
 
+def _aliased_by(node: fx.Node, *, written: bool) -> list[fx.Node]:
+    """The arguments whose memory a node's result shares, or those that it writes to."""
+    arguments = getattr(getattr(node.target, "_schema", None), "arguments", [])
+    given = dict(zip((argument.name for argument in arguments), node.args))
+    given |= node.kwargs
+    found = [
+        given.get(argument.name)
+        for argument in arguments
+        if argument.alias_info and (argument.alias_info.is_write or not written)
+    ]
+    if node.target is operator.getitem and not written:
+        found = [node.args[0]]
+    return [source for source in found if isinstance(source, fx.Node)]
+
+
+def _check_skipped(node: fx.Node, needed: set[fx.Node]) -> None:
+    """A write through a view leads to no output in the trace, and yet changes it."""
+    changed = _aliased_by(node, written=True)
+    while changed:
+        source = changed.pop()
+        if source in needed:
+            raise ExportError(
+                f"cannot export {node.name} {_place_of(node)}: it changes a value in "
+                "place, through a slice or a view; assign whole values, and apply a "
+                "boundary condition in the solver"
+            )
+        changed += _aliased_by(source, written=False)
+
+
 def _warn_of_parameters(module: nn.Module, graph: Graph) -> None:
     named = dict(module.named_parameters())
     if unused := [name for name in named if name not in graph.used]:
@@ -107,6 +137,8 @@ def trace(module: nn.Module, example: torch.Tensor) -> tuple[Description, Tensor
     needed = _needed_for(output)
     known: dict[fx.Node, Any] = {}
     for node in nodes:
+        if node not in needed:
+            _check_skipped(node, needed)
         if node.op == "placeholder":
             known[node] = placeholders[node.name]
         elif node in needed:
