@@ -237,29 +237,65 @@ void fields_close(struct fields *fields)
     fields->stored = NULL;
 }
 
-/* 0 if no variable has the dimension. */
-static int direction_in(const struct array_file *file, const char *name)
+/* ---- Comparing files ---- */
+
+/* One without a coordinate, if no variable has it. */
+static const struct dimension *dimension_in(const struct fields *fields, const char *name)
 {
-    for (int i = 0; i < file->count; i++) {
-        int at = find_dimension(&file->variables[i], name);
+    static const struct dimension absent;
+    for (int i = 0; i < fields->file.count; i++) {
+        int at = find_dimension(&fields->file.variables[i], name);
         if (at >= 0)
-            return file->variables[i].dimensions[at].direction;
+            return &fields->file.variables[i].dimensions[at];
     }
-    return 0;
+    return &absent;
 }
 
 /* Latitudes, for one, are as often stored from the north as from the south. */
-static int check_directions(const struct array_file *inputs, const struct array_file *targets)
+static int check_direction(const struct fields *a, const char *in_a, const struct fields *b, const char *in_b)
 {
-    for (int i = 0; i < targets->count; i++)
-        for (int j = 0; j < targets->variables[i].ndim; j++) {
-            const struct dimension *dimension = &targets->variables[i].dimensions[j];
-            if (dimension->direction * direction_in(inputs, dimension->name) < 0)
-                return FAIL(
-                    SHERD_ERR_FORMAT,
-                    "the coordinate \"%s\" runs in opposite directions in %s and %s; sort one of them by it",
-                    dimension->name, inputs->path, targets->path);
-        }
+    const struct dimension *one = dimension_in(a, in_a), *other = dimension_in(b, in_b);
+    if (!((one->last - one->first) * (other->last - other->first) < 0))
+        return 0;
+    return FAIL(SHERD_ERR_FORMAT,
+                "the coordinate \"%s\" runs in opposite directions in %s and %s; sort one of them by it",
+                in_b, a->file.path, b->file.path);
+}
+
+int fields_check_directions(const struct fields *a, const struct fields *b)
+{
+    for (int i = 0; i < a->axes.grid.count && a->axes.grid.count == b->axes.grid.count; i++)
+        TRY(check_direction(a, a->axes.grid.texts[i], b, b->axes.grid.texts[i]));
+    for (int i = 0; i < b->axes.channels.count; i++)
+        TRY(check_direction(a, b->axes.channels.texts[i], b, b->axes.channels.texts[i]));
+    return 0;
+}
+
+/* Longitudes may start at 0 or at -180. Half a cell is allowed, as between the parts of a staggered grid. */
+static int check_origin(const struct fields *inputs, const struct fields *targets, const char *name)
+{
+    const struct dimension *one = dimension_in(inputs, name), *other = dimension_in(targets, name);
+    double span = fmin(fabs(one->last - one->first), fabs(other->last - other->first));
+    double shift = fmax(fabs(one->first - other->first), fabs(one->last - other->last));
+    if (one->extent != other->extent || !(span > 0 && shift * (double)(one->extent - 1) > 0.75 * span))
+        return 0;
+    return FAIL(
+        SHERD_ERR_FORMAT,
+        "the coordinate \"%s\" goes from %g to %g in %s, but from %g to %g in %s; put them on one grid", name,
+        one->first, one->last, inputs->file.path, other->first, other->last, targets->file.path);
+}
+
+/* The first of the samples' dimensions may be shifted, as for a forecast. */
+static int check_coordinates(const struct fields *inputs, const struct fields *targets)
+{
+    const struct axes *axes = &targets->axes;
+    TRY(fields_check_directions(inputs, targets));
+    for (int i = 0; i < axes->samples.count; i++) {
+        TRY(check_direction(inputs, axes->samples.texts[i], targets, axes->samples.texts[i]));
+        TRY(i > 0 ? check_origin(inputs, targets, axes->samples.texts[i]) : 0);
+    }
+    for (int i = 0; i < axes->grid.count; i++)
+        TRY(check_origin(inputs, targets, axes->grid.texts[i]));
     return 0;
 }
 
@@ -269,7 +305,7 @@ int fields_check_pair(const struct fields *inputs, const struct fields *targets)
     for (int i = 0; inputs->file.is_netcdf && targets->file.is_netcdf && i < inputs->axes.samples.count; i++)
         is_alike &= inputs->sample_extents[i] == targets->sample_extents[i];
     if (is_alike)
-        return check_directions(&inputs->file, &targets->file);
+        return check_coordinates(inputs, targets);
     return FAIL(
         SHERD_ERR_FORMAT, "the inputs and the targets have different samples: %s has %s, but %s has %s",
         inputs->file.path, fields_describe(inputs).text, targets->file.path, fields_describe(targets).text);

@@ -45,7 +45,10 @@ int fields_open(struct fields *fields, const char *argument, enum side side, con
                 int dimensions);
 void fields_close(struct fields *fields);
 
-/* Fails unless both have the same samples, and their coordinates run the same way. */
+/* Fails if a coordinate of the grid or the channels runs the other way in one of them. */
+int fields_check_directions(const struct fields *a, const struct fields *b);
+
+/* Fails unless both have the same samples, and their coordinates agree. */
 int fields_check_pair(const struct fields *inputs, const struct fields *targets);
 
 /* Reads a sample and nothing more. A missing value becomes NaN, and an infinite one is an error. */

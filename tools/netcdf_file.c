@@ -153,15 +153,15 @@ static int find_id(const char *path, int file, const char *name, int *id)
                              path, names);
 }
 
-static int direction_of(int file, const char *name, size_t extent)
+static void read_coordinate(int file, struct dimension *dimension)
 {
     int id, ndim;
-    double first, last;
-    if (extent < 2 || nc_inq_varid(file, name, &id) || nc_inq_varndims(file, id, &ndim) || ndim != 1 ||
-        nc_get_var1_double(file, id, &(size_t){0}, &first) ||
-        nc_get_var1_double(file, id, &(size_t){extent - 1}, &last))
-        return 0;
-    return (last > first) - (last < first);
+    size_t last = (size_t)dimension->extent - 1;
+    if (dimension->extent < 2 || nc_inq_varid(file, dimension->name, &id) ||
+        nc_inq_varndims(file, id, &ndim) || ndim != 1 ||
+        nc_get_var1_double(file, id, &(size_t){0}, &dimension->first) ||
+        nc_get_var1_double(file, id, &last, &dimension->last))
+        dimension->first = dimension->last = 0;
 }
 
 static int read_dimensions(int file, struct variable *variable)
@@ -174,7 +174,7 @@ static int read_dimensions(int file, struct variable *variable)
         TRY(nc_inq_dim(file, ids[i], variable->dimensions[i].name, &extent));
         variable->dimensions[i].extent = (int64_t)extent;
         variable->dimensions[i].is_unlimited = ids[i] == unlimited;
-        variable->dimensions[i].direction = direction_of(file, variable->dimensions[i].name, extent);
+        read_coordinate(file, &variable->dimensions[i]);
     }
     return 0;
 }
@@ -237,6 +237,10 @@ static int read_packing(const char *path, int file, nc_type type, struct variabl
     /* Without an attribute, cells that were never written have the library's own fill value. */
     if (fill.count || type == NC_FLOAT || type == NC_DOUBLE)
         add_mark(packing, type, fill.count ? fill.values[0] : NC_FILL_DOUBLE);
+    bool is_unmarked = !fill.count && !missing.count && !packing->wrap;
+    packing->unwritten = is_unmarked && type == NC_SHORT ? NC_FILL_SHORT
+                         : is_unmarked && type == NC_INT ? NC_FILL_INT
+                                                         : (double)NAN;
     for (size_t i = 0; i < missing.count; i++)
         add_mark(packing, type, missing.values[i]);
     return 0;
@@ -277,6 +281,14 @@ int netcdf_read(const char *path, int file, const struct variable *variable, con
         size *= counts[i] = (size_t)count[i];
     }
     TRY(check(path, nc_get_vara_double(file, variable->id, starts, counts, values)));
+    /* xarray takes these for numbers and netCDF4 for gaps. One alone is just the least of a packed range. */
+    for (size_t i = 1; i < size; i++)
+        if (values[i] == variable->packing.unwritten && values[i - 1] == values[i])
+            return FAIL(
+                SHERD_ERR_FORMAT,
+                "in %s, %s has no _FillValue, but runs of %.0f, which NetCDF puts in unwritten cells; set "
+                "its _FillValue to that if they are missing, or else to a number that it does not use",
+                path, variable->name, values[i]);
     for (size_t i = 0; i < size; i++)
         values[i] = unpack(&variable->packing, values[i]);
     return 0;

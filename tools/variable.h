@@ -11,7 +11,7 @@ struct dimension {
     char name[NAME_SIZE];
     int64_t extent;
     bool is_unlimited;
-    int direction; /* 1 if its coordinate rises from end to end, -1 if it falls, and else 0 */
+    double first, last; /* of its coordinate; both 0 without one */
 };
 
 /* How a NetCDF variable's stored numbers become values, by the CF conventions. */
@@ -20,7 +20,8 @@ struct packing {
     int mark_count;
     double wrap; /* what a negative number lacks, if the type stands for an unsigned one */
     double scale, offset;
-    bool is_single; /* the values are fp32 */
+    double unwritten; /* the library's fill value, where it may also be a packed number; or NaN */
+    bool is_single;   /* the values are fp32 */
 };
 
 struct variable {

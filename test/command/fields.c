@@ -190,6 +190,14 @@ static void what_does_not_match_is_named(void)
     REQUIRE_OK(open_as(&reference, "data/reversed.nc", TARGETS, "time", "y,x", 2));
     CHECK_FAILS(fields_check_pair(&subject, &reference), SHERD_ERR_FORMAT,
                 "\"time\" runs in opposite directions");
+    REQUIRE_OK(open_inputs("data/east.nc", 2));
+    CHECK_OK(fields_check_pair(&subject, &subject));
+    REQUIRE_OK(open_as(&reference, "data/both.nc", TARGETS, "time", "y,x", 2));
+    CHECK_FAILS(fields_check_pair(&subject, &reference), SHERD_ERR_FORMAT, "from -180 to 90");
+    REQUIRE_OK(open_as(&reference, "data/southward.nc", TARGETS, "time", "y,x", 2));
+    CHECK_FAILS(fields_check_pair(&subject, &reference), SHERD_ERR_FORMAT, "\"lat\" runs in opposite");
+    REQUIRE_OK(open_inputs("data/unmarked.nc", 2));
+    CHECK_FAILS(fields_read(&subject, 0, (double[CELLS]){0}), SHERD_ERR_FORMAT, "no _FillValue");
 
     for (int is_classic = 0; is_classic <= 1; is_classic++) {
         size_t size;

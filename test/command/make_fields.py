@@ -61,6 +61,14 @@ def write_netcdf(data: xr.Dataset) -> None:
     }
     other.to_netcdf(DATA / "netcdf4.nc", format="NETCDF4", encoding=encoding)
     data["b"][::-1].to_netcdf(DATA / "reversed.nc", format="NETCDF3_64BIT")
+    small = data["u"][:1].fillna(0)
+    for name, x in ("east", [0, 90, 180, 270]), ("both", [-180, -90, 0, 90]):
+        placed = small.assign_coords(x=x, y=[1, 2, 3])
+        placed.to_netcdf(DATA / f"{name}.nc", format="NETCDF3_CLASSIC")
+    renamed = small.rename(y="lat").assign_coords(lat=[3, 2, 1])
+    renamed.to_netcdf(DATA / "southward.nc", format="NETCDF3_CLASSIC")
+    gaps = data["u"][:1].fillna(-32767).astype("int16").assign_attrs(scale_factor=0.5)
+    gaps.to_netcdf(DATA / "unmarked.nc", format="NETCDF3_CLASSIC")
     np.save(DATA / "rounded.npy", xr.load_dataset(DATA / "netcdf4.nc")["rounded"])
 
 
