@@ -5,7 +5,7 @@
     implicit none
     private
     public :: sherd_net_train, sherd_net_evaluate, sherd_net_predict, sherd_net_backward, sherd_net_fit_scales, &
-              sherd_net_predict_alone, sherd_net_adjoint_alone, sherd_net_jacobian_alone
+              sherd_net_fit_weighted_scales, sherd_net_predict_alone, sherd_net_adjoint_alone, sherd_net_jacobian_alone
 
     interface sherd_net_train
         module procedure train
@@ -21,6 +21,9 @@
     end interface
     interface sherd_net_fit_scales
         module procedure fit_scales
+    end interface
+    interface sherd_net_fit_weighted_scales
+        module procedure fit_weighted_scales
     end interface
     interface sherd_net_predict_alone
         module procedure predict_alone
@@ -90,6 +93,19 @@ contains
         if (is_refused(net, b, ierr)) return
         call report(c_sherd_net_fit_scales(net%handle, b%ndim, b%shape, ELEMENT_TYPE, place_of(inputs, first), &
                                            place_of(targets, second)), ierr)
+    end subroutine
+
+    subroutine fit_weighted_scales(net, inputs, targets, weights, ierr)
+        type(sherd_net), intent(in) :: net
+        ELEMENT, intent(in), target :: inputs(..), targets(..), weights(..)
+        integer, intent(out), optional :: ierr
+        ELEMENT, allocatable, target :: first(:), second(:), third(:)
+        type(batch) :: b
+        b = measure_pair(net, inputs, "targets", targets)
+        call check_like(b%status, "weights", b%output_shape(:b%output_ndim), weights)
+        if (is_refused(net, b, ierr)) return
+        call report(c_sherd_net_fit_weighted_scales(net%handle, b%ndim, b%shape, ELEMENT_TYPE, place_of(inputs, first), &
+                                                    place_of(targets, second), place_of(weights, third)), ierr)
     end subroutine
 
     subroutine predict(net, inputs, outputs, ierr)

@@ -6,7 +6,7 @@ module sherd_fortran_networks
     private
     public :: sherd_net_create, sherd_net_create_on, sherd_mlp_net, sherd_net_commit, sherd_net_output_shape, &
               sherd_net_set_scales, sherd_net_scales, sherd_net_train, sherd_net_evaluate, sherd_net_predict, &
-              sherd_net_backward, sherd_net_fit_scales
+              sherd_net_backward, sherd_net_fit_scales, sherd_net_fit_weighted_scales
     public :: batch, measure, check_like, is_refused
 
     integer, parameter :: most_axes = 5
@@ -40,6 +40,9 @@ module sherd_fortran_networks
     end interface
     interface sherd_net_fit_scales
         module procedure fit_scales_at
+    end interface
+    interface sherd_net_fit_weighted_scales
+        module procedure fit_weighted_scales_at
     end interface
 contains
     ! 0 for a network that was never created, which is left to C to refuse.
@@ -301,5 +304,16 @@ contains
         b = batch_of(net, int(shape, c_int64_t))
         if (is_refused(net, b, ierr)) return
         call report(c_sherd_net_fit_scales(net%handle, b%ndim, b%shape, type, inputs, targets), ierr)
+    end subroutine
+
+    subroutine fit_weighted_scales_at(net, shape, type, inputs, targets, weights, ierr)
+        type(sherd_net), intent(in) :: net
+        integer(c_int), intent(in) :: shape(:), type
+        type(c_ptr), intent(in) :: inputs, targets, weights
+        integer, intent(out), optional :: ierr
+        type(batch) :: b
+        b = batch_of(net, int(shape, c_int64_t))
+        if (is_refused(net, b, ierr)) return
+        call report(c_sherd_net_fit_weighted_scales(net%handle, b%ndim, b%shape, type, inputs, targets, weights), ierr)
     end subroutine
 end module

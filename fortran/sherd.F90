@@ -97,7 +97,8 @@ module sherd
     use sherd_fortran_batches64
     use sherd_fortran_networks, only: sherd_net_create, sherd_net_create_on, sherd_mlp_net, sherd_net_commit, &
                                       sherd_net_output_shape, sherd_net_set_scales, sherd_net_scales, sherd_net_train, &
-                                      sherd_net_evaluate, sherd_net_predict, sherd_net_backward, sherd_net_fit_scales
+                                      sherd_net_evaluate, sherd_net_predict, sherd_net_backward, sherd_net_fit_scales, &
+                                      sherd_net_fit_weighted_scales
     use sherd_fortran_fields32
     use sherd_fortran_fields64
 #endif

@@ -114,6 +114,10 @@ SHERD_API int sherd_compare_tied_weights(const char *path, const char *prefix, c
 /* User data of this name are exported too, as that file. */
 #define SHERD_MODEL_CONFIG "config.json"
 
+/* For a model whose weights mean nothing without that config. From now on, SHERD_LOAD_WEIGHTS_ONLY takes the
+   checkpoint's, and sherd_import_weights takes the file of that name if its path is a folder that has one. */
+SHERD_API int sherd_keep_config_with_weights(sherd_engine *engine);
+
 /* (C) Writes every tensor, whole and under its own name, to model.safetensors in `dir`, which is created if
    it is missing. Floating tensors are rounded to `type` from full precision; a weight too large for it is an
    error. Beyond `file_bytes` of weights (0 means 5 GB) they are split between tensors into several files,

@@ -141,7 +141,8 @@ SHERD_API int sherd_mlp_agree(sherd_mlp *model, int status);
    With pooling, and in the calls that work alone, arrays must be in host memory.
 
    Saving, loading, exporting and rates are the engine's calls. The description and the scales are its user
-   data SHERD_MODEL_CONFIG, so they go into checkpoints and exports, and sherd_load brings the scales back. */
+   data SHERD_MODEL_CONFIG, so they go into checkpoints and exports. The scales come back with the weights, in
+   sherd_load and sherd_import_weights. If those were another network's, the next call reports it. */
 typedef struct sherd_net sherd_net;
 
 /* (C) Adds a network's units to an engine that is not committed, after any of the caller's. Groups and
@@ -233,6 +234,11 @@ SHERD_API int sherd_net_step(sherd_net *net);
    as trained only if they came with scales. Arrays on the GPU are copied to the host for this. */
 SHERD_API int sherd_net_fit_scales(sherd_net *net, int ndim, const int64_t *shape, int type,
                                    const void *inputs, const void *targets);
+
+/* (C) The same, with the `weights` of sherd_net_train. Each target counts by its weight, so a masked cell may
+   hold any value. */
+SHERD_API int sherd_net_fit_weighted_scales(sherd_net *net, int ndim, const int64_t *shape, int type,
+                                            const void *inputs, const void *targets, const void *weights);
 
 /* As sherd_mlp_set_scales, which is (C), and sherd_mlp_scales, for each channel. A rank that does not train
    learns the scales of a sherd_load in its next collective call. */

@@ -30,7 +30,7 @@ libmodels_la_SOURCES = \
 	models/ops/cpu/embedding.c models/ops/cpu/group_norm.c models/ops/cpu/kernels.h models/ops/cpu/losses.c \
 	models/ops/cpu/norm.c models/ops/cpu/product.c models/ops/cpu/resampling.c models/ops/cpu/score.c \
 	models/ops/cpu/table.c \
-	models/support.c models/support.h
+	models/support.c models/support.h models/weight_files.c models/weight_files.h
 libmodels_la_LIBADD = models/libc_kernels.la $(BLAS_LIBS) $(JANSSON_LIBS)
 include models/ops/cuda/Makefile.mk
 

@@ -155,17 +155,17 @@ void flags_free(const struct flag *flags, void *options)
             free(*(const char ***)((char *)options + flag->field));
 }
 
-int flags_parse_widths(const char *text, int64_t **widths, int *count)
+int flags_parse_list(const char *flag, const char *text, int64_t **numbers, int *count)
 {
     *count = 0;
-    *widths = calloc(strlen(text) + 1, sizeof **widths);
-    if (!*widths)
+    *numbers = calloc(strlen(text) + 1, sizeof **numbers);
+    if (!*numbers)
         return FAIL(SHERD_ERR_MEMORY, "out of memory");
     for (char *end = NULL; !end || *end;) {
         const char *start = end ? end + 1 : text;
-        (*widths)[(*count)++] = strtoll(start, &end, 10);
+        (*numbers)[(*count)++] = strtoll(start, &end, 10);
         if (end == start || (*end && *end != ','))
-            return FAIL(SHERD_ERR_ARGUMENT, "--widths needs whole numbers between commas, not \"%s\"", text);
+            return FAIL(SHERD_ERR_ARGUMENT, "%s needs whole numbers between commas, not \"%s\"", flag, text);
     }
     return 0;
 }

@@ -32,8 +32,8 @@ void flags_print(const struct flag *flags);
  * rate. */
 int flags_fill_open_keys(sherd_config *config, int ranks);
 
-/* Reads the value of --widths. The caller frees *widths, even after a failure. */
-int flags_parse_widths(const char *text, int64_t **widths, int *count);
+/* Reads whole numbers between commas. The caller frees *numbers, even after a failure. */
+int flags_parse_list(const char *flag, const char *text, int64_t **numbers, int *count);
 
 /* Applies --config and then each --set; either may be NULL. */
 int flags_apply_config(sherd_config *config, const char *path, const char *const *settings);

@@ -29,7 +29,7 @@ struct network_run {
     struct pairs data, eval_data;
     struct batch batch; /* the latest that this rank has read */
     double *scales;     /* the means of the inputs, and then their deviations */
-    bool classifies, has_fitted, has_told_of_gaps;
+    bool has_fitted, has_told_of_gaps;
 };
 
 /* ---- Model and data ---- */
@@ -74,6 +74,7 @@ static int open_pairs(const struct run *run, struct pairs *pairs, const char *in
     TRY(fields_open(&pairs->targets, targets, TARGETS,
                     pairs == first ? axes : axes_after(&first->targets, axes), ndim - 2));
     TRY(fields_check_pair(&pairs->inputs, &pairs->targets));
+    TRY(fields_check_directions(&first->inputs, &pairs->inputs));
     for (int i = 2; i < ndim; i++)
         if (output[i] != pairs->targets.grid[i - 2])
             return FAIL(SHERD_ERR_FORMAT,
@@ -137,7 +138,7 @@ static int check_targets(const struct run *run, const struct fields *targets)
 {
     const struct network_run *network = run->network;
     if (!targets->samples || targets->channels == network->model.outputs ||
-        (network->classifies && targets->channels == 1))
+        (strcmp(network->model.loss, "cross_entropy") == 0 && targets->channels == 1))
         return 0;
     return FAIL(SHERD_ERR_FORMAT, "%s gives %" PRId64 " output channels, but %s has %s%s", model_name(run),
                 network->model.outputs, targets->file.path, fields_describe(targets).text,
@@ -156,8 +157,7 @@ static void tell_of_names(struct run *run, const struct pairs *pairs)
 static int check_against_config(struct run *run)
 {
     struct network_run *network = run->network;
-    TRY(network_model_configure(&network->model, &run->options, run->job.ranks, run->config,
-                                &network->classifies));
+    TRY(network_model_configure(&network->model, &run->options, run->job.ranks, run->config));
     TRY(check_targets(run, &network->data.targets));
     return check_targets(run, &network->eval_data.targets);
 }
@@ -200,7 +200,8 @@ static void print_inputs(const struct run *run, bool saved)
     const struct network_run *network = run->network;
     printf("model  ");
     print_safely(stdout, model_name(run), strlen(model_name(run)));
-    printf(": %.0f parameters, %s weights, %s\n", engine_stat(run, "parameters"),
+    printf(": %.0f parameters, the loss %s, %s weights, %s\n", engine_stat(run, "parameters"),
+           network->model.loss,
            saved              ? "saved"
            : run->has_weights ? "imported"
                               : "random",

@@ -4,9 +4,19 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "tools/flags.h"
 #include "tools/job.h"
+
+static json_t *parse(int descriptor)
+{
+    char start[3];
+    bool has_mark = read(descriptor, start, sizeof start) == sizeof start &&
+                    memcmp(start, "\xEF\xBB\xBF", sizeof start) == 0;
+    lseek(descriptor, has_mark ? sizeof start : 0, SEEK_SET);
+    return json_loadfd(descriptor, 0, NULL);
+}
 
 static json_t *read_description(const char *source)
 {
@@ -14,8 +24,7 @@ static json_t *read_description(const char *source)
     snprintf(path, sizeof path, "%s/config.json", source);
     for (int attempt = 0; attempt < 2; attempt++) {
         struct token_file file; /* which refuses a pipe */
-        json_t *description =
-            token_file_open(&file, attempt ? source : path) ? NULL : json_loadfd(file.descriptor, 0, NULL);
+        json_t *description = token_file_open(&file, attempt ? source : path) ? NULL : parse(file.descriptor);
         token_file_close(&file);
         if (description)
             return description;
@@ -53,7 +62,8 @@ static int read_widths(struct network_model *model)
 
 static int open_mlp(struct network_model *model, const char *widths)
 {
-    TRY(widths ? flags_parse_widths(widths, &model->widths, &model->width_count) : read_widths(model));
+    TRY(widths ? flags_parse_list("--widths", widths, &model->widths, &model->width_count)
+               : read_widths(model));
     if (model->width_count < 2)
         return FAIL(SHERD_ERR_ARGUMENT, "an MLP needs at least 2 widths, from the input's to the output's");
     model->inputs = model->widths[0];
@@ -108,8 +118,8 @@ static int adopt_mlp_keys(const struct network_model *model, sherd_config *confi
     return 0;
 }
 
-int network_model_configure(const struct network_model *model, const struct run_options *options, int ranks,
-                            sherd_config *config, bool *classifies)
+int network_model_configure(struct network_model *model, const struct run_options *options, int ranks,
+                            sherd_config *config)
 {
     char text[32];
     snprintf(text, sizeof text, "%" PRId64, options->seed);
@@ -122,9 +132,12 @@ int network_model_configure(const struct network_model *model, const struct run_
         TRY(sherd_config_set(config, "optimizer.type", "SGD"));
     if (model->widths && model->source)
         TRY(adopt_mlp_keys(model, config));
-    TRY(sherd_config_get(config, ranks, model->widths ? "sherd.mlp.loss" : "sherd.net.loss", text,
-                         sizeof text));
-    *classifies = strcmp(text, "cross_entropy") == 0;
+    TRY(sherd_config_get(config, ranks, "sherd.net.loss", text, sizeof text));
+    /* A different sherd.mlp.loss is then refused. */
+    TRY(model->widths && *text ? sherd_config_expect(config, "sherd.mlp.loss", text) : 0);
+    TRY(model->widths ? sherd_config_get(config, ranks, "sherd.mlp.loss", text, sizeof text) : 0);
+    const char *described = json_string_value(json_object_get(model->description, "loss"));
+    snprintf(model->loss, sizeof model->loss, "%s", *text ? text : described ? described : "mse");
     return 0;
 }
 
@@ -158,87 +171,12 @@ int network_model_build(struct network_model *model, const sherd_config *config,
     return sherd_net_commit(model->net, ndim, shape);
 }
 
-static int read_saved_description(const char *dir, const char *tag, json_t **description)
-{
-    sherd_checkpoint *checkpoint;
-    int64_t size = 0;
-    TRY(sherd_checkpoint_open(dir, tag, &checkpoint));
-    int status = sherd_checkpoint_user_data(checkpoint, SHERD_MODEL_CONFIG, NULL, 0, &size);
-    char *text = calloc((size_t)(size + 2), 1);
-    if (!status && size > 0)
-        status = text ? sherd_checkpoint_user_data(checkpoint, SHERD_MODEL_CONFIG, text, size, &size)
-                      : FAIL(SHERD_ERR_MEMORY, "out of memory for the checkpoint's config");
-    *description = status || !text ? NULL : json_loads(text, 0, NULL);
-    free(text);
-    sherd_checkpoint_close(checkpoint);
-    return status;
-}
-
-/* A list that is left out stands for `usual` in every place. */
-static int read_list(const json_t *saved, const char *key, double usual, int64_t count, double *values)
-{
-    const json_t *list = json_object_get(saved, key);
-    if (list && json_array_size(list) != (size_t)count)
-        return FAIL(SHERD_ERR_FORMAT, "the checkpoint's %s does not have %" PRId64 " numbers", key, count);
-    for (int64_t i = 0; i < count; i++)
-        values[i] = list ? json_number_value(json_array_get(list, (size_t)i)) : usual;
-    return 0;
-}
-
-static int take_scales(struct network_model *model, const json_t *saved, int side)
-{
-    static const char *const keys[][2] = {[SHERD_INPUTS] = {"input_mean", "input_deviation"},
-                                          [SHERD_OUTPUTS] = {"output_mean", "output_deviation"}};
-    if (!json_object_get(saved, keys[side][0]) && !json_object_get(saved, keys[side][1]) &&
-        !json_object_get(model->description, keys[side][0]) &&
-        !json_object_get(model->description, keys[side][1]))
-        return 0;
-    int64_t count = side == SHERD_INPUTS ? model->inputs : model->outputs;
-    double *values = calloc(2 * (size_t)count, sizeof *values);
-    int status = values ? 0 : FAIL(SHERD_ERR_MEMORY, "out of memory for the scales");
-    for (int i = 0; i < 2 && !status; i++)
-        status = read_list(saved, keys[side][i], i, count, values + i * count);
-    status = sherd_agree(model->engine, status);
-    if (!status && values)
-        status = sherd_net_set_scales(model->net, side, values, values + count);
-    free(values);
-    return status;
-}
-
-/* Tensors of the right shapes can still belong to another model, such as one with another activation. */
-static int compare_layers(const struct network_model *model, const json_t *saved, const char *dir)
-{
-    static const char *const keys[] = {"model_type", "input",      "layers",  "widths",
-                                       "activation", "layer_norm", "residual"};
-    int64_t size;
-    TRY(sherd_user_data(model->engine, SHERD_MODEL_CONFIG, NULL, 0, &size));
-    char *text = calloc((size_t)(size + 2), 1);
-    if (!text)
-        return FAIL(SHERD_ERR_MEMORY, "out of memory for the model's config");
-    int status = sherd_user_data(model->engine, SHERD_MODEL_CONFIG, text, size, &size);
-    json_t *own = json_loads(text, 0, NULL);
-    for (size_t i = 0; i < sizeof keys / sizeof *keys && !status; i++)
-        if (json_object_get(own, keys[i]) &&
-            !json_equal(json_object_get(own, keys[i]), json_object_get(saved, keys[i])))
-            status = FAIL(SHERD_ERR_FORMAT, "the checkpoint in %s is of another model: its \"%s\" differs",
-                          dir, keys[i]);
-    json_decref(own);
-    free(text);
-    return status;
-}
-
 int network_model_load(struct network_model *model, const char *dir, const char *tag, int flags)
 {
-    json_t *saved = NULL;
-    int status = read_saved_description(dir, tag, &saved);
-    status = sherd_agree(model->engine, status ? status : compare_layers(model, saved, dir));
-    if (!status)
-        status = model->mlp && !flags ? sherd_mlp_load(model->mlp, dir, tag, 0)
-                                      : sherd_load(model->engine, dir, tag, flags);
-    for (int side = SHERD_INPUTS; flags && !status && side <= SHERD_OUTPUTS; side++)
-        status = take_scales(model, saved, side);
-    json_decref(saved);
-    return status;
+    if (model->mlp)
+        return sherd_mlp_load(model->mlp, dir, tag, flags);
+    TRY(sherd_load(model->engine, dir, tag, flags));
+    return sherd_net_agree(model->net, 0); /* which finds out whether it was this network's */
 }
 
 int network_model_close(struct network_model *model)

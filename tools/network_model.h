@@ -16,6 +16,7 @@ struct network_model {
     int64_t inputs, outputs;
     int dimensions;
     bool has_weights;
+    char loss[32];
 
     sherd_engine *engine; /* a dry one until the model is built */
     sherd_net *net;
@@ -29,10 +30,9 @@ int network_model_open(struct network_model *model, const struct run_options *op
 int network_model_output_shape(const struct network_model *model, int ndim, const int64_t *shape,
                                int *output_ndim, int64_t *output_shape);
 
-/* Gives the config what the command line and an MLP's folder decide, and tells whether the loss is the
-   cross-entropy. */
-int network_model_configure(const struct network_model *model, const struct run_options *options, int ranks,
-                            sherd_config *config, bool *classifies);
+/* Gives the config what the command line and an MLP's folder decide, and learns the loss. */
+int network_model_configure(struct network_model *model, const struct run_options *options, int ranks,
+                            sherd_config *config);
 
 /* (C) Creates the engine and the model, with its first weights. */
 int network_model_build(struct network_model *model, const sherd_config *config, int ndim,

@@ -6,6 +6,7 @@
 #include "sherd_models.h"
 #include "tools/commands.h"
 #include "tools/flags.h"
+#include "tools/network_model.h"
 #include "tools/text.h"
 
 enum { DEFAULT_LENGTH = 128, LINE_SIZE = 64 };
@@ -14,7 +15,7 @@ enum { DEFAULT_LENGTH = 128, LINE_SIZE = 64 };
 enum { MOST_PLANNED_RANKS = 256 };
 
 struct options {
-    const char *model, *parameters, *widths, *config, **settings, **frozen;
+    const char *model, *parameters, *widths, *grid, *config, **settings, **frozen;
     int64_t ranks, nodes, length;
     bool recompute, json, help;
 };
@@ -26,6 +27,8 @@ static const struct flag flags[] = {
     {"--parameters", "N", TEXT, FIELD(parameters),
      "or a count such as 7.5e9, in equal layers as a GPT would have"},
     {"--widths", "N,N...", TEXT, FIELD(widths), "or the built-in MLP, from its input to its output"},
+    {"--grid", "N,N...", TEXT, FIELD(grid),
+     "with a network as --model: the cells of a sample, in PyTorch's order"},
     {"--config", "FILE", TEXT, FIELD(config), "a DeepSpeed config"},
     {"--set", "KEY=VALUE", SETTING, FIELD(settings), "override a key; repeatable"},
     {"--ranks", "N", COUNT, FIELD(ranks), "ranks in the job (default: one on each node)"},
@@ -65,8 +68,9 @@ struct summary {
 
 /* What is planned, unless it is a language model. */
 struct subject {
-    int64_t parameters, *widths;
-    int width_count;
+    int64_t parameters, *widths, *grid;
+    int width_count, dimensions;
+    bool is_network;
 };
 
 static int parse_parameters(const char *text, int64_t *count)
@@ -113,6 +117,34 @@ static int attach_language_model(const struct options *options, sherd_engine *en
     return status;
 }
 
+static int commit_network(sherd_net *net, const struct subject *subject, double samples)
+{
+    double channels, dimensions;
+    TRY(sherd_net_stat(net, "inputs", &channels));
+    TRY(sherd_net_stat(net, "dimensions", &dimensions));
+    if (dimensions != subject->dimensions)
+        return FAIL(SHERD_ERR_ARGUMENT, "the network's grid has %.0f dimensions, but --grid gives %d",
+                    dimensions, subject->dimensions);
+    int64_t shape[5] = {(int64_t)fmax(samples, 1), (int64_t)channels};
+    for (int i = 0; i < subject->dimensions; i++)
+        shape[2 + i] = subject->grid[i];
+    return sherd_net_commit(net, 2 + subject->dimensions, shape);
+}
+
+static int attach_network(const char *source, const struct subject *subject, sherd_engine *engine,
+                          double *activation_bytes)
+{
+    sherd_net *net;
+    double samples;
+    TRY(sherd_stat(engine, "micro_batch_size", &samples));
+    TRY(sherd_net_create(engine, source, &net));
+    int status = commit_network(net, subject, samples);
+    if (!status)
+        status = sherd_net_stat(net, "activation_bytes", activation_bytes);
+    sherd_net_free(net);
+    return status;
+}
+
 static int add_rank(sherd_engine *engine, double activation_bytes, struct summary *summary)
 {
     TRY(sherd_stat(engine, "ranks", &summary->ranks));
@@ -155,8 +187,9 @@ static int plan_rank(const struct options *options, const struct subject *subjec
     sherd_engine *engine;
     double activation_bytes = 0;
     TRY(sherd_create_dry(config, rank, (int)options->ranks, (int)options->nodes, &engine));
-    int status = options->model ? attach_language_model(options, engine, &activation_bytes)
-                                : add_equal_layers(engine, subject->parameters);
+    int status = subject->is_network ? attach_network(options->model, subject, engine, &activation_bytes)
+                 : options->model    ? attach_language_model(options, engine, &activation_bytes)
+                                     : add_equal_layers(engine, subject->parameters);
     if (!status)
         status = add_rank(engine, activation_bytes, summary);
     sherd_free(engine);
@@ -233,11 +266,17 @@ static int parse(int argc, char **argv, struct options *options, struct subject 
     if (!options->model + !options->parameters + !options->widths != 2)
         return FAIL(SHERD_ERR_ARGUMENT,
                     "one of --model, --parameters and --widths is needed; see sherd plan --help");
-    if (!options->model && (options->length || options->recompute || options->frozen))
-        return FAIL(SHERD_ERR_ARGUMENT, "--seq, --recompute and --freeze need --model");
+    subject->is_network = options->model && network_model_is_at(options->model);
+    if ((!options->model || subject->is_network) &&
+        (options->length || options->recompute || options->frozen))
+        return FAIL(SHERD_ERR_ARGUMENT,
+                    "--seq, --recompute and --freeze need --model, with a language model");
+    if (options->grid && !subject->is_network)
+        return FAIL(SHERD_ERR_ARGUMENT, "--grid needs --model, with a network");
+    TRY(options->grid ? flags_parse_list("--grid", options->grid, &subject->grid, &subject->dimensions) : 0);
     options->ranks = options->ranks ? options->ranks : options->nodes;
     if (options->widths)
-        return flags_parse_widths(options->widths, &subject->widths, &subject->width_count);
+        return flags_parse_list("--widths", options->widths, &subject->widths, &subject->width_count);
     return options->parameters ? parse_parameters(options->parameters, &subject->parameters) : 0;
 }
 
@@ -266,6 +305,7 @@ int command_plan(int argc, char **argv)
     int misuse = parse(argc, argv, &options, &subject);
     int exit_status = finish_alone(misuse ? misuse : plan(&options, &subject));
     free(subject.widths);
+    free(subject.grid);
     flags_free(flags, &options);
     return misuse ? EXIT_USAGE : exit_status;
 }

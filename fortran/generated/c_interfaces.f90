@@ -603,6 +603,11 @@ module sherd_fortran_c
             character(kind=c_char), intent(in) :: alias(*)
             integer(c_int), intent(inout) :: differ
         end function
+        integer(c_int) function c_sherd_keep_config_with_weights(engine) &
+                bind(c,name="sherd_keep_config_with_weights")
+            import
+            type(c_ptr), value :: engine
+        end function
         integer(c_int) function c_sherd_export_weights(engine, dir, type, file_bytes) &
                 bind(c,name="sherd_export_weights")
             import
@@ -913,6 +918,17 @@ module sherd_fortran_c
             integer(c_int), value :: type
             type(c_ptr), value :: inputs
             type(c_ptr), value :: targets
+        end function
+        integer(c_int) function c_sherd_net_fit_weighted_scales(net, ndim, shape, type, inputs, targets, &
+                weights) bind(c,name="sherd_net_fit_weighted_scales")
+            import
+            type(c_ptr), value :: net
+            integer(c_int), value :: ndim
+            integer(c_int64_t), intent(in) :: shape(*)
+            integer(c_int), value :: type
+            type(c_ptr), value :: inputs
+            type(c_ptr), value :: targets
+            type(c_ptr), value :: weights
         end function
         integer(c_int) function c_sherd_net_set_scales(net, side, mean, deviation) &
                 bind(c,name="sherd_net_set_scales")

@@ -16,9 +16,10 @@ module sherd_fortran_engine_calls
             sherd_piece_owned_range, sherd_init_random, sherd_begin_gather, sherd_end_gather, sherd_agree, &
             sherd_map_shared, sherd_unmap_shared, sherd_log, sherd_stat, sherd_save, sherd_finish_save, &
             sherd_keep_checkpoints, sherd_claim_create, sherd_claim_free, sherd_load, sherd_import_weights, &
-            sherd_import_tied_weights, sherd_import_units, sherd_compare_tied_weights, sherd_export_weights, &
-            sherd_check_export_folder, sherd_set_source_folder, sherd_checkpoint_open, &
-            sherd_checkpoint_close, sherd_checkpoint_verify, sherd_checkpoint_stat, sherd_checkpoint_export
+            sherd_import_tied_weights, sherd_import_units, sherd_compare_tied_weights, &
+            sherd_keep_config_with_weights, sherd_export_weights, sherd_check_export_folder, &
+            sherd_set_source_folder, sherd_checkpoint_open, sherd_checkpoint_close, sherd_checkpoint_verify, &
+            sherd_checkpoint_stat, sherd_checkpoint_export
 contains
     subroutine sherd_set_error(status, message, ierr)
         integer(c_int), intent(in) :: status
@@ -451,6 +452,11 @@ contains
         integer, intent(out), optional :: ierr
         call report(c_sherd_compare_tied_weights(to_c(path), to_c(prefix), to_c(name), to_c(alias), differ), &
                 ierr)
+    end subroutine
+    subroutine sherd_keep_config_with_weights(engine, ierr)
+        type(sherd_engine), intent(in) :: engine
+        integer, intent(out), optional :: ierr
+        call report(c_sherd_keep_config_with_weights(engine%handle), ierr)
     end subroutine
     subroutine sherd_export_weights(engine, dir, type, file_bytes, ierr)
         type(sherd_engine), intent(in) :: engine

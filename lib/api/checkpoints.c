@@ -1,4 +1,6 @@
 /* The public calls that save, load, import and export. */
+#include <stdlib.h>
+
 #include "base/hash.h"
 #include "lib/api/call.h"
 #include "lib/api/user_data.h"
@@ -99,8 +101,15 @@ static int import(sherd_engine *engine, struct sherd_import_request request, int
 
 int sherd_import_weights(sherd_engine *engine, const char *path, const char *prefix)
 {
-    return import(engine, (struct sherd_import_request){path, .prefix = prefix},
-                  sherd_check_nothing_held(engine, "sherd_import_weights"));
+    struct sherd_user_value config = {0};
+    int status = sherd_check_nothing_held(engine, "sherd_import_weights");
+    if (!status && path)
+        status = sherd_user_data_read_config(&engine->user_data, path, sherd_user_room(engine), &config);
+    status = import(engine, (struct sherd_import_request){path, .prefix = prefix}, status);
+    if (!status && config.bytes)
+        status = sherd_set_user_data(engine, SHERD_MODEL_CONFIG, config.bytes, config.size);
+    free(config.bytes);
+    return status;
 }
 
 static int check_units(const sherd_engine *engine, int first, int count)

@@ -50,6 +50,13 @@ int sherd_user_data(sherd_engine *engine, const char *name, void *bytes, int64_t
     return 0;
 }
 
+int sherd_keep_config_with_weights(sherd_engine *engine)
+{
+    SHERD_TRY(sherd_check_pointer(engine, "engine"));
+    engine->user_data.keeps_config_with_weights = true;
+    return 0;
+}
+
 int sherd_set_source_folder(sherd_engine *engine, const char *dir)
 {
     SHERD_TRY(sherd_check_pointer(engine, "engine"));

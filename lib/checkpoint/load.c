@@ -1,5 +1,7 @@
 #include "lib/checkpoint/load.h"
 
+#include <string.h>
+
 #include "base/alloc.h"
 #include "lib/checkpoint/catalog.h"
 #include "lib/checkpoint/extent_reader.h"
@@ -29,14 +31,21 @@ static bool has_saved_state(const struct load *load, int tensor)
            !(load->contents->context->model->tensors[tensor].flags & SHERD_FROZEN);
 }
 
+static bool takes_value(const struct load *load, int value)
+{
+    return !load->weights_only || (load->contents->user_data->keeps_config_with_weights &&
+                                   strcmp(load->manifest.user_data[value].name, SHERD_MODEL_CONFIG) == 0);
+}
+
 /* ---- Checking ---- */
 
 static int check_room_for_user_data(const struct load *load)
 {
     const struct sherd_manifest *manifest = &load->manifest;
     int64_t memory = 0;
-    for (int i = 0; i < manifest->value_count && !load->weights_only; i++)
-        memory += sherd_user_value_memory(manifest->user_data[i].name, manifest->user_data[i].size);
+    for (int i = 0; i < manifest->value_count; i++)
+        if (takes_value(load, i))
+            memory += sherd_user_value_memory(manifest->user_data[i].name, manifest->user_data[i].size);
     return sherd_check_user_memory(memory, load->user_room);
 }
 
@@ -144,11 +153,13 @@ static int restore(struct load *load)
     const struct sherd_contents *contents = load->contents;
     const struct sherd_manifest *manifest = &load->manifest;
     struct sherd_range units = {0, contents->storage->plan->unit_count};
+    if (!load->weights_only)
+        sherd_user_data_clear(contents->user_data); /* first, so that there need be no room for old and new */
+    for (int i = 0; i < manifest->value_count; i++)
+        if (takes_value(load, i))
+            SHERD_TRY(sherd_manifest_load_value(manifest, &manifest->user_data[i], contents->user_data));
     if (load->weights_only)
         return sherd_overwrite_slices(contents->storage, units, 1, supply, load);
-    sherd_user_data_clear(contents->user_data); /* first, so that there need be no room for old and new */
-    for (int i = 0; i < manifest->value_count; i++)
-        SHERD_TRY(sherd_manifest_load_value(manifest, &manifest->user_data[i], contents->user_data));
     SHERD_TRY(sherd_overwrite_slices(contents->storage, units, load->match.field_count, supply, load));
     restore_progress(load);
     return 0;

@@ -1,9 +1,12 @@
 #include "lib/checkpoint/user_data.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
+#include "lib/checkpoint/input_file.h"
 #include "lib/checkpoint/names.h"
+#include "sherd_checkpoint.h"
 
 enum { MOST_BYTES = 16 << 20, TABLE_BYTES = 256 };
 
@@ -84,7 +87,8 @@ void sherd_user_data_clear(struct sherd_user_data *data)
     }
     free(data->values);
     json_decref(data->positions);
-    *data = (struct sherd_user_data){.source_folder = data->source_folder};
+    *data = (struct sherd_user_data){.source_folder = data->source_folder,
+                                     .keeps_config_with_weights = data->keeps_config_with_weights};
 }
 
 static int escape_name(char *escaped, const char *name)
@@ -125,6 +129,26 @@ int sherd_user_data_set(struct sherd_user_data *data, const char *name, const vo
     if (size > 0)
         memcpy(copy, bytes, (size_t)size);
     return 0;
+}
+
+int sherd_user_data_read_config(const struct sherd_user_data *data, const char *path, int64_t room,
+                                struct sherd_user_value *config)
+{
+    char name[PATH_MAX];
+    if (!data->keeps_config_with_weights || sherd_join_path(name, path, SHERD_MODEL_CONFIG) ||
+        access(name, F_OK) != 0)
+        return 0;
+    struct sherd_input_file file = {0};
+    int status = sherd_input_open(&file, NULL, name);
+    config->size = file.size;
+    if (!status)
+        status = check_size(data, SHERD_MODEL_CONFIG, file.size, room);
+    if (!status)
+        status = SHERD_ALLOCATE(config->bytes, file.size + 1);
+    if (!status)
+        status = sherd_input_read(&file, 0, file.size, config->bytes);
+    sherd_input_close(&file);
+    return status;
 }
 
 int sherd_check_user_data_query(const char *name, const void *bytes, int64_t capacity, const int64_t *size,

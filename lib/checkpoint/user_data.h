@@ -3,6 +3,7 @@
 #define SHERD_LIB_CHECKPOINT_USER_DATA_H
 
 #include <jansson.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 struct sherd_user_value {
@@ -19,6 +20,7 @@ struct sherd_user_data {
     int64_t bytes;       /* of all values */
     int64_t memory;      /* with their names and tables */
     char *source_folder; /* whose tokenizer exports copy, or NULL; it is not saved, and its owner frees it */
+    bool keeps_config_with_weights;
 };
 
 /* What a value of this escaped name and size adds to `memory`. */
@@ -36,6 +38,11 @@ int sherd_user_data_make(struct sherd_user_data *data, const char *name, int64_t
 
 /* NULL if there is no such escaped name. */
 struct sherd_user_value *sherd_user_data_find(const struct sherd_user_data *data, const char *name);
+
+/* Reads the model's config that an import from `path` brings along. Without one, config->bytes stays NULL.
+   The caller frees them. */
+int sherd_user_data_read_config(const struct sherd_user_data *data, const char *path, int64_t room,
+                                struct sherd_user_value *config);
 
 void sherd_user_data_clear(struct sherd_user_data *data);
 

@@ -43,10 +43,10 @@ int sherd_window_regrid(const struct sherd_graph *graph, const struct sherd_grap
     struct sherd_grid input = *grid;
     for (int axis = 0; axis < SHERD_AXES; axis++) {
         struct sherd_slide slide = node->window.axes[axis];
-        int64_t borrowed = slide.padding + slide.extra + (node->window.padding == SHERD_PAD_REFLECT);
+        int64_t borrowed = slide.padding + slide.extra + (node->window.padding[axis] == SHERD_PAD_REFLECT);
         grid->cells[axis] = cells_after(node, slide, input.cells[axis]);
         if (grid->cells[axis] < 1 ||
-            (node->window.padding != SHERD_PAD_ZEROS && borrowed > input.cells[axis]))
+            (node->window.padding[axis] != SHERD_PAD_ZEROS && borrowed > input.cells[axis]))
             return FAIL(SHERD_ERR_ARGUMENT,
                         "%s gets the grid %s, which is too small for its %s; pass a larger one", node->name,
                         sherd_grid_text(input, node->dimensions).text,
@@ -85,11 +85,12 @@ bool sherd_convolution_shape(const struct sherd_graph *graph, struct sherd_graph
 static struct sherd_convolution convolution_of(const struct sherd_graph_call *call)
 {
     const struct sherd_graph_node *node = call->node;
+    const enum sherd_padding *padding = node->window.padding;
     struct sherd_convolution convolution = {.shape = {.samples = call->rows,
                                                       .inputs = sherd_input_shape(call->graph, node, 0).width,
                                                       .outputs = node->shape.width,
                                                       .groups = node->window.groups,
-                                                      .padding = node->window.padding,
+                                                      .padding = {padding[0], padding[1], padding[2]},
                                                       .transposed = node->window.transposed},
                                             .x = call->x[0],
                                             .weights = call->w[0],

@@ -107,7 +107,7 @@ struct sherd_graph_node {
         struct {
             struct sherd_slide axes[SHERD_AXES]; /* nearest cells repeat `stride` times */
             int64_t groups;
-            enum sherd_padding padding;
+            enum sherd_padding padding[SHERD_AXES];
             enum sherd_resampler method;
             bool transposed, rounds_up;
         } window;

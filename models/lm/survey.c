@@ -1,8 +1,5 @@
 #include "models/lm/survey.h"
 
-#include <dirent.h>
-#include <errno.h>
-#include <fnmatch.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "models/support.h"
+#include "models/weight_files.h"
 
 /* As deep as checkpoint-500/global_step500/mp_rank_00_model_states.pt. */
 enum { DEEPEST_SUBFOLDER = 2 };
@@ -27,85 +25,25 @@ static const char *find_file(const char *folder, const char *const *names)
     return *names;
 }
 
-static bool matches(const char *name, const char *const *patterns)
-{
-    while (*patterns && fnmatch(*patterns, name, FNM_CASEFOLD) != 0)
-        patterns++;
-    return *patterns != NULL;
-}
-
-/* Not every .bin: training data and a Trainer's arguments are named so too. */
-static bool is_weight_file(const char *name)
-{
-    static const char *const patterns[] = {"*.safetensors*",
-                                           "*model*.bin*",
-                                           "*weight*.bin",
-                                           "gpt2_[0-9]*.bin",
-                                           "*.pt",
-                                           "*.pth",
-                                           "*.ckpt*",
-                                           "*.distcp",
-                                           "*.h5",
-                                           "*.h5.index.json",
-                                           "*.keras",
-                                           "*.msgpack*",
-                                           "*.gguf",
-                                           "*.ggml",
-                                           "*.onnx",
-                                           "*.tflite",
-                                           "*.ot",
-                                           "*.nemo",
-                                           "*.pdparams",
-                                           "*.mlmodel",
-                                           "*model*.npz",
-                                           "*weight*.npz",
-                                           "*model*.pkl",
-                                           "*.pth.tar",
-                                           NULL};
-    return matches(name, patterns);
-}
-
-/* Sets *found to the path of some file of weights, `depth` folders down, unless it is set already. Sherd's
-   own checkpoints below a model do not count, since a run may be resuming from them. */
-static int find_weights(const char *folder, int depth, bool is_top, char **found)
-{
-    DIR *listing = opendir(folder);
-    if (!listing)
-        return is_top ? FAIL(SHERD_ERR_IO, "cannot list %s: %s", folder, strerror(errno)) : 0;
-    int status = 0;
-    for (const struct dirent *entry; !status && !*found && (entry = readdir(listing));) {
-        char path[PATH_MAX + NAME_MAX + 2];
-        snprintf(path, sizeof path, "%s/%s", folder, entry->d_name);
-        if (entry->d_name[0] == '.' || (!is_top && fnmatch("sherd-*", entry->d_name, 0) == 0))
-            continue;
-        if (depth > 0)
-            status = find_weights(path, depth - 1, false, found);
-        else if (is_weight_file(entry->d_name) && !(*found = strdup(path)))
-            status = OUT_OF_MEMORY();
-    }
-    closedir(listing);
-    return status;
-}
-
 /* Starting from random weights here would look like fine-tuning, and not be. */
 static int look_for_other_weights(struct sherd_lm_source *source)
 {
     char *found = NULL;
-    int status = find_weights(source->name, 0, true, &found);
+    int status = sherd_find_weight_file(source->name, 0, &found);
     if (found)
         status = FAIL(SHERD_ERR_UNSUPPORTED,
                       "%s has %s but no model.safetensors; save_pretrained in transformers converts it",
                       source->name, strrchr(found, '/') + 1);
     free(found);
     for (int depth = 1; !status && depth <= DEEPEST_SUBFOLDER; depth++)
-        status = find_weights(source->name, depth, true, &source->nested_weights);
+        status = sherd_find_weight_file(source->name, depth, &source->nested_weights);
     return status;
 }
 
 static int use_named_weights(struct sherd_lm_source *source, const char *named)
 {
     static const char *const readable[] = {"*.safetensors", "*.safetensors.index.json", NULL};
-    if (!matches(named, readable) || named[0] == '/' || strstr(named, "../"))
+    if (!sherd_name_matches(named, readable) || named[0] == '/' || strstr(named, "../"))
         return FAIL(SHERD_ERR_UNSUPPORTED,
                     "%s/" SHERD_MODEL_CONFIG
                     ": transformers_weights must name safetensors, or their index, in that folder",

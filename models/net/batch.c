@@ -1,5 +1,6 @@
 #include "models/net/batch.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "models/graph/grids.h"
@@ -64,6 +65,20 @@ int sherd_net_check_request(const sherd_net *net, const struct sherd_net_request
     batch->type = request->type;
     for (int role = 0; role < SHERD_ROLES && batch->samples > 0; role++)
         batch->arrays[role] = (char *)request->arrays[role];
+    return 0;
+}
+
+int sherd_net_add_weights(const struct sherd_net_batch *batch, double *total)
+{
+    double sum = 0;
+    for (int64_t i = 0; i < batch->samples * batch->output_size; i++) {
+        double weight = sherd_element(batch->type, batch->arrays[SHERD_ROLE_WEIGHTS], i);
+        if (!(weight >= 0 && weight < INFINITY))
+            return FAIL(SHERD_ERR_ARGUMENT, "a target has the weight %g; give 0 to one that is to be ignored",
+                        weight);
+        sum += weight;
+    }
+    *total += sum;
     return 0;
 }
 

@@ -29,6 +29,9 @@ int sherd_net_measure(const sherd_net *net, int ndim, const int64_t *shape, stru
 int sherd_net_check_request(const sherd_net *net, const struct sherd_net_request *request,
                             struct sherd_grid *grids, struct sherd_net_batch *batch);
 
+/* Checks the targets' weights, which are on the host, and adds them to *total. */
+int sherd_net_add_weights(const struct sherd_net_batch *batch, double *total);
+
 /* Room for each node's grid, or NULL if the network has none. The caller frees it. */
 int sherd_net_allocate_grids(const sherd_net *net, struct sherd_grid **grids);
 

@@ -9,6 +9,7 @@
 #include "models/net/layers.h"
 #include "models/net/record.h"
 #include "models/net/skeleton.h"
+#include "models/weight_files.h"
 
 enum { MOST_LAYERS = 10000, LONGEST_NAME = 200, LARGEST_FILE = 8 << 20 };
 
@@ -168,6 +169,22 @@ static int add_layers(struct reader *reader, json_t *layers, int first)
 
 /* ---- The whole ---- */
 
+/* The record gets the loss that is in force, so that an export or a checkpoint keeps it. */
+static int settle_loss(sherd_net *net, struct sherd_members *top)
+{
+    struct sherd_net_settings *settings = &net->settings;
+    int loss = sherd_choice_member(top, "loss", "mse mae cross_entropy huber");
+    double delta = sherd_real_member(top, "huber_delta", 1, true);
+    TRY(top->status);
+    settings->loss = settings->states_loss ? settings->loss : loss;
+    settings->delta = settings->states_delta ? settings->delta : delta;
+    json_object_del(net->record, "huber_delta");
+    bool failed = json_object_set_new(net->record, "loss", json_string(sherd_loss_names[settings->loss]));
+    if (settings->loss == SHERD_HUBER)
+        failed |= json_object_set_new(net->record, "huber_delta", json_real(settings->delta)) != 0;
+    return failed ? OUT_OF_MEMORY() : 0;
+}
+
 static int read_description(sherd_net *net, const char *file)
 {
     struct sherd_members top = {file, "the description", net->record, 0};
@@ -177,8 +194,10 @@ static int read_description(sherd_net *net, const char *file)
                             type && strcmp(type, "sherd-mlp") == 0
                                 ? "; for an MLP's export, call sherd_mlp_import and sherd_mlp_net"
                                 : "");
-    TRY(sherd_check_keys(&top,
-                         "model_type input layers input_mean input_deviation output_mean output_deviation"));
+    TRY(sherd_check_keys(
+        &top,
+        "model_type input layers loss huber_delta input_mean input_deviation output_mean output_deviation"));
+    TRY(settle_loss(net, &top));
     struct sherd_members input = {file, "the \"input\"", json_object_get(net->record, "input"), 0};
     sherd_check_keys(&input, "channels dimensions");
     int64_t channels = sherd_integer_member(&input, "channels", SHERD_REQUIRED, 1, SHERD_MOST_CHANNELS);
@@ -218,6 +237,20 @@ static int read_file(sherd_net *net, const char *path)
     return read_description(net, path);
 }
 
+/* Starting from random weights here would look like training those, and not be. */
+static int refuse_other_weights(const char *folder)
+{
+    char *found = NULL;
+    int status = sherd_find_weight_file(folder, 0, &found);
+    if (found)
+        status = FAIL(SHERD_ERR_UNSUPPORTED,
+                      "%s has %s but no model.safetensors; sherd.export_net writes that file, and the path "
+                      "of " SHERD_MODEL_CONFIG " alone gives random weights",
+                      folder, strrchr(found, '/') + 1);
+    free(found);
+    return status;
+}
+
 static int read_folder(sherd_net *net, const char *folder)
 {
     static const char *const names[] = {"model.safetensors", "model.safetensors.index.json",
@@ -235,7 +268,7 @@ static int read_folder(sherd_net *net, const char *folder)
             status = (net->folder = strdup(folder)) ? 0 : OUT_OF_MEMORY();
         free(path);
     }
-    return status;
+    return status || net->folder ? status : refuse_other_weights(folder);
 }
 
 int sherd_net_describe(sherd_net *net, const sherd_config *config, int ranks, const void *source)

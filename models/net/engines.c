@@ -184,6 +184,7 @@ static int declare(sherd_net *net)
 {
     TRY(survey(net));
     TRY(sherd_graph_declare(&net->network.graph, &net->network.machine));
+    TRY(net->is_mlp ? 0 : sherd_keep_config_with_weights(net->engine));
     return sherd_net_write_record(net, net->scales);
 }
 

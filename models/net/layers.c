@@ -123,6 +123,13 @@ static struct sherd_slide read_filter(struct sherd_layer *layer, int axis, bool 
     return slide;
 }
 
+static enum sherd_padding read_padding_mode(struct sherd_layer *layer, int axis)
+{
+    int count = dimensions_of(layer, 0);
+    return (enum sherd_padding)sherd_listed_choice(
+        &layer->members, "padding_mode", axis - (SHERD_AXES - count), count, "zeros circular reflect");
+}
+
 static int add_convolution(struct sherd_layer *layer, int transposed)
 {
     struct sherd_members *members = &layer->members;
@@ -130,8 +137,6 @@ static int add_convolution(struct sherd_layer *layer, int transposed)
     int64_t inputs = channels_of(layer, 0);
     int64_t outputs = sherd_integer_member(members, "out_channels", SHERD_REQUIRED, 1, SHERD_MOST_CHANNELS);
     int64_t groups = node.window.groups = sherd_integer_member(members, "groups", 1, 1, SHERD_MOST_CHANNELS);
-    node.window.padding =
-        (enum sherd_padding)sherd_choice_member(members, "padding_mode", "zeros circular reflect");
     node.window.transposed = transposed;
     if (inputs % groups != 0 || outputs % groups != 0)
         sherd_refuse(members, "has %lld groups, which must divide its %lld input and %lld output channels",
@@ -142,6 +147,7 @@ static int add_convolution(struct sherd_layer *layer, int transposed)
     double fan_in = (double)filters.shape[1];
     for (int axis = SHERD_AXES - dimensions_of(layer, 0); axis < SHERD_AXES; axis++) {
         node.window.axes[axis] = read_filter(layer, axis, transposed);
+        node.window.padding[axis] = read_padding_mode(layer, axis);
         filters.shape[filters.ndim++] = node.window.axes[axis].taps;
         fan_in *= node.window.axes[axis].taps;
     }
@@ -323,10 +329,10 @@ static const struct layer_type {
 
 static int refuse_type(struct sherd_members *members, const char *name)
 {
-    if (strncmp(name, "batch_norm", strlen("batch_norm")) == 0)
+    if (strcasestr(name, "batch"))
         return sherd_refuse(members, "is a batch norm, whose results would depend on how the ranks share the "
                                      "samples; use a group_norm");
-    if (strncmp(name, "dropout", strlen("dropout")) == 0)
+    if (strcasestr(name, "dropout"))
         return sherd_refuse(members, "is a dropout, which would give the adjoint another forward pass; leave "
                                      "it out, and use weight decay");
     char known[LIST_SIZE] = "";

@@ -103,17 +103,21 @@ int64_t sherd_integer_member(struct sherd_members *members, const char *key, int
     return as_integer(members, key, json_object_get(members->object, key), usual, low, high);
 }
 
-int64_t sherd_listed_member(struct sherd_members *members, const char *key, int index, int count,
-                            int64_t usual, int64_t low, int64_t high)
+static const json_t *element_of(struct sherd_members *members, const char *key, int index, int count)
 {
     const json_t *value = json_object_get(members->object, key);
     if (json_is_array(value) && json_array_size(value) != (size_t)count)
         sherd_refuse(
             members,
-            "has %zu numbers in \"%s\", but its grid has %d dimensions; give one for each, or one for all",
+            "has %zu values in \"%s\", but its grid has %d dimensions; give one for each, or one for all",
             json_array_size(value), key, count);
-    return as_integer(members, key, json_is_array(value) ? json_array_get(value, (size_t)index) : value,
-                      usual, low, high);
+    return json_is_array(value) ? json_array_get(value, (size_t)index) : value;
+}
+
+int64_t sherd_listed_member(struct sherd_members *members, const char *key, int index, int count,
+                            int64_t usual, int64_t low, int64_t high)
+{
+    return as_integer(members, key, element_of(members, key, index, count), usual, low, high);
 }
 
 double sherd_real_member(struct sherd_members *members, const char *key, double usual, bool is_positive)
@@ -132,9 +136,8 @@ bool sherd_flag_member(struct sherd_members *members, const char *key, bool usua
     return value ? json_is_true(value) : usual;
 }
 
-int sherd_choice_member(struct sherd_members *members, const char *key, const char *choices)
+static int as_choice(struct sherd_members *members, const char *key, const json_t *value, const char *choices)
 {
-    const json_t *value = json_object_get(members->object, key);
     if (!value)
         return 0;
     const char *text = json_string_value(value);
@@ -144,4 +147,15 @@ int sherd_choice_member(struct sherd_members *members, const char *key, const ch
     else if (place < 0)
         sherd_refuse_word(members, key, text, choices);
     return place < 0 ? 0 : place;
+}
+
+int sherd_choice_member(struct sherd_members *members, const char *key, const char *choices)
+{
+    return as_choice(members, key, json_object_get(members->object, key), choices);
+}
+
+int sherd_listed_choice(struct sherd_members *members, const char *key, int index, int count,
+                        const char *choices)
+{
+    return as_choice(members, key, element_of(members, key, index, count), choices);
 }

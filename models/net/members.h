@@ -38,8 +38,10 @@ bool sherd_flag_member(struct sherd_members *members, const char *key, bool usua
 /* The place of a string in such a list, or 0 if the member is absent. */
 int sherd_choice_member(struct sherd_members *members, const char *key, const char *choices);
 
-/* Element `index` of a list of `count` integers, or one integer that stands for all. */
+/* Element `index` of a list of `count` values, or one value that stands for all. */
 int64_t sherd_listed_member(struct sherd_members *members, const char *key, int index, int count,
                             int64_t usual, int64_t low, int64_t high);
+int sherd_listed_choice(struct sherd_members *members, const char *key, int index, int count,
+                        const char *choices);
 
 #endif

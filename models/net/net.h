@@ -36,10 +36,11 @@ struct sherd_net_snapshot {
     double *conversions;
 };
 
-/* What the config says. */
+/* What the config says. Where it is silent on the loss or its delta, the description may give them. */
 struct sherd_net_settings {
     int64_t loss, seed, trainers_per_node, is_fp64;
     double delta;
+    bool states_loss, states_delta;
 };
 
 struct sherd_net {

@@ -48,9 +48,8 @@ static int weigh_on_gpu(const sherd_net *net, const struct sherd_net_batch *part
 static int weigh(struct work *work, const struct sherd_net_batch *part)
 {
     const void *weights = part->arrays[SHERD_ROLE_WEIGHTS];
-    int64_t count = part->samples * part->output_size;
     if (!weights) {
-        work->weight += (double)count;
+        work->weight += (double)(part->samples * part->output_size);
         return 0;
     }
     if (sherd_net_is_on_gpu(work->net, weights)) {
@@ -60,16 +59,7 @@ static int weigh(struct work *work, const struct sherd_net_batch *part)
         sherd_network_leave(&work->net->network);
         return status;
     }
-    double sum = 0;
-    for (int64_t i = 0; i < count; i++) {
-        double weight = sherd_element(part->type, weights, i);
-        if (!(weight >= 0 && weight < INFINITY))
-            return FAIL(SHERD_ERR_ARGUMENT, "a target has the weight %g; give 0 to one that is to be ignored",
-                        weight);
-        sum += weight;
-    }
-    work->weight += sum;
-    return 0;
+    return sherd_net_add_weights(part, &work->weight);
 }
 
 static double sample_weight(const struct work *work)

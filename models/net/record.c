@@ -1,8 +1,11 @@
 #include "models/net/record.h"
 
 #include <jansson.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
 enum { EXCERPT_SIZE = 256 };
 
@@ -70,12 +73,16 @@ int sherd_net_write_record(const sherd_net *net, double *scales)
 
 int sherd_read_json(const char *path, json_t **record)
 {
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return FAIL(SHERD_ERR_IO, "cannot open %s", path);
+    char start[sizeof BYTE_ORDER_MARK] = "";
+    if (!fgets(start, sizeof start, file) || strcmp(start, BYTE_ORDER_MARK) != 0)
+        fseek(file, 0, SEEK_SET);
     json_error_t error;
-    *record = json_load_file(path, JSON_REJECT_DUPLICATES, &error);
-    return *record ? 0
-           : json_error_code(&error) == json_error_cannot_open_file
-               ? FAIL(SHERD_ERR_IO, "cannot open %s", path)
-               : FAIL(SHERD_ERR_FORMAT, "%s:%d: %s", path, error.line, error.text);
+    *record = json_loadf(file, JSON_REJECT_DUPLICATES, &error);
+    fclose(file);
+    return *record ? 0 : FAIL(SHERD_ERR_FORMAT, "%s:%d: %s", path, error.line, error.text);
 }
 
 static int compare_member(const char *source, const char *key, const json_t *found, const json_t *own)
@@ -94,6 +101,18 @@ static int compare_member(const char *source, const char *key, const json_t *fou
     json_dumpb(own, texts[1], sizeof *texts - 1, JSON_ENCODE_ANY);
     return FAIL(SHERD_ERR_FORMAT, "%s is of another model: its \"%s\" %s %s, not %s", source, key,
                 strcmp(key, "layers") == 0 ? "have" : "is", found ? texts[0] : "missing", texts[1]);
+}
+
+/* A network may go on with another loss, but only if the config asks for that. */
+static int compare_choice(const char *source, const char *key, const json_t *found, const json_t *own,
+                          bool is_stated)
+{
+    if (is_stated || !found || json_equal(found, own))
+        return 0;
+    char text[EXCERPT_SIZE] = "";
+    json_dumpb(found, text, sizeof text - 1, JSON_ENCODE_ANY);
+    return FAIL(SHERD_ERR_FORMAT, "%s was trained with the %s %s; set sherd.net.%s to that, or to another",
+                source, key, text, key);
 }
 
 static int read_list(const char *source, const json_t *record, struct scale_list list)
@@ -122,12 +141,18 @@ int sherd_net_read_record(const sherd_net *net, const char *source, const json_t
     for (void *member = json_object_iter(net->record); member;
          member = json_object_iter_next(net->record, member)) {
         const char *key = json_object_iter_key(member);
-        TRY(compare_member(source, key, json_object_get(record, key), json_object_iter_value(member)));
+        const json_t *found = json_object_get(record, key), *own = json_object_iter_value(member);
+        if (!net->is_mlp && strcmp(key, "loss") == 0)
+            TRY(compare_choice(source, key, found, own, net->settings.states_loss));
+        else if (strcmp(key, "huber_delta") == 0)
+            TRY(compare_choice(source, key, found, own, net->settings.states_delta));
+        else
+            TRY(compare_member(source, key, found, own));
     }
     return sherd_net_read_scales(net, source, record, scales);
 }
 
-/* ---- After the engine's own load ---- */
+/* ---- After the engine's own load or import ---- */
 
 static int take_scales(sherd_net *net, int64_t size)
 {
@@ -136,9 +161,11 @@ static int take_scales(sherd_net *net, int64_t size)
     double *scales = malloc(bytes);
     int status = text && scales ? sherd_user_data(net->engine, SHERD_MODEL_CONFIG, text, size, &size)
                                 : OUT_OF_MEMORY();
-    json_t *record = status ? NULL : json_loads(text, 0, NULL);
+    size_t mark =
+        status || strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) != 0 ? 0 : strlen(BYTE_ORDER_MARK);
+    json_t *record = status ? NULL : json_loads(text + mark, 0, NULL);
     if (!status)
-        status = sherd_net_read_record(net, "the checkpoint that sherd_load has read", record, scales);
+        status = sherd_net_read_record(net, "what was last loaded or imported", record, scales);
     if (!status)
         memcpy(net->scales, scales, bytes);
     json_decref(record);
@@ -162,7 +189,7 @@ int sherd_net_follow_loads(sherd_net *net)
     if (status == SHERD_ERR_MEMORY)
         return status;
     /* Another model's checkpoint is reported once, and its description must not go into later ones. */
-    TRY(status || size < 0 ? sherd_net_write_record(net, net->scales) : 0);
+    TRY(sherd_net_write_record(net, net->scales));
     net->loads = loads;
     net->converted_loss_scale = 0;
     net->has_news = net->forum != net->engine;

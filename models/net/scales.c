@@ -106,42 +106,44 @@ struct fit {
     sherd_net *net;
     struct sherd_net_batch batch;
     bool skips_nan;
-    double *scales, *column; /* the latter has room for one channel of every sample */
-    void *copies[2];         /* of arrays on the GPU, by role */
+    double *scales, *column;   /* the latter has room for one channel of every sample */
+    void *copies[SHERD_ROLES]; /* of arrays on the GPU */
 };
 
-/* Returns how many values it has put into the column. */
-static int64_t take_channel(const struct fit *fit, int role, int64_t channels, int64_t channel)
+/* (C) The weighted sum of a channel's distances from `centre`, to the power 0, 1 or 2. */
+static int sum_channel(const struct fit *fit, int side, int64_t channel, double centre, int power,
+                       double *sum)
 {
     const struct sherd_net_batch *batch = &fit->batch;
+    int role = side == SHERD_INPUTS ? SHERD_ROLE_INPUTS : SHERD_ROLE_TARGETS;
+    const void *weights = side == SHERD_INPUTS ? NULL : batch->arrays[SHERD_ROLE_WEIGHTS];
+    int64_t channels = side == SHERD_INPUTS ? fit->net->inputs : fit->net->outputs;
     int64_t cells = sherd_sample_size(batch, role) / channels, count = 0;
     for (int64_t sample = 0; sample < batch->samples; sample++)
         for (int64_t cell = 0; cell < cells; cell++) {
-            fit->column[count] =
-                sherd_element(batch->type, batch->arrays[role], (sample * channels + channel) * cells + cell);
-            count += !(fit->skips_nan && isnan(fit->column[count]));
+            int64_t index = (sample * channels + channel) * cells + cell;
+            double distance = sherd_element(batch->type, batch->arrays[role], index) - centre;
+            double weight = weights ? sherd_element(batch->type, weights, index) : 1;
+            if (weight != 0 && !(fit->skips_nan && isnan(distance)))
+                fit->column[count++] = weight * (power > 0 ? distance : 1) * (power > 1 ? distance : 1);
         }
-    return count;
+    return sherd_sum(fit->net->forum, fit->column, count, sum);
 }
 
 static int fit_side(const struct fit *fit, int side, bool *varies)
 {
-    sherd_engine *forum = fit->net->forum;
     struct sherd_side_scales own = sherd_net_side(fit->net, fit->scales, side);
     *varies = false;
     for (int64_t i = 0; i < own.width; i++) {
         double sum, total;
-        int64_t count =
-            take_channel(fit, side == SHERD_INPUTS ? SHERD_ROLE_INPUTS : SHERD_ROLE_TARGETS, own.width, i);
-        TRY(sherd_sum(forum, &(double){(double)count}, 1, &total));
+        TRY(sum_channel(fit, side, i, 0, 0, &total));
         if (total == 0)
-            return FAIL(SHERD_ERR_ARGUMENT, "%s %lld, counting from 0, is NaN everywhere, so it has no scale",
+            return FAIL(SHERD_ERR_ARGUMENT,
+                        "%s %lld, counting from 0, is NaN or masked everywhere, so it has no scale",
                         side == SHERD_INPUTS ? "input" : "target", (long long)i);
-        TRY(sherd_sum(forum, fit->column, count, &sum));
+        TRY(sum_channel(fit, side, i, 0, 1, &sum));
         double mean = own.mean[i] = sum / total;
-        for (int64_t row = 0; row < count; row++)
-            fit->column[row] = (fit->column[row] - mean) * (fit->column[row] - mean);
-        TRY(sherd_sum(forum, fit->column, count, &sum));
+        TRY(sum_channel(fit, side, i, mean, 2, &sum));
         /* Even a constant differs from its rounded mean. */
         double deviation = sqrt(sum / total);
         bool is_constant = deviation <= 0x1p-50 * fabs(mean);
@@ -170,7 +172,7 @@ static int take_batch(struct fit *fit, const struct sherd_net_request *request)
     const sherd_net *net = fit->net;
     struct sherd_net_batch *batch = &fit->batch;
     TRY(sherd_net_check_request(net, request, net->network.grids, batch));
-    for (int role = SHERD_ROLE_INPUTS; role <= SHERD_ROLE_TARGETS; role++) {
+    for (int role = SHERD_ROLE_INPUTS; role < SHERD_ROLES; role++) {
         int64_t bytes = batch->samples * sherd_sample_size(batch, role) * sherd_type_size(batch->type);
         if (!sherd_net_is_on_gpu(net, batch->arrays[role]))
             continue;
@@ -179,6 +181,7 @@ static int take_batch(struct fit *fit, const struct sherd_net_request *request)
                               : OUT_OF_MEMORY());
         batch->arrays[role] = fit->copies[role];
     }
+    TRY(batch->arrays[SHERD_ROLE_WEIGHTS] ? sherd_net_add_weights(batch, &(double){0}) : 0);
     int64_t cells = sherd_max(batch->input_size / net->inputs, batch->output_size / net->outputs);
     fit->scales = sherd_net_copy_scales(net);
     fit->column = calloc((size_t)(batch->samples * cells) + 1, sizeof *fit->column);
@@ -214,8 +217,8 @@ int sherd_net_fit_scales_to(sherd_net *net, const struct sherd_net_request *requ
     int status = WITHOUT_TRAPS(1, fit_scales(&fit, request));
     free(fit.scales);
     free(fit.column);
-    free(fit.copies[SHERD_ROLE_INPUTS]);
-    free(fit.copies[SHERD_ROLE_TARGETS]);
+    for (int role = 0; role < SHERD_ROLES; role++)
+        free(fit.copies[role]);
     return status;
 }
 
@@ -223,4 +226,10 @@ int sherd_net_fit_scales(sherd_net *net, int ndim, const int64_t *shape, int typ
                          const void *targets)
 {
     return sherd_net_fit_scales_to(net, SHERD_REQUEST(SHERD_TO_TRAIN, inputs, targets), true);
+}
+
+int sherd_net_fit_weighted_scales(sherd_net *net, int ndim, const int64_t *shape, int type,
+                                  const void *inputs, const void *targets, const void *weights)
+{
+    return sherd_net_fit_scales_to(net, SHERD_REQUEST(SHERD_TO_TRAIN, inputs, targets, weights), true);
 }

@@ -48,20 +48,33 @@ static int read_number(const sherd_config *config, int ranks, const char *key, d
     return status;
 }
 
+static int read_loss(struct sherd_net_settings *settings, const sherd_config *config, int ranks,
+                     const char *key)
+{
+    char loss[VALUE_SIZE], delta[VALUE_SIZE];
+    TRY(sherd_config_get(config, ranks, key, loss, sizeof loss));
+    TRY(sherd_config_get(config, ranks, "sherd.net.huber_delta", delta, sizeof delta));
+    settings->states_loss = *loss;
+    settings->states_delta = *delta;
+    settings->loss = SHERD_MSE;
+    settings->delta = 1;
+    TRY(*loss ? sherd_read_choice(config, ranks, key, sherd_loss_names, &settings->loss) : 0);
+    return *delta ? read_number(config, ranks, "sherd.net.huber_delta", &settings->delta) : 0;
+}
+
 int sherd_net_read_settings(struct sherd_net_settings *settings, const sherd_config *config, int ranks,
                             const char *section)
 {
     char key[VALUE_SIZE];
     double seed, trainers;
     snprintf(key, sizeof key, "sherd.%s.loss", section);
-    TRY(sherd_read_choice(config, ranks, key, sherd_loss_names, &settings->loss));
+    TRY(read_loss(settings, config, ranks, key));
     snprintf(key, sizeof key, "sherd.%s.seed", section);
     TRY(read_number(config, ranks, key, &seed));
     snprintf(key, sizeof key, "sherd.%s.trainers_per_node", section);
     TRY(read_number(config, ranks, key, &trainers));
     settings->seed = (int64_t)seed;
     settings->trainers_per_node = (int64_t)trainers;
-    TRY(read_number(config, ranks, "sherd.net.huber_delta", &settings->delta));
     return sherd_read_choice(config, ranks, "sherd.fp64", sherd_truth_names, &settings->is_fp64);
 }
 

@@ -183,7 +183,7 @@ enum sherd_padding { SHERD_PAD_ZEROS, SHERD_PAD_CIRCULAR, SHERD_PAD_REFLECT };
 struct sherd_convolution_shape {
     int64_t samples, inputs, outputs, groups; /* the middle two count channels */
     struct sherd_window axes[SHERD_AXES];
-    enum sherd_padding padding;
+    enum sherd_padding padding[SHERD_AXES];
     bool transposed;
 };
 

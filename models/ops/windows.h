@@ -39,6 +39,11 @@ GEOMETRY int64_t cell_at(enum sherd_padding padding, int64_t position, int64_t s
     return -1;
 }
 
+GEOMETRY bool pads_with_zeros(const enum sherd_padding *padding)
+{
+    return padding[0] == SHERD_PAD_ZEROS && padding[1] == SHERD_PAD_ZEROS && padding[2] == SHERD_PAD_ZEROS;
+}
+
 /* One axis' factor in what an average divides by. */
 GEOMETRY int64_t cells_averaged(enum sherd_resampler method, const struct sherd_window *axis, int64_t cell)
 {

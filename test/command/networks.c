@@ -95,9 +95,20 @@ static void the_mlp_learns_classes_from_their_numbers(void)
     run(0, 0, "evaluate --json " MLP CLASSES);
     CHECK_NEAR(printed("loss"), loss, 1e-7);
 
-    check_refused(1, "evaluate --set sherd.mlp.activation=relu " MLP CLASSES, "its \"activation\" differs");
+    check_refused(1, "evaluate --set sherd.mlp.activation=relu " MLP CLASSES, "its \"activation\" is");
     check_refused(1, "train --widths 1,2 --set sherd.mlp.loss=cross_entropy " CLASSES,
                   "the class 2 in sample");
+}
+
+static void a_network_is_planned_for_its_grid(void)
+{
+    run(0, 0, "plan --json --model data/net --grid 1000,1000 --set train_batch_size=2");
+    json_t *plan = json_loads(output, 0, NULL);
+    /* The 3 channels after the first layer are kept for the backward pass. */
+    CHECK(json_number_value(json_object_get(json_object_get(plan, "per_rank"), "activation_bytes")) >
+          2 * 3 * 4e6);
+    json_decref(plan);
+    CHECK_EQUAL(printed("parameters"), 3 * (4 * 9 + 1) + 2 * (3 * 3 + 1));
 }
 
 static void mistakes_are_named(void)
@@ -109,6 +120,7 @@ static void mistakes_are_named(void)
         {EXIT_USAGE, "train --widths 1,3 --seq 4 " CLASSES, "--seq is for language models"},
         {1, "train --widths 1,3 " CLASSES,
          "gives 3 output channels, but classes.npy has 24 samples, 1 channel"},
+        {1, "plan --model data/net", "--grid gives 0"},
         {1, "train --widths 5,3 " NUMPY, "takes 5 input channels"},
         {1, "train --widths 1,1 --metrics points.npy " CLASSES, "into the input file"},
         {1, "train --model data/net --data points.npy", "takes --inputs and --targets"},
@@ -126,6 +138,7 @@ int main(int argc, char **argv)
         TEST_CASE(the_loss_leaves_out_missing_targets),
         TEST_CASE(a_resumed_run_takes_the_steps_of_pytorch),
         TEST_CASE(the_mlp_learns_classes_from_their_numbers),
+        TEST_CASE(a_network_is_planned_for_its_grid),
         TEST_CASE(mistakes_are_named),
         {0},
     };

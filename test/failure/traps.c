@@ -221,6 +221,7 @@ static void save_and_load(sherd_engine *engine)
     WORKS(sherd_finish_save(engine));
     WORKS(sherd_load(engine, dir, NULL, 0));
     WORKS(sherd_user_data(engine, "mine", NULL, 0, &size));
+    WORKS(sherd_keep_config_with_weights(engine));
     WORKS(sherd_set_source_folder(engine, dir));
     WORKS(sherd_check_export_folder(engine, dir));
     WORKS(sherd_export_weights(engine, dir, SHERD_BF16, 0));

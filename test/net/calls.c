@@ -74,7 +74,7 @@ static void pooling_changes_no_result_on_different_grids(void)
     }
 }
 
-static void fitting_scales_leaves_out_nan(void)
+static void fitting_scales_leaves_out_nan_and_masked_cells(void)
 {
     struct job job = job_on(RANKS);
     const int64_t shape[] = {job.rank < 2, 2, 4};
@@ -82,13 +82,23 @@ static void fitting_scales_leaves_out_nan(void)
     double mean[2], deviation[2];
     sherd_net *net = make_small(&job, "");
     CHECK_FAILS(sherd_net_fit_scales(net, 3, shape, SHERD_F64, x, (double[]){NAN}), SHERD_ERR_ARGUMENT,
-                "target 0, counting from 0, is NaN everywhere");
+                "target 0, counting from 0, is NaN or masked everywhere");
     CHECK_EQUAL(net_statistic(net, "has_scales"), 0);
     REQUIRE_OK(sherd_net_fit_scales(net, 3, shape, SHERD_F64, x, y));
     REQUIRE_OK(sherd_net_scales(net, SHERD_INPUTS, mean, deviation));
     CHECK(mean[0] == 0.5 && deviation[0] == 0.5 && mean[1] == 5 && deviation[1] == 1);
     REQUIRE_OK(sherd_net_scales(net, SHERD_OUTPUTS, mean, deviation));
     CHECK(mean[0] == 4 && deviation[0] == 2);
+
+    const int64_t longer[] = {job.rank < 2, 2, 5};
+    const double ramp[10] = {1, 2}, land[] = {y[0], 1e20}, weights[] = {job.rank ? 4 : 1, 0};
+    CHECK_FAILS(
+        sherd_net_fit_weighted_scales(net, 3, longer, SHERD_F64, ramp, land, (double[]){1, -job.rank}),
+        SHERD_ERR_ARGUMENT, "the weight -1");
+    REQUIRE_OK(sherd_net_fit_weighted_scales(net, 3, longer, SHERD_F64, ramp, land, weights));
+    REQUIRE_OK(sherd_net_scales(net, SHERD_OUTPUTS, mean, deviation));
+    CHECK_NEAR(mean[0], 5.2, 1e-14);
+    CHECK_NEAR(deviation[0], 1.6, 1e-14);
     train(&job, net, 1);
     CHECK_FAILS(sherd_net_fit_scales(net, 3, shape, SHERD_F64, x, y), SHERD_ERR_STATE, "after training");
     sherd_net_free(net);
@@ -120,10 +130,43 @@ static void the_engines_files_carry_the_scales(void)
     CHECK_NEAR(train(&job, net, 1), next, 1e-12);
     sherd_net_free(net);
 
+    for (int imports = 0; imports < 2; imports++) {
+        net = make_small(&job, "");
+        REQUIRE_OK(imports ? sherd_import_weights(engine_of(net), export.text, NULL)
+                           : sherd_load(engine_of(net), saves.text, NULL, SHERD_LOAD_WEIGHTS_ONLY));
+        CHECK_NEAR(train(&job, net, 1), next, 1e-12);
+        sherd_net_free(net);
+    }
+
     net = make_net(&job, describe(2, 1, LAYERS("relu")).text, ADAM, 3, batch_of(job.rank).shape);
     REQUIRE_OK(sherd_load(engine_of(net), saves.text, NULL, 0));
     CHECK_FAILS(sherd_net_snapshot(net), SHERD_ERR_FORMAT,
                 "\"layers\" have {\"type\": \"tanh\"}, not {\"type\": \"relu\"}");
+    sherd_net_free(net);
+}
+
+static void the_loss_changes_only_if_the_config_says_so(void)
+{
+    struct job job = job_in(SHERD_F64, RANKS);
+    struct path saves = scratch_path("huber-saves"), export = scratch_path("huber");
+    sherd_net *net = make_small(&job, "sherd: {net: {loss: 'huber', huber_delta: 0.25}}");
+    REQUIRE_OK(sherd_save(engine_of(net), saves.text, NULL, 0));
+    REQUIRE_OK(sherd_export_weights(engine_of(net), export.text, SHERD_F64, 0));
+    double huber = train(&job, net, 1);
+    sherd_net_free(net);
+    net = make_net(&job, export.text, "", 3, batch_of(job.rank).shape);
+    CHECK_EQUAL(train(&job, net, 1), huber);
+    sherd_net_free(net);
+
+    net = make_small(&job, "");
+    double mse = train(&job, net, 1);
+    CHECK(mse > 2 * huber);
+    REQUIRE_OK(sherd_load(engine_of(net), saves.text, NULL, 0));
+    CHECK_FAILS(sherd_net_snapshot(net), SHERD_ERR_FORMAT, "trained with the loss \"huber\"");
+    sherd_net_free(net);
+    net = make_net(&job, export.text, "sherd: {net: {loss: 'mse'}}", 3, batch_of(job.rank).shape);
+    REQUIRE_OK(sherd_load(engine_of(net), saves.text, NULL, 0));
+    CHECK_EQUAL(train(&job, net, 1), mse);
     sherd_net_free(net);
 }
 
@@ -338,8 +381,9 @@ static void one_column_allocates_nothing(void)
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {TEST_CASE(pooling_changes_no_result_on_different_grids),
-                                             TEST_CASE(fitting_scales_leaves_out_nan),
+                                             TEST_CASE(fitting_scales_leaves_out_nan_and_masked_cells),
                                              TEST_CASE(the_engines_files_carry_the_scales),
+                                             TEST_CASE(the_loss_changes_only_if_the_config_says_so),
                                              TEST_CASE(backward_sums_and_clips_only_if_asked),
                                              TEST_CASE(one_ranks_mistake_reaches_all_and_changes_nothing),
                                              TEST_CASE(a_larger_batch_gets_room_within_the_budget),

@@ -34,14 +34,15 @@ static void mistakes_are_named_with_their_layer_and_a_remedy(void)
         {"{'type': 'Conv2d'}", "layer 1 of 1 has the unknown type \"Conv2d\"; did you mean \"conv\"?"},
         {"{'type': 'transformer_block'}", "these are known: linear conv"},
         {"{'type': 'batch_norm'}", "use a group_norm"},
-        {"{'type': 'dropout'}", "leave it out"},
+        {"{'type': 'BatchNorm2d'}", "use a group_norm"},
+        {"{'type': 'Dropout'}", "leave it out"},
         {"{'name': 'a'}", "needs a \"type\""},
         {"7", "layer 1 of 1 must be an object"},
         {CONV ", 'strides': 2}", "layer \"c\" has the unknown key \"strides\"; did you mean \"stride\"?"},
         {CONV ", 'in_channels': 2}", "leave that key out"},
         {CONV ", 'stride': 0}", "\"stride\" to be an integer from 1 to 32768"},
         {CONV ", 'stride': 1.5}", "\"stride\" to be an integer"},
-        {CONV ", 'dilation': [1, 2, 3]}", "3 numbers in \"dilation\", but its grid has 2"},
+        {CONV ", 'dilation': [1, 2, 3]}", "3 values in \"dilation\", but its grid has 2"},
         {CONV ", 'padding': 'same', 'stride': 2}", "cannot be \"same\""},
         {CONV ", 'padding_mode': 'reflection'}", "did you mean \"reflect\"?"},
         {CONV ", 'groups': 4}", "must divide its 2 input and 4 output channels"},
@@ -182,6 +183,13 @@ static void a_folders_tensors_must_be_the_layers(void)
     expect_tensor_refusal(CONV ", 'groups': 2}", "\"c.weight\" has shape");
     expect_tensor_refusal("{'name': 'c1', 'type': 'conv', 'out_channels': 4, 'kernel_size': 3}",
                           "no tensor \"c1.weight\"; did you mean \"c.weight\"?");
+
+    char marked[sizeof(struct description) + 3];
+    snprintf(marked, sizeof marked, "\xEF\xBB\xBF%s", describe(2, 2, CONV "}").text);
+    write_text("folder/config.json", marked);
+    sherd_net_free(make_net(&job, scratch_path("folder").text, "", 4, (int64_t[]){1, 2, 9, 9}));
+    REQUIRE(rename(scratch_path("folder/model.safetensors").text, scratch_path("folder/net.pt").text) == 0);
+    expect_refusal(scratch_path("folder").text, SHERD_ERR_UNSUPPORTED, "has net.pt but no model.safetensors");
 }
 
 int main(int argc, char **argv)

@@ -9,12 +9,17 @@ struct axis {
     int64_t size, taps, stride, padding, dilation, extra;
 };
 
+#define EVERYWHERE(mode)                                                                                     \
+    {                                                                                                        \
+        mode, mode, mode                                                                                     \
+    }
+
 struct convolution_case {
     const char *name;
     int64_t samples, inputs, outputs, groups;
     struct axis axes[SHERD_AXES];
     struct layout layout;
-    enum sherd_padding padding;
+    enum sherd_padding padding[SHERD_AXES];
     bool transposed, no_bias, base, no_dx, frozen, large;
 };
 
@@ -29,11 +34,8 @@ static int64_t or_1(int64_t value)
 
 static struct sherd_convolution_shape shape_of(const struct convolution_case *test)
 {
-    struct sherd_convolution_shape shape = {test->samples,
-                                            test->inputs,
-                                            test->outputs,
-                                            test->groups,
-                                            .padding = test->padding,
+    struct sherd_convolution_shape shape = {test->samples, test->inputs, test->outputs, test->groups,
+
                                             .transposed = test->transposed};
     for (int i = 0; i < SHERD_AXES; i++) {
         const struct axis *axis = &test->axes[i];
@@ -43,6 +45,7 @@ static struct sherd_convolution_shape shape_of(const struct convolution_case *te
             1 + axis->extra + (test->transposed ? (size - 1) * stride + loss : (size - 1 - loss) / stride);
         shape.axes[i] =
             (struct sherd_window){size, output, taps, stride, or_1(axis->dilation), axis->padding};
+        shape.padding[i] = test->padding[i];
     }
     return shape;
 }
@@ -55,9 +58,9 @@ static int64_t covered(const struct sherd_convolution_shape *shape, int64_t wind
         int64_t windows = shape->transposed ? axis->input : axis->output;
         int64_t size = shape->transposed ? axis->output : axis->input;
         int64_t i = window % windows * axis->stride + tap % axis->taps * axis->dilation - axis->padding;
-        if (shape->padding == SHERD_PAD_CIRCULAR)
+        if (shape->padding[axis - shape->axes] == SHERD_PAD_CIRCULAR)
             i = (i + size) % size;
-        if (shape->padding == SHERD_PAD_REFLECT)
+        if (shape->padding[axis - shape->axes] == SHERD_PAD_REFLECT)
             i = size - 1 - labs(size - 1 - labs(i));
         if (i < 0 || i >= size)
             return -1;
@@ -167,7 +170,7 @@ static void check_convolutions(void)
          1,
          {{0}, {3, 3, 1, 3}, {7, 3, 2, 2, 2}},
          {.recorded = true},
-         SHERD_PAD_CIRCULAR,
+         EVERYWHERE(SHERD_PAD_CIRCULAR),
          .base = true},
         {"reflected",
          1,
@@ -176,7 +179,7 @@ static void check_convolutions(void)
          1,
          {{2, 3, 1, 1}, {3, 2, 2, 2}, {5, 3, 1, 1}},
          {.recorded = true},
-         SHERD_PAD_REFLECT},
+         EVERYWHERE(SHERD_PAD_REFLECT)},
         {"same", 1, 3, 3, 3, {{0}, {3, 2, .extra = 1}, {7, 4, 1, 1, 1, 1}}, {.recorded = true}},
         {"transposed1d", 2, 3, 2, 1, {{0}, {0}, {5, 3, 1, 1, 3, 2}}, {.recorded = true}, .transposed = true},
         {"transposed2d",
@@ -199,7 +202,29 @@ static void check_convolutions(void)
         {"one element", 1, 1, 1, 1},
         {"misaligned", 2, 3, 2, 1, {{0}, {4, 3, 1, 1}, {8, 3, 1, 1}}, {.misaligned = true}, .no_bias = true},
         {"first layer", 2, 2, 3, 1, {{0}, {0}, {9, 3}}, .no_dx = true},
-        {"frozen", 2, 2, 3, 1, {{0}, {0}, {9, 3, 2, 1}}, .padding = SHERD_PAD_CIRCULAR, .frozen = true},
+        {"frozen",
+         2,
+         2,
+         3,
+         1,
+         {{0}, {0}, {9, 3, 2, 1}},
+         .padding = EVERYWHERE(SHERD_PAD_CIRCULAR),
+         .frozen = true},
+        {"a mode for each axis",
+         2,
+         2,
+         3,
+         1,
+         {{4, 3, 1, 1}, {5, 3, 2, 2}, {6, 3, 1, 1}},
+         .padding = {SHERD_PAD_REFLECT, SHERD_PAD_ZEROS, SHERD_PAD_CIRCULAR},
+         .base = true},
+        {"walls along the lines",
+         2,
+         2,
+         3,
+         1,
+         {{0}, {5, 3, 1, 1}, {6, 3, 1, 2}},
+         .padding[1] = SHERD_PAD_CIRCULAR},
         {"windows in the padding", 1, 2, 2, 1, {{0}, {2, 1, 1, 2}, {3, 2, 5, 4}}},
         {"strides that skip cells", 1, 2, 2, 1, {{0}, {8, 1, 3}, {14, 3, 6, 1, 4}}, .base = true},
         {"several panels", 2, 35, 49, 1, {{0}, {3, 3, 1, 1}, {5, 3, 1, 1}}, .base = true, .large = true},
@@ -211,7 +236,7 @@ static void check_convolutions(void)
          9,
          1,
          {{0}, {0}, {2501, 5, 1, 2}},
-         .padding = SHERD_PAD_REFLECT,
+         .padding = EVERYWHERE(SHERD_PAD_REFLECT),
          .large = true},
         {"tiles of a volume",
          1,
@@ -219,7 +244,7 @@ static void check_convolutions(void)
          2,
          1,
          {{13, 3, 1, 1}, {11, 3, 1, 1}, {19, 3, 1, 1}},
-         .padding = SHERD_PAD_CIRCULAR,
+         .padding = EVERYWHERE(SHERD_PAD_CIRCULAR),
          .base = true,
          .large = true},
         {"tiles that threads share",

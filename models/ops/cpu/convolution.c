@@ -39,7 +39,7 @@ struct pass {
     struct room room;
     struct axis axes[SHERD_AXES];
     int64_t sources, targets; /* channels of a group */
-    enum sherd_padding source_padding, target_padding;
+    enum sherd_padding source_padding[SHERD_AXES], target_padding[SHERD_AXES];
     struct sherd_matrix source, target, base, bias;
     char *weights;
     int64_t weights_stride; /* from one target to the next */
@@ -155,8 +155,8 @@ static void list_terms(const struct pass *pass, bool of_weights, int64_t channel
 static int64_t target_cell(const struct pass *pass, int i, int64_t position)
 {
     const struct axis *axis = &pass->axes[i];
-    return cell_at(pass->target_padding, axis->target + (pass->first[1 + i] + position) * axis->target_step,
-                   axis->target_size);
+    return cell_at(pass->target_padding[i],
+                   axis->target + (pass->first[1 + i] + position) * axis->target_step, axis->target_size);
 }
 
 static void list_positions(const struct pass *pass)
@@ -193,12 +193,12 @@ static void copy_line(const struct pass *pass, const char *from, char *to)
     if (inside.first < inside.end)
         memcpy(to + (inside.first - start) * size, from + inside.first * size,
                (size_t)(sherd_range_size(inside) * size));
-    if (pass->source_padding == SHERD_PAD_ZEROS)
+    if (pass->source_padding[2] == SHERD_PAD_ZEROS)
         return;
     struct sherd_range margins[2] = {{start, inside.first}, {inside.end, end}};
     for (int i = 0; i < 2; i++)
         for (int64_t x = margins[i].first; x < margins[i].end; x++)
-            memcpy(to + (x - start) * size, from + cell_at(pass->source_padding, x, cells) * size,
+            memcpy(to + (x - start) * size, from + cell_at(pass->source_padding[2], x, cells) * size,
                    (size_t)size);
 }
 
@@ -213,8 +213,10 @@ static void fill_patch(const struct sherd_processor *cpu, const void *arguments,
     for (int64_t sample = pass->first[0]; sample < pass->first[0] + pass->size[0]; sample++)
         for (int64_t deep = 0; deep < pass->extent[1]; deep++)
             for (int64_t high = 0; high < pass->extent[2]; high++, to += pass->extent[3] * size) {
-                int64_t z = cell_at(pass->source_padding, patch_start(pass, 0) + deep, axes[0].source_size);
-                int64_t y = cell_at(pass->source_padding, patch_start(pass, 1) + high, axes[1].source_size);
+                int64_t z =
+                    cell_at(pass->source_padding[0], patch_start(pass, 0) + deep, axes[0].source_size);
+                int64_t y =
+                    cell_at(pass->source_padding[1], patch_start(pass, 1) + high, axes[1].source_size);
                 int64_t line = channel * cells + (z * axes[1].source_size + y) * axes[2].source_size;
                 if (z >= 0 && y >= 0)
                     copy_line(pass, element_of(pass->source, sample * pass->source.stride + line), to);
@@ -309,7 +311,7 @@ static void place_channel(const struct sherd_processor *cpu, const void *argumen
 {
     const struct pass *pass = arguments;
     int64_t start = channel * target_cells(pass);
-    bool has_runs = pass->axes[2].target_step == 1 && pass->target_padding == SHERD_PAD_ZEROS;
+    bool has_runs = pass->axes[2].target_step == 1 && pads_with_zeros(pass->target_padding);
     cpu->kernels->place(pass->positions, has_runs ? pass->size[3] : 1, pass->room.targets,
                         pass->room.tile + channel * pass->tile_stride * cpu->kernels->size,
                         value_or(cpu, pass->bias, channel, 0), element_of(pass->base, start),
@@ -363,7 +365,7 @@ static void face_forward(struct pass *pass)
     pass->sources = shape->inputs / shape->groups;
     pass->targets = shape->outputs / shape->groups;
     pass->weights_stride = pass->sources * window_taps(shape->axes);
-    pass->source_padding = shape->padding;
+    memcpy(pass->source_padding, shape->padding, sizeof shape->padding);
     for (int i = 0; i < SHERD_AXES; i++) {
         const struct sherd_window *window = &shape->axes[i];
         pass->axes[i] = (struct axis){.count = window->output,
@@ -425,8 +427,8 @@ static void scatter(struct pass pass)
     pass.sources = shape->outputs / shape->groups;
     pass.targets = shape->inputs / shape->groups;
     pass.weights_stride = window_taps(shape->axes);
-    pass.target_padding = shape->padding;
-    if (shape->padding != SHERD_PAD_ZEROS) {
+    memcpy(pass.target_padding, shape->padding, sizeof shape->padding);
+    if (!pads_with_zeros(shape->padding)) {
         sherd_cpu_sum(pass.cpu, &(struct sherd_sum){shape->samples * shape->inputs * input_cells(shape->axes),
                                                     pass.base, .y = pass.target});
         pass.base = pass.target;
@@ -434,11 +436,11 @@ static void scatter(struct pass pass)
     int64_t counts[SHERD_AXES], phases = 1;
     for (int i = 0; i < SHERD_AXES; i++)
         phases *= counts[i] =
-            sherd_min(shape->axes[i].stride, sherd_range_size(reached(&shape->axes[i], shape->padding)));
+            sherd_min(shape->axes[i].stride, sherd_range_size(reached(&shape->axes[i], shape->padding[i])));
     for (int64_t phase = 0; phase < phases; phase++) {
         int64_t rest = phase;
         for (int i = 0; i < SHERD_AXES; rest /= counts[i++]) {
-            struct sherd_range positions = reached(&shape->axes[i], shape->padding);
+            struct sherd_range positions = reached(&shape->axes[i], shape->padding[i]);
             positions.first += rest % counts[i];
             pass.axes[i] = axis_of_phase(&shape->axes[i], positions);
         }

@@ -141,9 +141,9 @@ static __global__ void pad(const sherd_convolution_pass __grid_constant__ pass, 
     if (index >= padded_count(pass.shape))
         return;
     Cell cell = cell_of(index, padded_size(&axes[0]), padded_size(&axes[1]), padded_size(&axes[2]));
-    cell.z = cell_at(pass.shape.padding, cell.z - axes[0].padding, axes[0].input);
-    cell.y = cell_at(pass.shape.padding, cell.y - axes[1].padding, axes[1].input);
-    cell.x = cell_at(pass.shape.padding, cell.x - axes[2].padding, axes[2].input);
+    cell.z = cell_at(pass.shape.padding[0], cell.z - axes[0].padding, axes[0].input);
+    cell.y = cell_at(pass.shape.padding[1], cell.y - axes[1].padding, axes[1].input);
+    cell.x = cell_at(pass.shape.padding[2], cell.x - axes[2].padding, axes[2].input);
     put<access>(padded, index,
                 cell.z < 0 || cell.y < 0 || cell.x < 0 ? 0
                                                        : get<access>(pass.inputs, input_index(axes, cell)));
@@ -177,12 +177,12 @@ static __global__ void fold(const sherd_convolution_pass __grid_constant__ pass,
     Real<access> sum = start_of<access>(pass, index, cell.plane % pass.shape.inputs);
     for (int layer = 0; layer < 3; layer++)
         for (int line = 0; line < 3; line++) {
-            int64_t z = copy_of(pass.shape.padding, axes[0], cell.z, layer);
-            int64_t y = copy_of(pass.shape.padding, axes[1], cell.y, line);
+            int64_t z = copy_of(pass.shape.padding[0], axes[0], cell.z, layer);
+            int64_t y = copy_of(pass.shape.padding[1], axes[1], cell.y, line);
             int64_t first = ((cell.plane * padded_size(&axes[0]) + z) * padded_size(&axes[1]) + y) *
                             padded_size(&axes[2]);
             for (int copy = 0; copy < 3 && z >= 0 && y >= 0; copy++) {
-                int64_t x = copy_of(pass.shape.padding, axes[2], cell.x, copy);
+                int64_t x = copy_of(pass.shape.padding[2], axes[2], cell.x, copy);
                 sum += x < 0 ? 0 : get<access>(padded, first + x);
             }
         }

@@ -19,7 +19,7 @@ struct parts {
 /* Whether zeros at both ends alike give the result's size. */
 static bool pads_evenly(const struct sherd_convolution_shape *shape)
 {
-    bool evenly = shape->padding == SHERD_PAD_ZEROS;
+    bool evenly = pads_with_zeros(shape->padding);
     for (const struct sherd_window *axis = shape->axes; axis < shape->axes + SHERD_AXES; axis++) {
         int64_t spare = axis->input + 2 * axis->padding - padded_size(axis);
         evenly &= spare >= 0 && spare < axis->stride;
@@ -126,10 +126,10 @@ static int run(struct sherd_cuda_convolutions *state, const struct sherd_process
 
     struct sherd_convolution_pass bare = pass;
     bare.inputs.data = (char *)processor->workspace + (int64_t)(parts.offer + parts.weights);
-    bare.shape.padding = SHERD_PAD_ZEROS;
     for (int i = 0; i < SHERD_AXES; i++) {
         bare.shape.axes[i].input = padded_size(&pass.shape.axes[i]);
         bare.shape.axes[i].padding = 0;
+        bare.shape.padding[i] = SHERD_PAD_ZEROS;
     }
     if (pass.kind != SHERD_SCATTER) {
         TRY(sherd_cuda_check(sherd_cuda_pad(state->stream, &pass, bare.inputs)));
