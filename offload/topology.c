@@ -31,9 +31,10 @@ int sherd_topology_load(struct sherd_topology *topology, bool with_devices)
     hwloc_topology_t machine = topology->machine;
 #if HWLOC_API_VERSION >= 0x00020500
     hwloc_topology_set_flags(machine, HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING);
-    /* The bus is all that we need, and these plug-ins would start drivers and open displays. */
-    hwloc_topology_set_components(machine, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "opencl");
-    hwloc_topology_set_components(machine, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "gl");
+    /* Linux's own list of the bus will do. These plug-ins would start drivers, open displays or leak. */
+    static const char *const plugins[] = {"opencl", "gl", "pci"};
+    for (int i = 0; i < SHERD_COUNT_OF(plugins); i++)
+        hwloc_topology_set_components(machine, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, plugins[i]);
 #endif
     hwloc_topology_set_cache_types_filter(machine, HWLOC_TYPE_FILTER_KEEP_NONE);
     if (with_devices)

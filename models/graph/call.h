@@ -2,6 +2,8 @@
 #ifndef SHERD_MODELS_GRAPH_CALL_H
 #define SHERD_MODELS_GRAPH_CALL_H
 
+#include <stddef.h>
+
 #include "base/types.h"
 #include "models/graph/graph.h"
 #include "models/ops/ops.h"

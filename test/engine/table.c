@@ -13,7 +13,7 @@ sherd_engine *describe_table(const struct job *job, enum cut cut, int flags, con
 {
     sherd_engine *engine = make_engine(job, make_config(job, "/* cut %d */ %s", cut, config));
     for (int unit = 0; unit < TABLE_UNITS; unit++) {
-        char name[16];
+        char name[32];
         snprintf(name, sizeof name, "unit %d", unit);
         REQUIRE_OK(sherd_add_unit(engine, name, NULL));
     }

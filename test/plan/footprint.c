@@ -16,7 +16,7 @@ static void add_table(sherd_engine *engine, int pieces)
     int units[PIECES];
     int64_t first_rows[PIECES];
     for (int i = 0; i < pieces; i++) {
-        char name[16];
+        char name[32];
         snprintf(name, sizeof name, "piece %d", i);
         REQUIRE_OK(sherd_add_unit(engine, name, &units[i]));
         first_rows[i] = (int64_t)ROWS * i / pieces;
