@@ -22,6 +22,7 @@ libmodels_la_SOURCES = \
 	models/net/alone.c models/net/batch.c models/net/batch.h models/net/collectives.c models/net/collectives.h \
 	models/net/conversions.c models/net/conversions.h models/net/create.c models/net/description.c \
 	models/net/description.h models/net/engines.c models/net/engines.h models/net/layers.c models/net/layers.h \
+	models/net/commit.c models/net/commit.h models/net/destroy.c models/net/destroy.h models/net/facts.c \
 	models/net/members.c models/net/members.h models/net/net.h models/net/passes.c models/net/passes.h \
 	models/net/pool.c models/net/pool.h models/net/record.c models/net/record.h models/net/scales.c \
 	models/net/scales.h models/net/skeleton.c models/net/skeleton.h models/net/snapshot.c models/net/snapshot.h \

@@ -1,5 +1,7 @@
 /* Creates and frees an MLP, and tells facts about it. */
 #include "models/mlp/mlp.h"
+#include "models/net/commit.h"
+#include "models/net/destroy.h"
 #include "models/net/engines.h"
 
 /* (C) Commits a network that has just been made, with room for the config's micro-batch. */

@@ -7,16 +7,14 @@
 #include <string.h>
 
 #include "base/hash.h"
-#include "models/graph/units.h"
 #include "models/net/collectives.h"
+#include "models/net/commit.h"
+#include "models/net/destroy.h"
 #include "models/net/pool.h"
 #include "models/net/record.h"
 #include "models/net/skeleton.h"
 
 enum { VALUE_SIZE = 256 };
-
-/* BLAS packs the whole batch again for each tile of a wide layer, which only many rows pay for. */
-enum { TILE_ROWS = 1024, LARGEST_TILE = 1 << 23 };
 
 /* What a creation needs for a while. */
 struct creation {
@@ -25,67 +23,6 @@ struct creation {
     int ranks;
     sherd_config *config, *forum_config;
 };
-
-/* ---- Freeing ---- */
-
-static int free_engines(sherd_net *net)
-{
-    int status = sherd_free(net->engine);
-    if (net->forum && net->forum != net->engine) {
-        /* The forum's log goes through the engine. */
-        net->engine = NULL;
-        int own = status;
-        status = net->pool.batches ? sherd_agree(net->forum, own) : 0;
-        int freed = sherd_free(net->forum);
-        status = status ? status : own ? own : freed;
-    }
-    return status;
-}
-
-static int destroy(sherd_net *net)
-{
-    const struct sherd_processor *processor = &net->network.machine.processor;
-    int status = net->owns_engine ? free_engines(net) : 0;
-    if (net->network.is_open && processor->borrows_stream && processor->cuda) {
-        /* The caller's stream may be gone. */
-        processor->ops->enter(processor);
-        processor->ops->use_stream(processor, NULL);
-        processor->ops->release(processor, net->gpu_conversions);
-        processor->ops->leave(processor);
-    }
-    sherd_network_destroy(&net->network);
-    sherd_network_destroy(&net->snapshot.network);
-    json_decref(net->record);
-    json_decref(net->names);
-    free(net->pool.parts);
-    free(net->snapshot.conversions);
-    free(net->conversions);
-    free(net->scales);
-    free(net->folder);
-    free(net);
-    return status;
-}
-
-int sherd_net_destroy(sherd_net *net, const char *call)
-{
-    /* With pooling, a rank that is in another call waits in the forum, and must learn of this there. */
-    net->is_committed = false;
-    int begun = net->pool.batches ? WITHOUT_TRAPS(1, sherd_net_begin_collective(net, call, NULL, 0, 0)) : 0;
-    if (begun) {
-        sherd_free(net->forum);
-        net->forum = NULL;
-    }
-    int status = destroy(net);
-    return begun ? begun : status;
-}
-
-int sherd_net_give_up(sherd_net *net, int status)
-{
-    char cause[SHERD_MESSAGE_SIZE];
-    snprintf(cause, sizeof cause, "%s", sherd_last_error());
-    destroy(net);
-    return sherd_set_error(status, cause);
-}
 
 /* ---- Configs ---- */
 
@@ -165,68 +102,6 @@ static int compare_descriptions(const struct creation *creation)
     return sherd_net_begin_collective(net, call, choices, sizeof choices, status);
 }
 
-/* ---- The training engine ---- */
-
-static int survey(sherd_net *net)
-{
-    struct sherd_machine *machine = &net->network.machine;
-    const struct sherd_graph *graph = &net->network.graph;
-    TRY(sherd_network_survey(&net->network, net->engine, SHERD_F32));
-    machine->processor.borrows_stream = machine->on_gpu;
-    int64_t widest = 0;
-    for (int id = 1; id < graph->node_count; id++)
-        widest = sherd_max(widest, graph->nodes[id].shape.width);
-    machine->tile_elements = sherd_max(machine->tile_elements, sherd_min(TILE_ROWS * widest, LARGEST_TILE));
-    return 0;
-}
-
-static int declare(sherd_net *net)
-{
-    TRY(survey(net));
-    TRY(sherd_graph_declare(&net->network.graph, &net->network.machine));
-    TRY(net->is_mlp ? 0 : sherd_keep_config_with_weights(net->engine));
-    return sherd_net_write_record(net, net->scales);
-}
-
-/* The caller may have chosen another GPU since the declaration. */
-static int compile(sherd_net *net, int64_t samples)
-{
-    struct sherd_batch room[SHERD_PURPOSES];
-    for (int i = 0; i < SHERD_PURPOSES; i++)
-        room[i] = (struct sherd_batch){samples, 1};
-    TRY(survey(net));
-    TRY(sherd_network_open(&net->network));
-    return sherd_network_compile(&net->network, room);
-}
-
-static int start_weights(sherd_net *net)
-{
-    const struct sherd_graph *graph = &net->network.graph;
-    const struct sherd_graph_weight *last = &graph->weights[graph->weight_count - 1];
-    int first = graph->weights[1].unit;
-    TRY(net->folder ? sherd_import_units(net->engine, net->folder, first,
-                                         last->unit + sherd_count_pieces(last) - first)
-                    : sherd_graph_randomise(graph, net->engine, net->settings.seed));
-    return sherd_stat(net->engine, "loaded", &net->loads);
-}
-
-/* (C) Among the trainers. */
-static int commit(sherd_net *net, int64_t samples)
-{
-    TRY(sherd_agree(net->engine, compile(net, samples)));
-    TRY(sherd_network_commit(&net->network));
-    return net->is_dry ? 0 : start_weights(net);
-}
-
-int sherd_net_commit_for(sherd_net *net, int64_t samples)
-{
-    int status = net->engine ? commit(net, samples) : 0;
-    TRY(net->forum != net->engine ? sherd_agree(net->forum, status) : status);
-    net->is_committed = true;
-    net->has_learnt = net->folder && sherd_net_has_scales(net);
-    return 0;
-}
-
 /* ---- On a communicator ---- */
 
 static int create_pooled(const struct creation *creation, MPI_Comm comm)
@@ -256,7 +131,7 @@ static int create_pooled(const struct creation *creation, MPI_Comm comm)
     if (net->engine && pool->sharers < node_ranks)
         sherd_log(net->engine, SHERD_LOG_NOTICE,
                   "samples cannot be pooled without shared memory, so every rank trains");
-    return sherd_agree(net->forum, net->engine ? declare(net) : status);
+    return sherd_agree(net->forum, net->engine ? sherd_net_declare(net) : status);
 }
 
 static int create_unpooled(const struct creation *creation, MPI_Comm comm)
@@ -267,7 +142,7 @@ static int create_unpooled(const struct creation *creation, MPI_Comm comm)
     TRY(sherd_free(forum));
     TRY(sherd_create(comm, creation->config, &net->engine));
     net->forum = net->engine;
-    return sherd_agree(net->engine, declare(net));
+    return sherd_agree(net->engine, sherd_net_declare(net));
 }
 
 /* Until the ranks know that their configs agree, their collectives use the forum. */
@@ -350,7 +225,7 @@ static int imagine(struct creation *creation, const sherd_config *config, int ra
     }
     TRY(sherd_create_dry(creation->config, rank, net->trainers, nodes, &net->engine));
     net->forum = net->engine;
-    return declare(net);
+    return sherd_net_declare(net);
 }
 
 int sherd_net_make_dry(const sherd_config *config, int rank, int ranks, int nodes,
@@ -396,7 +271,7 @@ static int create_with(struct creation *creation, sherd_engine *engine, int chec
     TRY(sherd_agree(engine, described));
     TRY(described);
     TRY(creation->net->is_dry ? 0 : compare_descriptions(creation));
-    return sherd_agree(engine, declare(creation->net));
+    return sherd_agree(engine, sherd_net_declare(creation->net));
 }
 
 int sherd_net_make_with(sherd_engine *engine, const struct sherd_net_recipe *recipe, sherd_net **net)

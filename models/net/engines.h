@@ -1,4 +1,4 @@
-/* Making a network and its engines, on the caller's engine or on a communicator, and freeing them. */
+/* Making a network and its engines, on the caller's engine or on a communicator. */
 #ifndef SHERD_MODELS_NET_ENGINES_H
 #define SHERD_MODELS_NET_ENGINES_H
 
@@ -15,8 +15,7 @@ struct sherd_net_recipe {
 };
 
 /* Each leaves the network declared but not committed, and on failure sets *net to NULL. The first two are
- * (C).
- */
+   (C). */
 int sherd_net_make_with(sherd_engine *engine, const struct sherd_net_recipe *recipe, sherd_net **net);
 int sherd_net_make_on(MPI_Comm comm, const sherd_config *config, const struct sherd_net_recipe *recipe,
                       sherd_net **net);
@@ -25,12 +24,5 @@ int sherd_net_make_dry(const sherd_config *config, int rank, int ranks, int node
 
 /* MPI_COMM_NULL unless MPI is running. */
 MPI_Comm sherd_comm_from_fortran(MPI_Fint comm);
-
-/* (C) Commits with room for so many samples on each trainer, whose grids have been filled in. */
-int sherd_net_commit_for(sherd_net *net, int64_t samples);
-
-/* (C) if the engine is the network's own. The second keeps the last error, and returns `status`. */
-int sherd_net_destroy(sherd_net *net, const char *call);
-int sherd_net_give_up(sherd_net *net, int status);
 
 #endif

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -56,12 +57,11 @@ def _pad_each(
     return x
 
 
-def _convolution(kind: str, channels: int, dimensions: int, keys: Layer) -> nn.Module:
+def _convolution(kind: str, channels: int, dimensions: int, keys: Layer) -> Any:
     name = f"Conv{'' if kind == 'conv' else 'Transpose'}{dimensions}d"
     modes = keys.get("padding_mode")
     if not isinstance(modes, tuple):
-        module: nn.Module = getattr(nn, name)(channels, **keys)
-        return module
+        return getattr(nn, name)(channels, **keys)
     # PyTorch has one mode for all dimensions, so the padding comes first.
     bare = getattr(nn, name)(channels, **keys | {"padding_mode": "zeros"})
     pads = []
@@ -75,8 +75,7 @@ def _convolution(kind: str, channels: int, dimensions: int, keys: Layer) -> nn.M
         pads.append(([0, 0] * (dimensions - 1 - axis) + sides + [0, 0] * axis, mode))
     bare.padding = (0,) * dimensions
     bare.register_forward_pre_hook(partial(_pad_each, pads))
-    module = bare
-    return module
+    return bare
 
 
 def _make(
