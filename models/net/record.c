@@ -165,7 +165,7 @@ static int take_scales(sherd_net *net, int64_t size)
         status || strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) != 0 ? 0 : strlen(BYTE_ORDER_MARK);
     json_t *record = status ? NULL : json_loads(text + mark, 0, NULL);
     if (!status)
-        status = sherd_net_read_record(net, "what was last loaded or imported", record, scales);
+        status = sherd_net_read_record(net, "the loaded model", record, scales);
     if (!status)
         memcpy(net->scales, scales, bytes);
     json_decref(record);
