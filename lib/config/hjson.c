@@ -271,6 +271,7 @@ static int read_children(struct reader *reader, struct sherd_json_node *parent, 
     if (++reader->depth > SHERD_HJSON_MAX_DEPTH)
         return FAIL(reader, "nested deeper than the limit of %d levels", SHERD_HJSON_MAX_DEPTH);
     SHERD_TRY(skip_space_and_comments(reader));
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): read_child has set *link
     for (struct sherd_json_node **link = &parent->children; *reader->at != closer; link = &(*link)->next) {
         if (!*reader->at)
             return FAIL(reader, "the text ends without a %c for the bracket of line %d", closer,
@@ -351,6 +352,7 @@ int sherd_hjson_read_value(const char *source, const char *text, size_t length, 
 const struct sherd_json_node *sherd_hjson_member(const struct sherd_json_node *object, const char *name)
 {
     const struct sherd_json_node *member = object->kind == SHERD_NODE_OBJECT ? object->children : NULL;
+    // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): an object's members have names
     while (member && strcmp(member->name, name) != 0)
         member = member->next;
     return member;
