@@ -94,6 +94,9 @@ static void the_mlp_learns_classes_from_their_numbers(void)
     CHECK(loss > 0 && loss < 0.1 * log(3));
     run(0, 0, "evaluate --json " MLP CLASSES);
     CHECK_NEAR(printed("loss"), loss, 1e-7);
+    run(0, 0,
+        "evaluate --json --widths 1,8,3 --set sherd.net.loss=cross_entropy --checkpoint mlp-saves " CLASSES);
+    CHECK_NEAR(printed("loss"), loss, 1e-7);
 
     check_refused(1, "evaluate --set sherd.mlp.activation=relu " MLP CLASSES, "its \"activation\" is");
     check_refused(1, "train --widths 1,2 --set sherd.mlp.loss=cross_entropy " CLASSES,
@@ -120,6 +123,12 @@ static void mistakes_are_named(void)
         {EXIT_USAGE, "train --widths 1,3 --seq 4 " CLASSES, "--seq is for language models"},
         {1, "train --widths 1,3 " CLASSES,
          "gives 3 output channels, but classes.npy has 24 samples, 1 channel"},
+#ifdef HAVE_NETCDF
+        {1,
+         "train --widths 7,7 --sample-dims y,x --inputs data/classic.nc:u --targets data/classic.nc:b "
+         "--eval-inputs data/reversed.nc --eval-targets data/reversed.nc",
+         "opposite directions"},
+#endif
         {1, "plan --model data/net", "--grid gives 0"},
         {1, "train --widths 5,3 " NUMPY, "takes 5 input channels"},
         {1, "train --widths 1,1 --metrics points.npy " CLASSES, "into the input file"},

@@ -161,6 +161,22 @@ static void grids_follow_the_windows_and_are_planned(void)
     sherd_free(engine);
 }
 
+/* On a field of ones, only zeros in the padding make a cell differ from the middle one. */
+static void each_axis_has_its_own_padding(void)
+{
+    const int64_t shape[] = {1, 1, 3, 3};
+    const double ones[9] = {1, 1, 1, 1, 1, 1, 1, 1, 1};
+    double y[3][3];
+    struct job job = job_in(SHERD_F64, 1);
+    const char *layer = "{'name': 'c', 'type': 'conv', 'out_channels': 1, 'kernel_size': 3, 'padding': 1, "
+                        "'padding_mode': ['zeros', 'circular']}";
+    sherd_net *net = make_net(&job, describe(1, 2, layer).text, "", 4, shape);
+    REQUIRE_OK(sherd_net_predict(net, 4, shape, SHERD_F64, ones, y));
+    CHECK(y[1][0] == y[1][1] && y[1][2] == y[1][1]);
+    CHECK(y[0][1] != y[1][1] && y[2][1] != y[1][1]);
+    sherd_net_free(net);
+}
+
 static void expect_tensor_refusal(const char *layers, const char *words)
 {
     struct job job = job_on(1);
@@ -197,6 +213,7 @@ int main(int argc, char **argv)
     static const struct test_case cases[] = {TEST_CASE(mistakes_are_named_with_their_layer_and_a_remedy),
                                              TEST_CASE(layers_may_come_in_any_order_and_to_the_stated_depth),
                                              TEST_CASE(grids_follow_the_windows_and_are_planned),
+                                             TEST_CASE(each_axis_has_its_own_padding),
                                              TEST_CASE(a_folders_tensors_must_be_the_layers),
                                              {0}};
     return test_main(argc, argv, &(struct test_program){.ranks = "1", .cases = cases});
