@@ -11,6 +11,7 @@ libengine_la_SOURCES += \
 	mpi/relay.c mpi/relay.h \
 	mpi/request_queue.c mpi/request_queue.h \
 	mpi/segment.c mpi/segment.h \
+	mpi/service.c mpi/service.h \
 	mpi/team.c mpi/team.h \
 	mpi/tree.c mpi/tree.h \
 	mpi/wait.c mpi/wait.h

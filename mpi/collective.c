@@ -33,6 +33,62 @@ int sherd_group_receive(struct sherd_group *group, void *data, int64_t bytes, in
     return receive_tagged(group, data, bytes, peer, SHERD_TAG_DIRECT);
 }
 
+void sherd_group_begin_service(struct sherd_group *group, struct sherd_server server)
+{
+    group->service.server = server;
+    group->service.status = 0;
+}
+
+static int send_request(struct sherd_group *group, int peer, const void *bytes, int64_t size,
+                        struct sherd_reply reply)
+{
+    SHERD_WAIT_UNTIL(group, sherd_service_is_down_to(&group->service, SHERD_PENDING_REQUESTS - 1));
+    struct sherd_request *request = sherd_service_next(&group->service);
+    request->size = size;
+    memcpy(request->bytes, bytes, (size_t)size);
+    sherd_service_send(&group->service, peer, reply);
+    return sherd_group_status(group);
+}
+
+int sherd_group_tell(struct sherd_group *group, int peer, const void *request, int64_t size)
+{
+    return send_request(group, peer, request, size, (struct sherd_reply){0});
+}
+
+int sherd_group_ask(struct sherd_group *group, int peer, const void *request, int64_t size,
+                    struct sherd_reply reply)
+{
+    SHERD_TRY(send_request(group, peer, request, size, reply));
+    SHERD_WAIT_UNTIL(group, sherd_service_is_down_to(&group->service, 0));
+    return 0;
+}
+
+static int serve_to_the_end(struct sherd_group *group)
+{
+    SHERD_WAIT_UNTIL(group, sherd_service_is_down_to(&group->service, 0));
+    SHERD_TRY(sherd_group_barrier(group));
+    SHERD_WAIT_UNTIL(group, sherd_request_queue_poll(group->service.reply_sends));
+    return 0;
+}
+
+int sherd_group_end_service(struct sherd_group *group, int status)
+{
+    struct sherd_service *service = &group->service;
+    sherd_service_note(service, status);
+    int stopped = serve_to_the_end(group);
+    service->server = (struct sherd_server){0};
+    SHERD_TRY(stopped);
+    return service->status ? SHERD_FAIL(service->status, "%s", service->message) : 0;
+}
+
+bool sherd_group_drop_service(struct sherd_group *group)
+{
+    struct sherd_service *service = &group->service;
+    service->server = (struct sherd_server){0};
+    return service->reply_sends->done == service->reply_sends->posted &&
+           service->reply_receives->done == service->reply_receives->posted;
+}
+
 static int send_items(struct sherd_group *group, const void *items, size_t bytes, int peer)
 {
     group->outgoing.history = group->calls.history;

@@ -68,4 +68,23 @@ int sherd_group_compare(struct sherd_group *group, const char *what, const char 
 int sherd_group_send(struct sherd_group *group, const void *data, int64_t bytes, int peer);
 int sherd_group_receive(struct sherd_group *group, void *data, int64_t bytes, int peer);
 
+/* ---- A service; see service.h ---- */
+
+/* All ranks must have met since the last one ended. */
+void sherd_group_begin_service(struct sherd_group *group, struct sherd_server server);
+
+/* Sends another rank a copy of a request. The first call waits only for room, and the second for the reply.
+ */
+int sherd_group_tell(struct sherd_group *group, int peer, const void *request, int64_t size);
+int sherd_group_ask(struct sherd_group *group, int peer, const void *request, int64_t size,
+                    struct sherd_reply reply);
+
+/* (C) Serves until no rank has a request pending. Unlike the calls above, it also returns this rank's first
+   failure, of its server or in `status`. */
+int sherd_group_end_service(struct sherd_group *group, int status);
+
+/* Ends any service on this rank alone. Returns false if MPI may still touch a reply, and then the group must
+   stop. */
+bool sherd_group_drop_service(struct sherd_group *group);
+
 #endif

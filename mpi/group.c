@@ -68,7 +68,9 @@ static int poll_as(struct sherd_group *group, enum sherd_presence presence)
         return announce(group, status, group->calls.compared);
     SHERD_TRY(sherd_group_status(group));
 
-    status = group->owner.progress(group->owner.context);
+    status = sherd_service_poll(&group->service);
+    if (!status)
+        status = group->owner.progress(group->owner.context);
     return status ? sherd_group_fail(group, status) : sherd_group_status(group);
 }
 
@@ -172,6 +174,7 @@ static int build(MPI_Comm comm, struct membership membership, const struct sherd
                                       .context = group};
     SHERD_TRY(sherd_request_queue_create(channel, SHERD_SENDS, 1, &group->sends));
     SHERD_TRY(sherd_request_queue_create(channel, SHERD_RECEIVES, 1, &group->receives));
+    SHERD_TRY(sherd_service_init(&group->service, channel));
     SHERD_TRY(sherd_call_log_init(&group->calls, channel, owner->describe, owner->context));
     return sherd_notices_init(&group->notices, channel);
 }

@@ -13,6 +13,7 @@
 #include "mpi/drain.h"
 #include "mpi/notices.h"
 #include "mpi/request_queue.h"
+#include "mpi/service.h"
 #include "mpi/wait.h"
 
 enum { SHERD_COMBINE_BYTES = 32768 };
@@ -50,6 +51,7 @@ struct sherd_group {
     struct sherd_notices notices;
     struct sherd_request_queue *sends, *receives; /* for the operations of collective.h, one at a time */
     struct sherd_combine_message outgoing, incoming;
+    struct sherd_service service;
     struct sherd_drain drain;
 };
 
@@ -76,7 +78,7 @@ int sherd_group_stop(struct sherd_group *group, int status);
 /* 0, or the status that stopped the group, whose message then becomes the last error. */
 int sherd_group_status(const struct sherd_group *group);
 
-/* Handles descriptors and notices, and advances the owner's work, without waiting. */
+/* Handles descriptors, notices and requests, and advances the owner's work, without waiting. */
 int sherd_group_poll(struct sherd_group *group);
 
 /* One turn of a wait: polls, gives up the core if nothing moved, and enforces the deadline. */

@@ -7,7 +7,15 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { SHERD_TAG_NOTICE, SHERD_TAG_CALL, SHERD_TAG_COMBINE, SHERD_TAG_DIRECT, SHERD_FIRST_FREE_TAG };
+enum {
+    SHERD_TAG_NOTICE,
+    SHERD_TAG_CALL,
+    SHERD_TAG_COMBINE,
+    SHERD_TAG_DIRECT,
+    SHERD_TAG_REQUEST,
+    SHERD_TAG_REPLY,
+    SHERD_FIRST_FREE_TAG
+};
 
 /* A communicator, and all the request queues on it. */
 struct sherd_channel {

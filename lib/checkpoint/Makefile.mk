@@ -21,6 +21,7 @@ libengine_la_SOURCES += \
 	lib/checkpoint/json_reader.c lib/checkpoint/json_reader.h \
 	lib/checkpoint/lease.c lib/checkpoint/lease.h \
 	lib/checkpoint/load.c lib/checkpoint/load.h \
+	lib/checkpoint/locate.c lib/checkpoint/locate.h \
 	lib/checkpoint/manifest.h \
 	lib/checkpoint/manifest_read.c \
 	lib/checkpoint/manifest_write.c \
@@ -34,6 +35,7 @@ libengine_la_SOURCES += \
 	lib/checkpoint/shard_header.c lib/checkpoint/shard_header.h \
 	lib/checkpoint/shard_writer.c lib/checkpoint/shard_writer.h \
 	lib/checkpoint/share.h \
+	lib/checkpoint/share_reader.c lib/checkpoint/share_reader.h \
 	lib/checkpoint/slice_reader.c lib/checkpoint/slice_reader.h \
 	lib/checkpoint/slice_writer.c lib/checkpoint/slice_writer.h \
 	lib/checkpoint/text_file.c lib/checkpoint/text_file.h \

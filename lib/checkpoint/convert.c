@@ -72,7 +72,8 @@ static int convert(struct sherd_export *files, const struct sherd_manifest *mani
                                      &conversion->ledger));
     SHERD_TRY(sherd_export_create_drafts(files));
     SHERD_TRY(SHERD_ALLOCATE(conversion->piece, PIECE_BYTES));
-    SHERD_TRY(sherd_extent_reader_open(&conversion->reader, manifest, conversion->extents, NULL));
+    SHERD_TRY(
+        sherd_extent_reader_open(&conversion->reader, manifest, conversion->extents, NULL, SHERD_FILE_SLOTS));
     SHERD_TRY(put_tensors(files, &conversion->reader, conversion->piece));
     sherd_extent_reader_close(&conversion->reader);
     SHERD_TRY(sherd_page_writer_finish(&files->pages, files->file_count, 0));

@@ -7,7 +7,7 @@
 #include "lib/checkpoint/presence.h"
 
 int sherd_extent_reader_open(struct sherd_extent_reader *reader, const struct sherd_manifest *manifest,
-                             struct sherd_extents extents, struct sherd_storage *storage)
+                             struct sherd_extents extents, struct sherd_storage *storage, int slots)
 {
     *reader = (struct sherd_extent_reader){.manifest = manifest,
                                            .group = storage ? storage->context->group : NULL,
@@ -15,9 +15,9 @@ int sherd_extent_reader_open(struct sherd_extent_reader *reader, const struct sh
                                            .next = extents.items,
                                            .end = extents.items ? extents.items + extents.count : NULL};
     struct sherd_stream_plan buffers = sherd_plan_file_stream(storage ? storage->plan : NULL);
-    struct sherd_io_options io = {.depth = buffers.slots, .request_bytes = buffers.slot_bytes};
-    return sherd_stream_init(&reader->stream, buffers.slots, buffers.slot_bytes, false,
-                             storage ? &storage->io : &io, reader->ledger);
+    struct sherd_io_options io = {.depth = slots, .request_bytes = buffers.slot_bytes};
+    return sherd_stream_init(&reader->stream, slots, buffers.slot_bytes, false, storage ? &storage->io : &io,
+                             reader->ledger);
 }
 
 void sherd_extent_reader_close(struct sherd_extent_reader *reader)
@@ -67,6 +67,10 @@ static int read_ahead(struct sherd_extent_reader *reader)
     struct sherd_stream *stream = &reader->stream;
     int64_t page = sherd_page_size();
     while (reader->next != reader->end && sherd_stream_has_room(stream)) {
+        if (reader->next->is_far) {
+            reader->next++;
+            continue;
+        }
         struct sherd_range rest = {reader->next->bytes.first + reader->requested, reader->next->bytes.end};
         struct sherd_span spans[SHERD_STREAM_LANES] = {{.offset = rest.first / page * page, .read = true}};
         struct sherd_range part = {rest.first, sherd_min(rest.end, spans->offset + stream->slot_bytes)};

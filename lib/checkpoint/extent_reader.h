@@ -28,10 +28,11 @@ struct sherd_extent_reader {
     struct sherd_range unread[SHERD_FILE_SLOTS]; /* the bytes of the file that each slot has yet to deliver */
 };
 
-/* With an engine's storage, which may be NULL, it stays within the plan and answers the other ranks. The
-   manifest and the extents must outlive the reader. Close it even if this fails. */
+/* With an engine's storage, which may be NULL, it stays within the plan and answers the other ranks. `slots`
+   is at most SHERD_FILE_SLOTS. It passes over far extents. The manifest and the extents must outlive it.
+   Close it even if this fails. */
 int sherd_extent_reader_open(struct sherd_extent_reader *reader, const struct sherd_manifest *manifest,
-                             struct sherd_extents extents, struct sherd_storage *storage);
+                             struct sherd_extents extents, struct sherd_storage *storage, int slots);
 void sherd_extent_reader_close(struct sherd_extent_reader *reader);
 
 /* Lends the next bytes, at least one and at most *size, until the next call. */

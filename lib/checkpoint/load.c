@@ -1,12 +1,12 @@
 #include "lib/checkpoint/load.h"
 
+#include <stdlib.h>
 #include <string.h>
 
-#include "base/alloc.h"
 #include "lib/checkpoint/catalog.h"
-#include "lib/checkpoint/extent_reader.h"
-#include "lib/checkpoint/match.h"
+#include "lib/checkpoint/locate.h"
 #include "lib/checkpoint/presence.h"
+#include "lib/checkpoint/share_reader.h"
 #include "lib/checkpoint/slice_writer.h"
 #include "lib/checkpoint/verify.h"
 
@@ -17,7 +17,7 @@ struct load {
     struct sherd_manifest manifest;
     struct sherd_match match;
     struct sherd_extents extents;
-    struct sherd_extent_reader reader;
+    struct sherd_share_reader reader;
 };
 
 static const struct sherd_saved_tensor *saved_tensor(const struct load *load, int tensor)
@@ -27,8 +27,7 @@ static const struct sherd_saved_tensor *saved_tensor(const struct load *load, in
 
 static bool has_saved_state(const struct load *load, int tensor)
 {
-    return !saved_tensor(load, tensor)->frozen &&
-           !(load->contents->context->model->tensors[tensor].flags & SHERD_FROZEN);
+    return sherd_has_saved_state(&load->match, load->contents->context->model, &load->manifest, tensor);
 }
 
 static bool takes_value(const struct load *load, int value)
@@ -55,26 +54,6 @@ static int match(struct load *load)
     return check_room_for_user_data(load);
 }
 
-static int locate(struct load *load)
-{
-    const struct sherd_contents *contents = load->contents;
-    const struct sherd_plan *plan = contents->context->plan;
-    struct sherd_demands demands = {.count = plan->member_count};
-    SHERD_TRY(SHERD_ALLOCATE(demands.items, demands.count));
-    for (int i = 0; i < demands.count; i++) {
-        const struct sherd_member *member = &plan->members[i];
-        demands.items[i] =
-            (struct sherd_demand){load->match.tensors[member->tensor], has_saved_state(load, member->tensor),
-                                  sherd_slice_elements(plan, member), sherd_slice_turn(plan, member)};
-    }
-    for (int field = 1; field < load->match.field_count; field++)
-        demands.delays[load->match.fields[field]] = (int64_t)field * plan->member_count;
-    int status = sherd_find_extents(&load->manifest, &demands, contents->context, &load->extents);
-    free(demands.items);
-    SHERD_TRY(status);
-    return sherd_extent_reader_open(&load->reader, &load->manifest, load->extents, contents->storage);
-}
-
 static int check_together(struct load *load, const char *dir, const char *tag)
 {
     struct sherd_group *group = load->contents->context->group;
@@ -92,7 +71,9 @@ static int check_together(struct load *load, const char *dir, const char *tag)
     SHERD_TRY(sherd_agreed(group, same));
     SHERD_TRY(sherd_agreed(group, match(load)));
     SHERD_TRY(sherd_agreed(group, sherd_verify_shards(&load->manifest, load->contents->storage)));
-    return sherd_agreed(group, locate(load));
+    SHERD_TRY(sherd_locate_slices(load->contents->context, &load->manifest, &load->match, &load->extents));
+    return sherd_agreed(group, sherd_share_reader_open(&load->reader, &load->manifest, load->extents,
+                                                       load->contents->storage));
 }
 
 /* ---- Changing the contents ---- */
@@ -116,9 +97,9 @@ static int supply(void *context, const struct sherd_member *member, int field, i
         return 0;
     }
     if (saved_type == type)
-        return sherd_extent_reader_copy(&load->reader, values, count * sherd_type_size(type));
+        return sherd_share_reader_copy(&load->reader, values, count * sherd_type_size(type));
     struct sherd_block_buffer saved;
-    SHERD_TRY(sherd_extent_reader_copy(&load->reader, &saved, count * sherd_type_size(saved_type)));
+    SHERD_TRY(sherd_share_reader_copy(&load->reader, &saved, count * sherd_type_size(saved_type)));
     sherd_convert(load->contents->context->kernels, values, type, &saved, saved_type, count);
     return 0;
 }
@@ -158,10 +139,10 @@ static int restore(struct load *load)
     for (int i = 0; i < manifest->value_count; i++)
         if (takes_value(load, i))
             SHERD_TRY(sherd_manifest_load_value(manifest, &manifest->user_data[i], contents->user_data));
-    if (load->weights_only)
-        return sherd_overwrite_slices(contents->storage, units, 1, supply, load);
     SHERD_TRY(sherd_overwrite_slices(contents->storage, units, load->match.field_count, supply, load));
-    restore_progress(load);
+    SHERD_TRY(sherd_share_reader_finish(&load->reader));
+    if (!load->weights_only)
+        restore_progress(load);
     return 0;
 }
 
@@ -171,7 +152,7 @@ int sherd_load_checkpoint(const struct sherd_contents *contents, const char *dir
     struct load load = {contents, weights_only, .user_room = user_room};
     *verdict = check_together(&load, dir, tag);
     int status = *verdict ? sherd_group_status(contents->context->group) : restore(&load);
-    sherd_extent_reader_close(&load.reader);
+    sherd_share_reader_close(&load.reader);
     free(load.extents.items);
     free(load.match.tensors);
     sherd_manifest_free(&load.manifest);

@@ -18,4 +18,12 @@ struct sherd_match {
 int sherd_match_checkpoint(struct sherd_match *match, const struct sherd_contents *contents,
                            const struct sherd_manifest *manifest, bool weights_only);
 
+/* Whether one of the model's tensors takes its optimizer state from the checkpoint. */
+static inline bool sherd_has_saved_state(const struct sherd_match *match, const struct sherd_model *model,
+                                         const struct sherd_manifest *manifest, int tensor)
+{
+    return !manifest->tensors[match->tensors[tensor]].frozen &&
+           !(model->tensors[tensor].flags & SHERD_FROZEN);
+}
+
 #endif

@@ -107,16 +107,10 @@ int sherd_shard_open(struct sherd_shard *shard, const struct sherd_manifest *man
                       manifest->tensors[found.valid_ranges].name);
 }
 
-void sherd_shard_close_file(struct sherd_shard *shard)
+void sherd_shard_close(struct sherd_shard *shard)
 {
     sherd_input_close(&shard->file);
     free(shard->begins);
-    shard->begins = NULL;
-}
-
-void sherd_shard_close(struct sherd_shard *shard)
-{
-    sherd_shard_close_file(shard);
     free(shard->ranges);
     *shard = (struct sherd_shard){0};
 }

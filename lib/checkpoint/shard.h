@@ -23,9 +23,6 @@ struct sherd_shard {
 int sherd_shard_open(struct sherd_shard *shard, const struct sherd_manifest *manifest, int number);
 void sherd_shard_close(struct sherd_shard *shard);
 
-/* Frees all but the ranges. */
-void sherd_shard_close_file(struct sherd_shard *shard);
-
 /* Finds where one of the manifest's fields begins, for a tensor whose range is not empty. */
 int sherd_shard_locate(struct sherd_shard *shard, int tensor, int field, int64_t *begin);
 

@@ -26,4 +26,18 @@ static inline struct sherd_shard_share sherd_share_of(const struct sherd_manifes
                                       (int)sherd_ceil_div((slice + 1) * run, ranks)};
 }
 
+static inline bool sherd_share_reaches(struct sherd_shard_share share, int shard)
+{
+    return shard % share.run >= share.first && shard % share.run < share.reach;
+}
+
+/* A rank whose share reaches the shard. If there are several, the ranks that ask are spread over them. */
+static inline int sherd_reader_of(struct sherd_shard_share share, const struct sherd_context *context,
+                                  int shard)
+{
+    int64_t ranks = context->plan->ranks, place = shard % share.run;
+    int64_t first = place * ranks / share.run, end = sherd_ceil_div((place + 1) * ranks, share.run);
+    return sherd_slice_rank(context->plan->partition, (int)(first + context->plan->rank % (end - first)));
+}
+
 #endif

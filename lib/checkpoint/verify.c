@@ -49,7 +49,8 @@ static int verify_shard(const struct sherd_manifest *manifest, int number, struc
     struct sherd_shard shard;
     int status = sherd_shard_open(&shard, manifest, number);
     if (!status)
-        status = sherd_extent_reader_open(&reader, manifest, (struct sherd_extents){&whole, 1}, storage);
+        status = sherd_extent_reader_open(&reader, manifest, (struct sherd_extents){&whole, 1}, storage,
+                                          SHERD_FILE_SLOTS);
     XXH3_64bits_reset(hash);
     for (int64_t left = record->bytes, part; !status && (part = left) > 0; left -= part) {
         const char *bytes;

@@ -63,14 +63,12 @@ int64_t sherd_checkpoint_buffer_bytes(const struct sherd_plan *plan)
 
 int64_t sherd_checkpoint_table_bytes(const struct sherd_plan *plan, const struct sherd_model *model)
 {
-    /* A load keeps a range for each step of its search through the shards, and sorts the extents it finds. */
-    int64_t steps = 1, bytes = 0, fields = 1 + sherd_plan_states(plan);
-    for (int ranks = plan->ranks; ranks > 1; ranks /= 2)
-        steps++;
+    /* A load has the ranges of up to two shards at a time, and sorts the extents that it finds. */
+    int64_t shards = sherd_min(plan->ranks, 2), bytes = 0, fields = 1 + sherd_plan_states(plan);
     for (const struct sherd_tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count;
          tensor++)
         bytes += TABLE_BYTES_PER_TENSOR + (int64_t)strlen(tensor->name) +
-                 (steps + (tensor->is_local ? plan->ranks : 0)) * (int64_t)sizeof(struct sherd_range);
+                 (shards + (tensor->is_local ? plan->ranks : 0)) * (int64_t)sizeof(struct sherd_range);
     for (const struct sherd_member *member = plan->members; member < plan->members + plan->member_count;
          member++)
         bytes += sherd_range_size(sherd_plan_owned(plan, member)) > 0 ? fields * TABLE_BYTES_PER_FIELD : 0;

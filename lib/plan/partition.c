@@ -28,6 +28,12 @@ int sherd_slice_number(struct sherd_partition partition, int rank)
     return rank % partition.shard_ranks * replicas + rank / partition.shard_ranks;
 }
 
+int sherd_slice_rank(struct sherd_partition partition, int slice)
+{
+    int replicas = partition.ranks / partition.shard_ranks;
+    return slice % replicas * partition.shard_ranks + slice / replicas;
+}
+
 struct sherd_range sherd_member_slice(struct sherd_partition partition, const struct sherd_unit_layout *unit,
                                       enum sherd_team_id team, int member)
 {

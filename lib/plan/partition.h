@@ -29,6 +29,9 @@ struct sherd_roster sherd_team_roster(struct sherd_partition partition, enum she
 /* The place of a rank's slice among all ranks' slices, the same in every unit. */
 int sherd_slice_number(struct sherd_partition partition, int rank);
 
+/* The rank with that place. */
+int sherd_slice_rank(struct sherd_partition partition, int slice);
+
 struct sherd_range sherd_member_slice(struct sherd_partition partition, const struct sherd_unit_layout *unit,
                                       enum sherd_team_id team, int member);
 

@@ -161,6 +161,7 @@ void sherd_storage_close(struct sherd_storage *storage, bool keep_memory)
         sherd_region_unmap(&storage->regions[store], &storage->ledger);
     for (int i = 0; buffer_number(storage, i); i++)
         sherd_region_unmap(buffer_number(storage, i), &storage->ledger);
+    sherd_region_unmap(&storage->replies, &storage->ledger);
     sherd_pool_destroy(&storage->weights_pool);
     sherd_pool_destroy(&storage->local_pool);
     sherd_pool_destroy(&storage->gradient_pool);

@@ -30,6 +30,7 @@ struct sherd_storage {
     struct sherd_pool weights_pool, local_pool, gradient_pool;
     struct sherd_region received, scratch, outgoing, bundle, gathered_sums, gpu_buffers[SHERD_GPU_BUFFERS];
     struct sherd_region relayed_slices, relayed_sums;
+    struct sherd_region replies; /* mapped only while a load passes values between ranks */
 };
 
 /* Stores for arrays that are added after commit. All zero is closed. */

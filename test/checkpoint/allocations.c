@@ -85,11 +85,53 @@ static void no_rank_is_left_waiting_for_cells(void)
     CHECK(errors > 30);
 }
 
+/* Each rank needs a part of the other's shard if the two engines differ. */
+static sherd_engine *make_divided(const struct job *job, bool is_regrouped)
+{
+    enum { COUNT = 2048 };
+    sherd_engine *engine = make_engine(job, make_config(job, " "));
+    int64_t count = COUNT, first = (job->rank ^ is_regrouped) * count / 2;
+    for (int unit = 0; unit < 3; unit++)
+        REQUIRE_OK(sherd_add_unit(engine, named("%d", unit).text, NULL));
+    REQUIRE_OK(sherd_add_tensor(engine, 0, "a", SHERD_F32, 1, &count, 0, NULL));
+    REQUIRE_OK(sherd_add_tensor(engine, !is_regrouped, "b", SHERD_F32, 1, &count, 0, NULL));
+    REQUIRE_OK(sherd_add_local_tensor(engine, 2, "c", SHERD_F32, 1, &count, first, count / 2, 0, NULL));
+    REQUIRE_OK(sherd_commit(engine));
+    return engine;
+}
+
+static void no_rank_is_left_waiting_for_another_ranks_shard(void)
+{
+    struct job job = job_on(2);
+    struct path dir = scratch_path("divided");
+    job.stage = 3;
+    sherd_engine *engine = make_divided(&job, false);
+    REQUIRE_OK(sherd_save(engine, dir.text, NULL, 0));
+    REQUIRE_OK(sherd_free(engine));
+    int failed = true, errors = 0;
+    for (long allocation = 1; failed; allocation++) {
+        engine = make_divided(&job, true);
+        test_context("allocation %ld", allocation);
+        faults.allocations = 0;
+        faults.failing_allocation = job.rank == 1 ? allocation : 0;
+        int status = sherd_load(engine, dir.text, NULL, 0);
+        failed = faults.allocations >= allocation;
+        faults.failing_allocation = 0;
+        MPI_Bcast(&failed, 1, MPI_INT, 1, job.comm);
+        if (status)
+            CHECK_FAILS(status, failed ? SHERD_ERR_MEMORY : 0, "");
+        errors += status != 0;
+        sherd_free(engine);
+    }
+    CHECK(errors > 30);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
         TEST_CASE(the_latest_checkpoint_outlives_any_failed_allocation),
         TEST_CASE(no_rank_is_left_waiting_for_cells),
+        TEST_CASE(no_rank_is_left_waiting_for_another_ranks_shard),
         {0},
     };
     return test_main(argc, argv, &(struct test_program){.ranks = "2", .cases = cases});

@@ -1,4 +1,5 @@
 /* What reads, writes and loads cost one rank among many: its messages, and the files that it opens. */
+#include <errno.h>
 #include <fcntl.h>
 #include <math.h>
 #include <stdarg.h>
@@ -17,6 +18,8 @@ static struct {
     int opens, shards_opened; /* the latter counts each once */
     bool is_opened[MOST_SHARDS];
 } cost;
+
+static int failing_open; /* of a shard, from 1 */
 
 int MPI_Isend(const void *data, int count, MPI_Datatype type, int peer, int tag, MPI_Comm comm,
               MPI_Request *request)
@@ -49,6 +52,10 @@ int __wrap_open(const char *path, int flags, ...)
         cost.opens++;
         cost.shards_opened += !cost.is_opened[number];
         cost.is_opened[number] = true;
+        if (cost.opens == failing_open) {
+            errno = EIO;
+            return -1;
+        }
     }
     return __real_open(path, flags, mode);
 }
@@ -174,15 +181,17 @@ static void usual_accesses_share_no_table_of_the_ranks(void)
 
 enum { UNITS = 8, PER_UNIT = 5, TENSORS = UNITS * PER_UNIT, PIECES = 3, ROWS = 3000, SPLIT = 1 };
 
-/* Tensors of a few blocks or less, and one that is split. They are in bf16, so they have masters. */
-static sherd_engine *make_many_tensors(const struct job *job, int shard_ranks)
+/* Tensors of a few blocks or less, and one that is split. They are in bf16, so they have masters. They are
+   dealt out to the units if `is_regrouped`, and otherwise each unit has a run of them. */
+static sherd_engine *make_many_tensors(const struct job *job, int shard_ranks, bool is_regrouped)
 {
     sherd_engine *engine = start_engine(job, shard_ranks);
+    for (int unit = 0; unit < UNITS; unit++)
+        REQUIRE_OK(sherd_add_unit(engine, named("%d", unit).text, NULL));
     for (int i = 0; i < TENSORS; i++) {
+        int unit = is_regrouped && i != SPLIT ? i % 3 : i / PER_UNIT;
         int64_t shape[] = {i == SPLIT ? ROWS : 1 + i * 211 % 500, i == SPLIT ? 20 : 1 + i % 2 * 30};
-        REQUIRE_OK(i % PER_UNIT ? 0 : sherd_add_unit(engine, named("%d", i).text, NULL));
-        REQUIRE_OK(
-            sherd_add_tensor(engine, i / PER_UNIT, named("%d", i).text, SHERD_BF16, 2, shape, 0, NULL));
+        REQUIRE_OK(sherd_add_tensor(engine, unit, named("%d", i).text, SHERD_BF16, 2, shape, 0, NULL));
     }
     REQUIRE_OK(sherd_split_tensor(engine, SPLIT, PIECES, (int[]){0, 3, 5}, (int64_t[]){0, 1000, 2000}));
     REQUIRE_OK(sherd_commit(engine));
@@ -191,7 +200,7 @@ static sherd_engine *make_many_tensors(const struct job *job, int shard_ranks)
 
 static void save_ramps(const struct job *job, const char *dir)
 {
-    sherd_engine *engine = make_many_tensors(job, 0);
+    sherd_engine *engine = make_many_tensors(job, 0, false);
     for (int i = 0; i < TENSORS; i++) {
         int64_t first, count;
         double *values = make_ramp(tensor_size(engine, i), i);
@@ -208,14 +217,14 @@ static void save_ramps(const struct job *job, const char *dir)
 
 /* `share` is how many of the saving ranks' shards a loading rank's slices can reach into. The rank may also
    look at the next. */
-static void check_load(const struct job *job, int shard_ranks, const char *dir, int share)
+static void check_load(const struct job *job, int shard_ranks, const char *dir, int share, bool is_regrouped)
 {
-    sherd_engine *engine = make_many_tensors(job, shard_ranks);
+    sherd_engine *engine = make_many_tensors(job, shard_ranks, is_regrouped);
     start_counting();
     CHECK_OK(sherd_load(engine, dir, NULL, 0));
     CHECK_AT_MOST(cost.shards_opened, PIECES * (share + 1));
     CHECK_AT_MOST(cost.opens, PIECES * share * 6);
-    for (int i = SPLIT; i < TENSORS; i += 9) {
+    for (int i = SPLIT; i < TENSORS; i += is_regrouped ? 3 : 9) {
         double *values = read_field(engine, i, i % 2 ? "weights" : "momentum_buffer");
         CHECK(is_ramp(values, tensor_size(engine, i), i));
         free(values);
@@ -232,14 +241,96 @@ static void a_load_opens_only_a_ranks_share_of_the_shards(void)
     save_ramps(&all, by_all.text);
     for (int i = 0; i < COUNT_OF(partitions); i++) {
         struct job job = whole_job(partitions[i].stage);
-        check_load(&job, partitions[i].shard_ranks, by_all.text, 1);
+        check_load(&job, partitions[i].shard_ranks, by_all.text, 1, false);
     }
     if (half.comm != MPI_COMM_NULL) {
-        check_load(&half, 0, by_all.text, 2);
+        check_load(&half, 0, by_all.text, 2, false);
         save_ramps(&half, by_half.text);
         MPI_Comm_free(&half.comm);
     }
-    check_load(&all, 0, by_half.text, 1);
+    check_load(&all, 0, by_half.text, 1, false);
+}
+
+static void so_does_a_load_into_other_units(void)
+{
+    if (skips_unless_even())
+        return;
+    struct job all = whole_job(3), half = job_of_first(all.ranks / 2, 3);
+    struct path by_all = scratch_path("other-all"), by_half = scratch_path("other-half");
+    save_ramps(&all, by_all.text);
+    check_load(&all, 0, by_all.text, 1, true);
+    if (half.comm != MPI_COMM_NULL) {
+        check_load(&half, 0, by_all.text, 2, true);
+        save_ramps(&half, by_half.text);
+        MPI_Comm_free(&half.comm);
+    }
+    check_load(&all, 2, by_half.text, 1, true);
+}
+
+/* The last of a rank's opens are for others, who are waiting for its replies. */
+static void any_open_that_fails_fails_that_load_on_all_ranks(void)
+{
+    struct job job = job_of_first(2, 3);
+    if (job.comm == MPI_COMM_NULL)
+        return;
+    struct path dir = scratch_path("failing");
+    save_ramps(&job, dir.text);
+    for (int number = 1, struck = true; struck; number++) {
+        sherd_engine *engine = make_many_tensors(&job, 0, true);
+        start_counting();
+        failing_open = job.rank == 0 ? number : 0;
+        int status = sherd_load(engine, dir.text, NULL, 0);
+        failing_open = 0;
+        struck = cost.opens >= number;
+        MPI_Bcast(&struck, 1, MPI_INT, 0, job.comm);
+        if (struck)
+            CHECK_FAILS(status, SHERD_ERR_IO, "rank 0: cannot open");
+        else
+            CHECK(status == 0 && number > PIECES);
+        sherd_free(engine);
+    }
+    MPI_Comm_free(&job.comm);
+}
+
+/* Field 0 is split alike in both engines. Of field 1, the loader's rank 0 has all but one element a rank. */
+static sherd_engine *make_fields(const struct job *job, bool is_lopsided)
+{
+    sherd_engine *engine = start_engine(job, 0);
+    int64_t total = (int64_t)job->ranks * BLOCK;
+    REQUIRE_OK(sherd_add_unit(engine, "mesh", NULL));
+    for (int i = 0; i < 2; i++) {
+        int64_t first = (int64_t)(job->ranks - 1 - job->rank) * BLOCK, count = BLOCK;
+        if (i == 1 && is_lopsided) {
+            first = job->rank > 0 ? total - job->rank : 0;
+            count = job->rank > 0 ? 1 : total - job->ranks + 1;
+        }
+        REQUIRE_OK(sherd_add_local_tensor(engine, 0, named("%d", i).text, SHERD_F32, 1, &total, first, count,
+                                          0, NULL));
+    }
+    REQUIRE_OK(sherd_commit(engine));
+    return engine;
+}
+
+static void so_does_a_load_into_other_local_ranges(void)
+{
+    struct job job = whole_job(3);
+    int64_t total = (int64_t)job.ranks * BLOCK;
+    sherd_engine *saver = make_fields(&job, false), *loader = make_fields(&job, true);
+    double *ramp = make_ramp(total + 1, 0);
+    for (int i = 0; i < 2; i++)
+        REQUIRE_OK(sherd_write(saver, i, "momentum_buffer", 0, total, SHERD_F64, ramp + i));
+    REQUIRE_OK(sherd_save(saver, scratch_path("fields").text, NULL, 0));
+    start_counting();
+    CHECK_OK(sherd_load(loader, scratch_path("fields").text, NULL, 0));
+    CHECK_AT_MOST(cost.shards_opened, 2);
+    for (int i = 0; i < 2; i++) {
+        double *values = read_field(loader, i, "momentum_buffer");
+        CHECK(is_ramp(values, total, i));
+        free(values);
+    }
+    free(ramp);
+    CHECK_OK(sherd_free(saver));
+    CHECK_OK(sherd_free(loader));
 }
 
 /* ---- Memory ---- */
@@ -274,6 +365,9 @@ int main(int argc, char **argv)
     static const struct test_case cases[] = {TEST_CASE(a_range_that_all_name_travels_along_trees),
                                              TEST_CASE(usual_accesses_share_no_table_of_the_ranks),
                                              TEST_CASE(a_load_opens_only_a_ranks_share_of_the_shards),
+                                             TEST_CASE(so_does_a_load_into_other_units),
+                                             TEST_CASE(any_open_that_fails_fails_that_load_on_all_ranks),
+                                             TEST_CASE(so_does_a_load_into_other_local_ranges),
                                              TEST_CASE(a_local_tensor_costs_one_range_for_each_rank),
                                              {0}};
     return test_main(argc, argv, &(struct test_program){.ranks = "12", .cases = cases});
