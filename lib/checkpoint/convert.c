@@ -68,15 +68,14 @@ static int convert(struct sherd_export *files, const struct sherd_manifest *mani
     SHERD_TRY(load_value(manifest, SHERD_TOKENIZER_HASHES, &conversion->user_data));
     SHERD_TRY(sherd_check_destination(files));
 
-    SHERD_TRY(sherd_page_writer_open(&files->pages, files->dir, NULL, sherd_page_size(), PIECE_BYTES, 0,
-                                     &conversion->ledger));
+    SHERD_TRY(sherd_export_open_pages(files, NULL, sherd_page_size(), PIECE_BYTES, &conversion->ledger));
     SHERD_TRY(sherd_export_create_drafts(files));
     SHERD_TRY(SHERD_ALLOCATE(conversion->piece, PIECE_BYTES));
     SHERD_TRY(
         sherd_extent_reader_open(&conversion->reader, manifest, conversion->extents, NULL, SHERD_FILE_SLOTS));
     SHERD_TRY(put_tensors(files, &conversion->reader, conversion->piece));
     sherd_extent_reader_close(&conversion->reader);
-    SHERD_TRY(sherd_page_writer_finish(&files->pages, files->file_count, 0));
+    SHERD_TRY(sherd_page_writer_finish(&files->pages, 0));
     return sherd_commit_export(files);
 }
 

@@ -20,9 +20,9 @@ static int prepare(struct sherd_export *files, const struct sherd_contents *cont
 {
     SHERD_TRY(list_tensors(files, contents->context->model));
     SHERD_TRY(sherd_export_lay_out(files));
-    struct sherd_stream_plan buffers = sherd_plan_file_stream(contents->context->plan);
-    SHERD_TRY(sherd_page_writer_open(&files->pages, files->dir, contents->context->group, page,
-                                     buffers.slot_bytes, buffers.slots, &contents->storage->ledger));
+    SHERD_TRY(sherd_export_open_pages(files, contents->context->group, page,
+                                      sherd_plan_file_stream(contents->context->plan).slot_bytes,
+                                      &contents->storage->ledger));
     if (contents->context->plan->rank > 0)
         return 0;
     SHERD_TRY(sherd_check_destination(files));
@@ -56,7 +56,7 @@ static int put_own_slices(struct sherd_export *files, const struct sherd_content
     if (!status)
         status = put_fragments(files, &reader, contents->context->group);
     sherd_slice_reader_close(&reader);
-    return sherd_page_writer_finish(&files->pages, files->file_count, status);
+    return sherd_page_writer_finish(&files->pages, status);
 }
 
 static int commit(const struct sherd_export *files, const struct sherd_contents *contents)

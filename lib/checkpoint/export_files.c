@@ -109,6 +109,16 @@ void sherd_export_free(struct sherd_export *export)
 
 /* ---- Writing ---- */
 
+int sherd_export_open_pages(struct sherd_export *export, struct sherd_group *group, int64_t page,
+                            int64_t buffer_bytes, struct sherd_ledger *ledger)
+{
+    SHERD_TRY(sherd_page_writer_open(&export->pages, export->dir, export->file_count, group, page,
+                                     buffer_bytes, ledger));
+    for (int file = 0; file < export->file_count; file++)
+        export->pages.files[file].header_bytes = export->files[file].header_bytes;
+    return 0;
+}
+
 static int write_header(const struct sherd_export *export, const struct sherd_exported_file *file,
                         struct sherd_text_file *draft)
 {

@@ -29,7 +29,7 @@ struct sherd_export {
     int64_t file_bytes;                      /* as for sherd_export_weights */
     const struct sherd_user_data *user_data; /* with the model's config, its tokenizer's hashes and folder */
     const struct sherd_kernels *kernels;
-    struct sherd_page_writer pages; /* the caller opens it */
+    struct sherd_page_writer pages; /* the caller finishes it */
 
     struct sherd_exported_tensor *tensors;
     int tensor_count;
@@ -44,6 +44,10 @@ int sherd_export_add(struct sherd_export *export, const char *name, int type, in
 
 /* Divides the tensors among files. */
 int sherd_export_lay_out(struct sherd_export *export);
+
+/* Opens the page writer, for files that are laid out. The arguments are its own. */
+int sherd_export_open_pages(struct sherd_export *export, struct sherd_group *group, int64_t page,
+                            int64_t buffer_bytes, struct sherd_ledger *ledger);
 
 /* Creates the files at their full sizes, with their headers. */
 int sherd_export_create_drafts(const struct sherd_export *export);

@@ -14,7 +14,7 @@ enum { MOST_FILES = 8, MOST_PAGES = 1024, SMALL = 150, LARGE = 2 };
 
 static bool is_watching, fails_writes;
 static long page;
-static int writers[MOST_FILES][MOST_PAGES], writes_past_the_end;
+static int writers[MOST_FILES][MOST_PAGES], writes, writes_past_the_end;
 
 static int note_write(int fd, off_t at, size_t size)
 {
@@ -26,6 +26,7 @@ static int note_write(int fd, off_t at, size_t size)
         return 0;
     long file = strtol(name + strlen(".sherd-export-"), NULL, 10), end = at + (long)size;
     REQUIRE(file < MOST_FILES && end <= MOST_PAGES * page);
+    writes += at > 0;
     writes_past_the_end += at > 0 && end > facts.st_size;
     for (long i = at / page; i * page < end; i++)
         writers[file][i] = 1;
@@ -54,7 +55,7 @@ long __wrap_sysconf(int name)
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
-/* The small tensors' edges fill several parcels, and the large ones have whole pages on every rank. */
+/* The small tensors share their pages, and the large ones have whole pages on every rank. */
 static sherd_engine *make_model(const struct job *job, int seed)
 {
     sherd_engine *engine = make_engine(job, make_config(job, " "));
@@ -107,6 +108,25 @@ static void no_page_has_two_writers(void)
     }
 }
 
+/* A rank's slice of a unit has two partial pages and the whole ones between them, which makes three writes.
+ */
+static void partial_pages_are_spread_over_the_ranks(void)
+{
+    enum { UNITS = 100 };
+    struct job job = job_on(3);
+    page = 4096;
+    sherd_engine *engine = make_engine(&job, make_config(&job, " "));
+    for (int i = 0; i < UNITS; i++)
+        add_vector(engine, named("%d", i).text, SHERD_F32, 6 * 1024 + 1, 0);
+    REQUIRE_OK(sherd_commit(engine));
+    writes = 0;
+    is_watching = true;
+    CHECK_OK(sherd_export_weights(engine, scratch_path("spread").text, SHERD_F32, 0));
+    is_watching = false;
+    CHECK_NEAR(writes, 3 * UNITS, 0.6 * UNITS);
+    REQUIRE_OK(sherd_free(engine));
+}
+
 static void a_full_disk_on_any_rank_fails_the_export_on_all(void)
 {
     struct job job = job_on(3);
@@ -128,6 +148,7 @@ int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
         TEST_CASE(no_page_has_two_writers),
+        TEST_CASE(partial_pages_are_spread_over_the_ranks),
         TEST_CASE(a_full_disk_on_any_rank_fails_the_export_on_all),
         {0},
     };
