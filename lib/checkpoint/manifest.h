@@ -5,6 +5,7 @@
 #include <jansson.h>
 #include <limits.h>
 
+#include "base/hash.h"
 #include "lib/checkpoint/contents.h"
 #include "lib/checkpoint/input_file.h"
 
@@ -25,8 +26,7 @@ struct sherd_saved_tensor {
     int type, ndim; /* the type of all its fields */
     int64_t count, updates;
     bool frozen, trainable;
-    int range_count;
-    struct sherd_range *ranges; /* by shard, where they need not be in order; else NULL */
+    bool has_listed_ranges; /* which need not be in the order of the shards */
 };
 
 /* One of the user data, whose bytes stay in the file until they are asked for. */
@@ -58,6 +58,9 @@ struct sherd_manifest {
     const struct sherd_saved_tensor **by_name;
     struct sherd_shard_record *shards;
     int shard_count;
+    /* By shard, a hash of the ranges that are listed for it, or NULL if none are. The ranges themselves would
+       grow with the ranks times the local tensors, and each shard has its own. */
+    uint64_t *listings;
 
     struct sherd_counters counters;
     struct sherd_loss_scaler scaler; /* without its rule */
@@ -66,6 +69,12 @@ struct sherd_manifest {
     struct sherd_saved_value *user_data; /* sorted by name */
     int value_count;
 };
+
+/* A listing starts as 0, and takes the ranges in the order of the tensors. */
+static inline uint64_t sherd_extend_listing(uint64_t listing, struct sherd_range range)
+{
+    return sherd_hash_int(sherd_hash_int(listing, range.first), range.end);
+}
 
 /* The public handle. */
 struct sherd_checkpoint {

@@ -16,7 +16,9 @@
 struct parser {
     const char *bad_key;
     struct sherd_manifest *manifest;
-    json_t *members; /* the small ones of the tensor that is being read */
+    json_t *members;            /* the small ones of the tensor that is being read */
+    struct sherd_range *ranges; /* and those that it lists */
+    int range_count, listing_count;
     int64_t elements;
 };
 
@@ -215,12 +217,11 @@ static int read_range(struct sherd_json_reader *reader, const char *key, void *c
 {
     (void)key;
     struct parser *parser = context;
-    struct sherd_saved_tensor *tensor = &parser->manifest->tensors[parser->manifest->tensor_count - 1];
     json_t *pair;
     SHERD_TRY(sherd_json_parse(reader, &pair));
     struct sherd_range range = {as_count(parser, json_array_get(pair, 0), "ranges"),
                                 as_count(parser, json_array_get(pair, 1), "ranges")};
-    SHERD_TRY_APPEND(tensor->ranges, tensor->range_count, range);
+    SHERD_TRY_APPEND(parser->ranges, parser->range_count, range);
     return verdict(parser);
 }
 
@@ -261,7 +262,29 @@ static int describe_tensor(struct parser *parser, const json_t *json, struct she
     expect(parser, tensor->frozen || !sherd_type_is_integer(tensor->type), "frozen");
     tensor->trainable = get_flag(parser, json, "trainable");
     tensor->updates = get_count(parser, json, "updates");
-    expect(parser, tensor->ranges || !json_object_get(json, "ranges"), "ranges");
+    tensor->has_listed_ranges = json_object_get(json, "ranges") != NULL;
+    return verdict(parser);
+}
+
+/* Checks a tensor's ranges, and keeps only their hashes. The shards may not have been counted yet. */
+static int take_ranges(struct parser *parser, const struct sherd_saved_tensor *tensor)
+{
+    struct sherd_manifest *manifest = parser->manifest;
+    const struct sherd_range *ranges = parser->ranges;
+    if (!manifest->listings) {
+        parser->listing_count = parser->range_count;
+        SHERD_TRY(SHERD_ALLOCATE(manifest->listings, parser->listing_count));
+    }
+    if (!expect(parser, parser->range_count == parser->listing_count, "ranges"))
+        return verdict(parser);
+    for (int i = 0; i < parser->range_count; i++) {
+        expect(parser, ranges[i].first <= ranges[i].end && ranges[i].end <= tensor->count, "ranges");
+        manifest->listings[i] = sherd_extend_listing(manifest->listings[i], ranges[i]);
+    }
+    SHERD_TRY(verdict(parser));
+    struct sherd_flaw flaw;
+    SHERD_TRY(sherd_find_tiling_flaw(ranges, parser->range_count, tensor->count, &flaw));
+    expect(parser, flaw.element < 0, "ranges");
     return verdict(parser);
 }
 
@@ -274,21 +297,11 @@ static int read_tensor(struct sherd_json_reader *reader, const char *key, void *
         return verdict(parser);
     SHERD_TRY_APPEND(manifest->tensors, manifest->tensor_count, (struct sherd_saved_tensor){0});
     json_object_clear(parser->members);
+    parser->range_count = 0;
     SHERD_TRY(sherd_json_visit(reader, read_tensor_member, parser));
-    return describe_tensor(parser, parser->members, &manifest->tensors[manifest->tensor_count - 1]);
-}
-
-static int check_ranges(struct parser *parser, const struct sherd_saved_tensor *tensor)
-{
-    expect(parser, tensor->range_count == parser->manifest->shard_count, "ranges");
-    for (const struct sherd_range *range = tensor->ranges; range < tensor->ranges + tensor->range_count;
-         range++)
-        expect(parser, range->first <= range->end && range->end <= tensor->count, "ranges");
-    SHERD_TRY(verdict(parser));
-    struct sherd_flaw flaw;
-    SHERD_TRY(sherd_find_tiling_flaw(tensor->ranges, tensor->range_count, tensor->count, &flaw));
-    expect(parser, flaw.element < 0, "ranges");
-    return 0;
+    struct sherd_saved_tensor *tensor = &manifest->tensors[manifest->tensor_count - 1];
+    SHERD_TRY(describe_tensor(parser, parser->members, tensor));
+    return tensor->has_listed_ranges ? take_ranges(parser, tensor) : 0;
 }
 
 static int compare_tensors(const void *left, const void *right)
@@ -301,10 +314,8 @@ static int index_tensors(struct parser *parser, struct sherd_manifest *manifest)
 {
     // NOLINTNEXTLINE(bugprone-sizeof-expression): its elements are pointers
     SHERD_TRY(SHERD_ALLOCATE(manifest->by_name, manifest->tensor_count));
-    for (int i = 0; i < manifest->tensor_count; i++) {
+    for (int i = 0; i < manifest->tensor_count; i++)
         manifest->by_name[i] = &manifest->tensors[i];
-        SHERD_TRY(manifest->tensors[i].ranges ? check_ranges(parser, &manifest->tensors[i]) : 0);
-    }
     qsort(manifest->by_name, (size_t)manifest->tensor_count, sizeof(void *), compare_tensors);
     for (int i = 1; i < manifest->tensor_count; i++)
         expect(parser, compare_tensors(&manifest->by_name[i - 1], &manifest->by_name[i]) != 0, "name");
@@ -464,6 +475,7 @@ static int parse(struct parser *parser, struct sherd_manifest *manifest)
     for (const struct member *member = manifest_members; member->key; member++)
         expect(parser, json_object_get(manifest->json, member->key), member->key);
     expect(parser, manifest->shard_count > 0, "shards");
+    expect(parser, !manifest->listings || parser->listing_count == manifest->shard_count, "ranges");
     index_values(parser, manifest->user_data, manifest->value_count);
     SHERD_TRY(index_tensors(parser, manifest));
     return verdict(parser);
@@ -481,6 +493,7 @@ int sherd_manifest_read(struct sherd_manifest *manifest, const char *dir, const 
     struct parser parser = {.manifest = manifest, .members = json_object()};
     int status = manifest->json && parser.members ? parse(&parser, manifest) : SHERD_OUT_OF_MEMORY();
     json_decref(parser.members);
+    free(parser.ranges);
     return status;
 }
 
@@ -488,15 +501,14 @@ void sherd_manifest_free(struct sherd_manifest *manifest)
 {
     sherd_input_close(&manifest->file);
     json_decref(manifest->json);
-    for (int i = 0; i < manifest->tensor_count; i++) {
+    for (int i = 0; i < manifest->tensor_count; i++)
         free(manifest->tensors[i].shape);
-        free(manifest->tensors[i].ranges);
-    }
     for (int i = 0; i < manifest->value_count; i++)
         free(manifest->user_data[i].name);
     free(manifest->tensors);
     free(manifest->by_name);
     free(manifest->shards);
+    free(manifest->listings);
     free(manifest->rates);
     free(manifest->user_data);
     *manifest = (struct sherd_manifest){0};

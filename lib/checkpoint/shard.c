@@ -15,6 +15,7 @@ struct metadata {
     struct sherd_shard *shard;
     bool has_id, has_number; /* the expected ones */
     int valid_ranges;
+    uint64_t listing;
 };
 
 /* Reads a count and the character after it. One that is missing or greater than `most` becomes -1. */
@@ -36,6 +37,7 @@ static int read_ranges(struct sherd_json_reader *reader, struct metadata *found)
     const struct sherd_shard *shard = found->shard;
     const struct sherd_manifest *manifest = shard->manifest;
     int after = 0;
+    found->listing = 0;
     for (found->valid_ranges = 0; found->valid_ranges < manifest->tensor_count; found->valid_ranges++) {
         const struct sherd_saved_tensor *tensor = &manifest->tensors[found->valid_ranges];
         struct sherd_range *range = &shard->ranges[found->valid_ranges];
@@ -44,9 +46,10 @@ static int read_ranges(struct sherd_json_reader *reader, struct metadata *found)
             break;
         SHERD_TRY(scan_count(reader, tensor->count, &range->end, &after));
         if (range->end < range->first ||
-            after != (found->valid_ranges + 1 < manifest->tensor_count ? ' ' : EOF) ||
-            (tensor->ranges && memcmp(range, &tensor->ranges[shard->number], sizeof *range) != 0))
+            after != (found->valid_ranges + 1 < manifest->tensor_count ? ' ' : EOF))
             break;
+        if (tensor->has_listed_ranges)
+            found->listing = sherd_extend_listing(found->listing, *range);
     }
     while (after != EOF)
         SHERD_TRY(sherd_json_next_character(reader, &after));
@@ -101,10 +104,14 @@ int sherd_shard_open(struct sherd_shard *shard, const struct sherd_manifest *man
         return SHERD_FAIL(SHERD_ERR_FORMAT, "the shard %s belongs to another %s", path,
                           found.has_id ? "rank" : "checkpoint");
     SHERD_TRY(check_size(path, manifest->shards[number].bytes));
-    if (opened || found.valid_ranges == manifest->tensor_count)
-        return opened;
-    return SHERD_FAIL(SHERD_ERR_FORMAT, "%s is damaged: it has no valid range for tensor \"%s\"", path,
-                      manifest->tensors[found.valid_ranges].name);
+    SHERD_TRY(opened);
+    if (found.valid_ranges < manifest->tensor_count)
+        return SHERD_FAIL(SHERD_ERR_FORMAT, "%s is damaged: it has no valid range for tensor \"%s\"", path,
+                          manifest->tensors[found.valid_ranges].name);
+    if (manifest->listings && found.listing != manifest->listings[number])
+        return SHERD_FAIL(SHERD_ERR_FORMAT,
+                          "%s is damaged: its ranges of local tensors are not the manifest's", path);
+    return 0;
 }
 
 void sherd_shard_close(struct sherd_shard *shard)

@@ -16,7 +16,7 @@ static int check_seam(const struct sherd_manifest *manifest, const struct sherd_
         const struct sherd_saved_tensor *tensor = &manifest->tensors[i];
         int64_t end = below ? below->ranges[i].end : 0,
                 first = above ? above->ranges[i].first : tensor->count;
-        if (tensor->ranges || end == first)
+        if (tensor->has_listed_ranges || end == first)
             continue;
         if (below && end > first)
             return SHERD_FAIL(SHERD_ERR_FORMAT,

@@ -13,7 +13,8 @@ enum {
     ELEMENTS_PER_STAGED_BYTE = 2, /* so that a small model's buffers are small beside it */
     SLICE_SLOTS = 3,
     TABLE_BYTES_PER_TENSOR = 160,
-    TABLE_BYTES_PER_FIELD = 64
+    TABLE_BYTES_PER_FIELD = 64,
+    LISTING_BYTES_PER_RANK = 64 /* one local tensor's ranges, a sorted copy, and a hash for all */
 };
 
 struct sherd_stream_plan sherd_plan_file_stream(const struct sherd_plan *plan)
@@ -65,10 +66,14 @@ int64_t sherd_checkpoint_table_bytes(const struct sherd_plan *plan, const struct
 {
     /* A load has the ranges of up to two shards at a time, and sorts the extents that it finds. */
     int64_t shards = sherd_min(plan->ranks, 2), bytes = 0, fields = 1 + sherd_plan_states(plan);
+    bool has_local = false;
     for (const struct sherd_tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count;
-         tensor++)
+         tensor++) {
         bytes += TABLE_BYTES_PER_TENSOR + (int64_t)strlen(tensor->name) +
-                 (shards + (tensor->is_local ? plan->ranks : 0)) * (int64_t)sizeof(struct sherd_range);
+                 shards * (int64_t)sizeof(struct sherd_range);
+        has_local |= tensor->is_local;
+    }
+    bytes += has_local ? (int64_t)plan->ranks * LISTING_BYTES_PER_RANK : 0;
     for (const struct sherd_member *member = plan->members; member < plan->members + plan->member_count;
          member++)
         bytes += sherd_range_size(sherd_plan_owned(plan, member)) > 0 ? fields * TABLE_BYTES_PER_FIELD : 0;

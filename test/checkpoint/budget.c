@@ -170,12 +170,60 @@ static void a_large_header_is_refused_within_the_budget(void)
     REQUIRE_OK(sherd_free(engine));
 }
 
+enum { FIELDS = 64, SHARDS = 4096 };
+
+/* As a job of that many ranks would write it, each with one element of every field. */
+static void write_manifest_of_many_ranks(const char *name)
+{
+    char *text;
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+    REQUIRE(out != NULL);
+    fputs("{\"checksum\": \"0000000000000000\",\n\"format\": \"sherd-checkpoint\", \"version\": 1,"
+          "\"id\": \"0000000000000001\", \"serial\": 1, \"writer\": \"\", \"time\": \"\", \"precision\": "
+          "\"fp32\","
+          "\"optimizer\": \"sgd\", \"states\": [], \"loss_scaler\": null, \"rates\": [], \"user_data\": {},"
+          "\"counters\": {\"step\": 0, \"updates\": 0, \"skipped\": 0, \"samples\": 0, \"hopeless_skips\": 0,"
+          "\"applied\": false, \"grad_norm\": 0, \"lr\": 0}, \"tensors\": [",
+          out);
+    for (int field = 0; field < FIELDS; field++) {
+        fprintf(out,
+                "%s{\"name\": \"%d\", \"dtype\": \"F32\", \"shape\": [%d], \"frozen\": false,"
+                "\"trainable\": true, \"updates\": 0, \"ranges\": [",
+                field ? "," : "", field, SHARDS);
+        for (int shard = 0; shard < SHARDS; shard++)
+            fprintf(out, "[%d, %d]%s", shard, shard + 1, shard + 1 < SHARDS ? "," : "]}");
+    }
+    fputs("], \"shards\": [", out);
+    for (int shard = 0; shard < SHARDS; shard++)
+        fprintf(out, "{\"bytes\": 1, \"checksum\": \"%016x\"}%s", shard, shard + 1 < SHARDS ? "," : "]}");
+    REQUIRE(fclose(out) == 0);
+    seal_manifest(text, size);
+    write_file(name, text, size);
+    free(text);
+}
+
+/* The ranges alone would take 4 MiB. */
+static void the_ranges_of_local_tensors_are_not_kept(void)
+{
+    if (job_on(2).rank > 0)
+        return;
+    make_folder("wide");
+    write_manifest_of_many_ranks("wide/manifest.json");
+    sherd_checkpoint *checkpoint;
+    double start = start_measuring();
+    CHECK_OK(sherd_checkpoint_open(scratch_path("wide").text, NULL, &checkpoint));
+    check_growth(start, 1.5 * MIB);
+    sherd_checkpoint_close(checkpoint);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
         TEST_CASE(fifty_thousand_tensors_stay_within_96_mib),
         TEST_CASE(fifteen_mib_of_user_data_stay_within_64_mib),
         TEST_CASE(a_large_header_is_refused_within_the_budget),
+        TEST_CASE(the_ranges_of_local_tensors_are_not_kept),
         {0},
     };
     return test_main(argc, argv, &(struct test_program){.ranks = "2", .cases = cases});

@@ -201,6 +201,36 @@ static void every_shard_is_verified_whoever_loads(void)
     REQUIRE_OK(sherd_free(engine));
 }
 
+static void a_local_tensors_ranges_must_be_those_of_the_shards(void)
+{
+    static const struct {
+        const char *old, *replacement, *words;
+    } edits[] = {
+        {"[0, 2], [2, 4]", "[2, 4], [0, 2]", "its ranges of local tensors are not the manifest's"},
+        {"[0, 2], [2, 4]", "[0, 3], [2, 4]", "\"ranges\" is missing or invalid"},
+        {"[0, 2], [2, 4]", "[0, 4]", "\"ranges\" is missing or invalid"},
+        {"[0, 3], [3, 6]", "[0, 3], [3, 6], [6, 6]", "\"ranges\" is missing or invalid"},
+        {"\"shards\": [", "\"shards\": [{\"bytes\": 1, \"checksum\": \"0000000000000000\"},",
+         "\"ranges\" is missing or invalid"},
+    };
+    struct job all = job_on(3);
+    sherd_engine *engine = make_engine(&all, make_config(&all, " "));
+    REQUIRE_OK(sherd_add_unit(engine, "mesh", NULL));
+    for (int64_t each = 2; each <= 3; each++)
+        REQUIRE_OK(sherd_add_local_tensor(engine, 0, named("%d", (int)each).text, SHERD_F32, 1,
+                                          &(int64_t){each * all.ranks}, each * all.rank, each, 0, NULL));
+    REQUIRE_OK(sherd_commit(engine));
+    for (int i = 0; i < COUNT_OF(edits); i++) {
+        REQUIRE_OK(sherd_save(engine, scratch_path("local").text, named("%d", i).text, 0));
+        if (all.rank == 0)
+            edit_manifest(named("local/%d", i).text, edits[i].old, edits[i].replacement);
+        meet(&all);
+        CHECK_FAILS(sherd_load(engine, scratch_path("local").text, NULL, 0), SHERD_ERR_FORMAT,
+                    edits[i].words);
+    }
+    REQUIRE_OK(sherd_free(engine));
+}
+
 static void no_checkpoint_yet_is_not_an_unknown_tag(void)
 {
     sherd_engine *engine = make_veteran();
@@ -265,6 +295,7 @@ int main(int argc, char **argv)
     static const struct test_case cases[] = {
         TEST_CASE(each_harm_is_named_and_changes_nothing),
         TEST_CASE(every_shard_is_verified_whoever_loads),
+        TEST_CASE(a_local_tensors_ranges_must_be_those_of_the_shards),
         TEST_CASE(no_checkpoint_yet_is_not_an_unknown_tag),
         TEST_CASE(a_tag_cannot_lead_out_of_the_folder),
         TEST_CASE(ranks_that_see_different_folders_are_told),

@@ -352,12 +352,11 @@ static double bytes_for_fields(int ranks, int fields)
     return bytes;
 }
 
-/* That range is in the manifest, which a load reads. */
-static void a_local_tensor_costs_one_range_for_each_rank(void)
+static void a_further_local_tensor_costs_nothing_for_each_rank(void)
 {
     enum { RANKS = 8192, FIELDS = 100 };
     double growth = bytes_for_fields(RANKS, 1 + FIELDS) - bytes_for_fields(RANKS, 1);
-    CHECK_NEAR(growth / FIELDS / RANKS, 2 * sizeof(int64_t), 1);
+    CHECK_AT_MOST(growth / FIELDS / RANKS, 1);
 }
 
 int main(int argc, char **argv)
@@ -368,7 +367,7 @@ int main(int argc, char **argv)
                                              TEST_CASE(so_does_a_load_into_other_units),
                                              TEST_CASE(any_open_that_fails_fails_that_load_on_all_ranks),
                                              TEST_CASE(so_does_a_load_into_other_local_ranges),
-                                             TEST_CASE(a_local_tensor_costs_one_range_for_each_rank),
+                                             TEST_CASE(a_further_local_tensor_costs_nothing_for_each_rank),
                                              {0}};
     return test_main(argc, argv, &(struct test_program){.ranks = "12", .cases = cases});
 }
