@@ -58,6 +58,7 @@ struct sherd_manifest {
     const struct sherd_saved_tensor **by_name;
     struct sherd_shard_record *shards;
     int shard_count;
+    int64_t ranks; /* that saved it, or 0. It is not checked, and only the cost of a load depends on it. */
     /* By shard, a hash of the ranges that are listed for it, or NULL if none are. The ranges themselves would
        grow with the ranks times the local tensors, and each shard has its own. */
     uint64_t *listings;

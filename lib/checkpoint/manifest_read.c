@@ -149,6 +149,7 @@ static void read_facts(struct parser *parser, struct sherd_manifest *manifest)
     manifest->time = get_text(parser, json, "time");
     manifest->working_type = get_precision(parser, json, "precision");
     manifest->optimizer = get_text(parser, json, "optimizer");
+    manifest->ranks = json_integer_value(json_object_get(json, "ranks"));
     read_fields(parser, manifest);
     read_progress(parser, manifest);
 }
@@ -159,6 +160,7 @@ struct member {
     const char *key;          /* NULL ends a list */
     sherd_json_visitor visit; /* for each part of a large one; a small one is kept */
     char opening;
+    bool is_optional;
 };
 
 static int verdict(const struct parser *parser)
@@ -233,7 +235,7 @@ static int read_tensor_member(struct sherd_json_reader *reader, const char *key,
                                             {.key = "frozen"},
                                             {.key = "trainable"},
                                             {.key = "updates"},
-                                            {"ranges", read_range, '['},
+                                            {"ranges", read_range, .opening = '['},
                                             {0}};
     struct parser *parser = context;
     return read_member(parser, reader, key, members, parser->members);
@@ -444,13 +446,14 @@ static const struct member manifest_members[] = {{.key = "format"},
                                                  {.key = "time"},
                                                  {.key = "precision"},
                                                  {.key = "optimizer"},
+                                                 {.key = "ranks", .is_optional = true},
                                                  {.key = "states"},
                                                  {.key = "counters"},
                                                  {.key = "loss_scaler"},
-                                                 {"rates", read_rate, '['},
-                                                 {"user_data", read_value, '{'},
-                                                 {"tensors", read_tensor, '['},
-                                                 {"shards", read_shard, '['},
+                                                 {"rates", read_rate, .opening = '['},
+                                                 {"user_data", read_value, .opening = '{'},
+                                                 {"tensors", read_tensor, .opening = '['},
+                                                 {"shards", read_shard, .opening = '['},
                                                  {0}};
 
 static int read_manifest_member(struct sherd_json_reader *reader, const char *key, void *context)
@@ -473,7 +476,7 @@ static int parse(struct parser *parser, struct sherd_manifest *manifest)
     SHERD_TRY(sherd_json_read_object(file, 0, file->size, read_manifest_member, parser));
     read_facts(parser, manifest);
     for (const struct member *member = manifest_members; member->key; member++)
-        expect(parser, json_object_get(manifest->json, member->key), member->key);
+        expect(parser, member->is_optional || json_object_get(manifest->json, member->key), member->key);
     expect(parser, manifest->shard_count > 0, "shards");
     expect(parser, !manifest->listings || parser->listing_count == manifest->shard_count, "ranges");
     index_values(parser, manifest->user_data, manifest->value_count);

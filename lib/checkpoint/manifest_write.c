@@ -37,6 +37,7 @@ static void print_facts(FILE *out, const struct sherd_contents *contents, uint64
     fprintf(out, " \"writer\": \"%s\",\n \"time\": \"%s\",\n", PACKAGE_STRING, now);
     fprintf(out, " \"precision\": \"%s\",\n", sherd_type_name(contents->context->settings->working_type));
     fprintf(out, " \"optimizer\": \"%s\",\n", contents->optimizer->saved_name);
+    fprintf(out, " \"ranks\": %d,\n", contents->context->plan->ranks);
 }
 
 static void print_progress(FILE *out, const struct sherd_counters *counters,

@@ -20,7 +20,10 @@ static inline struct sherd_shard_share sherd_share_of(const struct sherd_manifes
     if (!context)
         return (struct sherd_shard_share){count, 0, count, count};
     int pieces = context->model->most_pieces, ranks = context->plan->ranks;
-    int run = pieces > 0 && count % pieces == 0 ? count / pieces : count;
+    /* A manifest that does not count its ranks is taken to have the engine's pieces. */
+    int run = manifest->ranks > 0 && count % manifest->ranks == 0 ? (int)manifest->ranks
+              : pieces > 0 && count % pieces == 0                 ? count / pieces
+                                                                  : count;
     int64_t slice = sherd_slice_number(context->plan->partition, context->plan->rank);
     return (struct sherd_shard_share){run, (int)(slice * run / ranks), (int)((slice + 1) * run / ranks),
                                       (int)sherd_ceil_div((slice + 1) * run, ranks)};

@@ -267,6 +267,29 @@ static void so_does_a_load_into_other_units(void)
     check_load(&all, 2, by_half.text, 1, true);
 }
 
+/* All but the later pieces lie in the first shards, one for each rank. */
+static void a_load_without_the_split_spreads_the_large_shards(void)
+{
+    struct job job = whole_job(3);
+    struct path dir = scratch_path("split");
+    save_ramps(&job, dir.text);
+    sherd_engine *engine = start_engine(&job, 0);
+    REQUIRE_OK(sherd_add_unit(engine, "whole", NULL));
+    REQUIRE_OK(
+        sherd_add_tensor(engine, 0, named("%d", SPLIT).text, SHERD_BF16, 2, (int64_t[]){ROWS, 20}, 0, NULL));
+    REQUIRE_OK(sherd_commit(engine));
+    start_counting();
+    CHECK_OK(sherd_load(engine, dir.text, NULL, SHERD_LOAD_WEIGHTS_ONLY));
+    int large = 0;
+    for (int shard = 0; shard < job.ranks; shard++)
+        large += cost.is_opened[shard];
+    CHECK_AT_MOST(large, 2);
+    double *values = read_field(engine, 0, "weights");
+    CHECK(is_ramp(values, tensor_size(engine, 0), SPLIT));
+    free(values);
+    CHECK_OK(sherd_free(engine));
+}
+
 /* The last of a rank's opens are for others, who are waiting for its replies. */
 static void any_open_that_fails_fails_that_load_on_all_ranks(void)
 {
@@ -365,6 +388,7 @@ int main(int argc, char **argv)
                                              TEST_CASE(usual_accesses_share_no_table_of_the_ranks),
                                              TEST_CASE(a_load_opens_only_a_ranks_share_of_the_shards),
                                              TEST_CASE(so_does_a_load_into_other_units),
+                                             TEST_CASE(a_load_without_the_split_spreads_the_large_shards),
                                              TEST_CASE(any_open_that_fails_fails_that_load_on_all_ranks),
                                              TEST_CASE(so_does_a_load_into_other_local_ranges),
                                              TEST_CASE(a_further_local_tensor_costs_nothing_for_each_rank),
