@@ -5,6 +5,7 @@
 #include "base/tiling.h"
 #include "lib/api/call.h"
 #include "lib/plan/planner.h"
+#include "lib/runtime/access/fill.h"
 #include "lib/runtime/gpu/adder.h"
 #include "lib/runtime/planning.h"
 #include "lib/runtime/transport/host_staging.h"

@@ -1,5 +1,11 @@
 libengine_la_SOURCES += \
 	lib/runtime/access.c lib/runtime/access.h \
+	lib/runtime/access/accessor.c lib/runtime/access/accessor.h \
+	lib/runtime/access/fill.c lib/runtime/access/fill.h \
+	lib/runtime/access/pairs.c lib/runtime/access/pairs.h \
+	lib/runtime/access/route.c lib/runtime/access/route.h \
+	lib/runtime/access/trees.c lib/runtime/access/trees.h \
+	lib/runtime/access/walk.c lib/runtime/access/walk.h \
 	lib/runtime/accumulation.c lib/runtime/accumulation.h \
 	lib/runtime/acquire.c lib/runtime/acquire.h \
 	lib/runtime/adder.c lib/runtime/adder.h \

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "lib/runtime/access/fill.h"
 #include "mpi/collective.h"
 
 static struct sherd_cell_exchange exchange_for(const struct sherd_rearranger *rearranger,
