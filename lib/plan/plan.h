@@ -298,6 +298,29 @@ static inline struct sherd_range sherd_plan_tile(const struct sherd_plan *plan,
     return sherd_grid_cell(plan->tile_blocks, block, unit->shard);
 }
 
+/* A reduction's chunks and tiles start with the slice. All owners' pieces then have one size in each turn of
+   an exchange, where a short one would leave its link idle. Only a sum in a file must keep to its tiles. */
+static inline int64_t sherd_reduction_origin(const struct sherd_unit_plan *unit, struct sherd_range slice)
+{
+    return sherd_home_is_file(&unit->homes[SHERD_ARRAY_SUM]) ? 0 : slice.first;
+}
+
+/* The slice's chunk or tile, of `cell` blocks, that has `block`. */
+static inline struct sherd_range sherd_reduction_cell(const struct sherd_unit_plan *unit, int64_t cell,
+                                                      int64_t block, struct sherd_range slice)
+{
+    int64_t first = block - (block - sherd_reduction_origin(unit, slice)) % cell;
+    return sherd_intersect((struct sherd_range){first, first + cell}, slice);
+}
+
+static inline int64_t sherd_count_chunks(const struct sherd_plan *plan, const struct sherd_unit_plan *unit,
+                                         struct sherd_range slice)
+{
+    int64_t origin = sherd_reduction_origin(unit, slice);
+    return sherd_grid_cells(plan->chunk_blocks,
+                            (struct sherd_range){slice.first - origin, slice.end - origin});
+}
+
 /* Where in its store an array's block begins. */
 int64_t sherd_plan_offset(const struct sherd_plan *plan, const struct sherd_unit_plan *unit, int array,
                           int64_t block);

@@ -113,7 +113,7 @@ static struct cost cost_of_direct_sum(struct sender sender, enum sherd_team_id t
     double owners =
         fmin(sherd_team_roster(plan->partition, team).size - neighbours, (double)sender.unit->layout.blocks);
     int64_t pieces =
-        sherd_grid_cells(plan->chunk_blocks, sherd_own_slice(plan->partition, &sender.unit->layout, team));
+        sherd_count_chunks(plan, sender.unit, sherd_own_slice(plan->partition, &sender.unit->layout, team));
     double share = plan->sharing.node_counts[team] == 1 ? 0 : by_proxy ? neighbours : 1;
     return share == 0 ? (struct cost){0}
                       : (struct cost){leaving / share, owners * (double)(sherd_max(pieces, 1) + 1) / share};

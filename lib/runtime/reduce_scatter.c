@@ -116,22 +116,23 @@ static int sum_unit(struct sherd_reduce_scatter *reduce, const struct sherd_redu
     const unsigned sum = SHERD_BIT(SHERD_ARRAY_SUM);
     for (struct chunk chunk; reduce->next_block < slice.end;) {
         while (reduce->next_pushed < slice.end && sherd_stream_has_room(stream)) {
-            struct sherd_range ahead = sherd_plan_tile(plan, unit, reduce->next_pushed);
+            struct sherd_range ahead =
+                sherd_reduction_cell(unit, plan->tile_blocks, reduce->next_pushed, slice);
             sherd_storage_push_to(reduce->storage, stream, unit, ahead, is_fresh(job, true) ? 0 : sum, sum,
                                   plan->gpu.used);
             reduce->next_pushed = ahead.end;
         }
         SHERD_TRY(sherd_stream_poll(stream));
-        struct sherd_range tile = sherd_plan_tile(plan, unit, reduce->next_block);
+        struct sherd_range tile = sherd_reduction_cell(unit, plan->tile_blocks, reduce->next_block, slice);
         struct sherd_view views[SHERD_ARRAYS];
         if (!sherd_storage_front(stream, unit, tile, views))
             return 0;
-        chunk.blocks[0] = sherd_grid_cell(plan->chunk_blocks, reduce->next_block, slice);
+        chunk.blocks[0] = sherd_reduction_cell(unit, plan->chunk_blocks, reduce->next_block, slice);
         chunk.sums[0] = views[SHERD_ARRAY_SUM];
         if (!sum_chunk(reduce, job, &chunk))
             return 0;
         reduce->next_block = chunk.blocks[0].end;
-        if (reduce->next_block == tile.end || reduce->next_block == slice.end)
+        if (reduce->next_block == tile.end)
             sherd_stream_pop(stream);
         (void)SHERD_ASK(job->via, advance_reduction, &job->what);
     }

@@ -5,11 +5,12 @@
 #include "test/runtime/ramp.h"
 
 enum { RANKS = 8, UNITS = 4, COUNT = 64 * 1024, MODEL_BYTES = 4 * UNITS * COUNT };
+enum { CHUNK = 64 * 1024 };
 
 /* Weights and gradients, without the sample weights that go ahead of the latter. */
 static struct {
     double bytes[RANKS];
-    int messages;
+    int messages, whole_chunks;
 } sent;
 
 int MPI_Isend(const void *data, int count, MPI_Datatype type, int peer, int tag, MPI_Comm comm,
@@ -18,6 +19,7 @@ int MPI_Isend(const void *data, int count, MPI_Datatype type, int peer, int tag,
     if (tag >= SHERD_FIRST_FREE_TAG) {
         sent.bytes[peer] += count == sizeof(double) ? 0 : count;
         sent.messages++;
+        sent.whole_chunks += count == 4 * CHUNK;
     }
     return PMPI_Isend(data, count, type, peer, tag, comm, request);
 }
@@ -118,6 +120,15 @@ static void a_secondary_partition_gathers_between_groups_once(void)
     CHECK_EQUAL(bytes_sent_outside(4), 2. * MODEL_BYTES / RANKS);
 }
 
+/* Each peer gets a sample weight, one whole chunk and the rest of its slice, and then this rank's weights. */
+static void a_slice_has_only_one_short_piece_wherever_it_starts(void)
+{
+    struct job job = whole_job(2);
+    count_step(&job, 1, (int64_t)RANKS * (2 * CHUNK - 9 * 1024), "sherd: {shared_memory: false}");
+    CHECK_EQUAL(sent.whole_chunks, RANKS - 1);
+    CHECK_EQUAL(sent.messages, 4 * (RANKS - 1));
+}
+
 static void small_units_share_messages(void)
 {
     enum { MANY = 96 };
@@ -141,6 +152,7 @@ int main(int argc, char **argv)
                                              TEST_CASE(more_ranks_on_a_node_mean_no_more_messages),
                                              TEST_CASE(hybrid_sharding_leaves_its_group_once_a_step),
                                              TEST_CASE(a_secondary_partition_gathers_between_groups_once),
+                                             TEST_CASE(a_slice_has_only_one_short_piece_wherever_it_starts),
                                              TEST_CASE(small_units_share_messages),
                                              {0}};
     return test_main(argc, argv, &(struct test_program){.ranks = "8", .cases = cases});

@@ -98,7 +98,8 @@ static int64_t count_pieces(const struct sherd_plan *plan, const struct sherd_re
 {
     int64_t chunks = 0;
     for (int part = 0; part < reduction->part_count; part++)
-        chunks += sherd_grid_cells(plan->chunk_blocks, sherd_part_slice(plan, reduction, part, owner));
+        chunks += sherd_count_chunks(plan, reduction->parts[part].plan,
+                                     sherd_part_slice(plan, reduction, part, owner));
     return reduction->part_count > 1 ? chunks > 0 : chunks;
 }
 
@@ -150,9 +151,10 @@ const char *sherd_messages_piece(const struct sherd_messages *messages,
         return packed;
     const struct sherd_unit_layout *unit = &reduction->parts->plan->layout;
     struct sherd_range slice = sherd_part_slice(plan, reduction, 0, owner);
-    struct sherd_range chunk = sherd_layout_bytes(
-        unit, messages->sent_layout,
-        sherd_grid_cell(plan->chunk_blocks, slice.first + piece * plan->chunk_blocks, slice));
+    struct sherd_range chunk =
+        sherd_layout_bytes(unit, messages->sent_layout,
+                           sherd_reduction_cell(reduction->parts->plan, plan->chunk_blocks,
+                                                slice.first + piece * plan->chunk_blocks, slice));
     *bytes = sherd_range_size(chunk);
     return messages->sends_packed
                ? packed + (chunk.first - sherd_layout_bytes(unit, messages->sent_layout, slice).first)
