@@ -42,7 +42,8 @@ struct sherd_combination {
    have the arithmetic's type:
      activations x weights^T or activations x weights   c is an activation
      activations^T x activations                        c is a weight's gradient, and there is no bias
-   `base` has c's type, and may be c. `bias` is one row of weights, added to every row. Both may be absent. */
+   `base` has c's type, and may be c. `bias` is one row of weights, added to every row. Both may be absent.
+   If rows are not aligned to 16 bytes, a GPU may round a 16-bit result before it adds the bias. */
 struct sherd_product {
     int64_t m, n, k;
     struct sherd_matrix a, b, c, base, bias;

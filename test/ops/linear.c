@@ -1,6 +1,7 @@
 /* The operations that only add and multiply: sums, products, column sums and embeddings. */
 #include <math.h>
 
+#include "base/types.h"
 #include "test/ops/cases.h"
 
 /* ---- Sums ---- */
@@ -91,6 +92,11 @@ static struct array *drawn_operand(const char *name, int type, bool transpose, i
     return drawn(name, type, transpose ? columns : rows, transpose ? rows : columns, 1);
 }
 
+static bool has_aligned_rows(const struct product_case *test)
+{
+    return !test->layout.misaligned && (test->n | test->k | test->gap) % 8 == 0;
+}
+
 static void check_product(const struct product_case *test)
 {
     int64_t m = test->m, n = test->n, k = test->k;
@@ -113,14 +119,19 @@ static void check_product(const struct product_case *test)
     if (test->nan)
         a->values[1] = NAN;
 
+    double largest_before_bias = 0;
     for (int64_t i = 0; i < m; i++)
         for (int64_t j = 0; j < n; j++) {
-            double sum = value_at(base, i * n + j) + value_at(bias, j);
+            double sum = value_at(base, i * n + j);
             for (int64_t l = 0; l < k; l++)
                 sum += entry(a, transpose_a, i, l) * entry(b, transpose_b, l, j);
-            c->expected[i * n + j] = sum;
+            largest_before_bias = fmax(largest_before_bias, fabs(sum));
+            c->expected[i * n + j] = sum + value_at(bias, j);
         }
     c->of_largest = 2e-6;
+    /* Unless the rows are aligned, cuBLASLt rounds the result before it adds the bias. */
+    if (bias && activations == c_type && sherd_type_size(c_type) == 2 && !has_aligned_rows(test))
+        c->absolute = rounding_of(c_type) * largest_before_bias;
 
     while (next_processor())
         RUN(product, (&(struct sherd_product){m, n, k, matrix(a), matrix(b), matrix(c), matrix(base),

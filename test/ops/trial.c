@@ -253,8 +253,8 @@ static void compare_with_expected(const struct array *array, const double *resul
 {
     double finer = processor.working_type == SHERD_F64 ? 1e-6 : 1;
     double relative = rounding_of(array->type) + array->relative * (array->relative > 0 ? finer : 1);
-    double absolute =
-        finer * array->of_largest * largest_of(array) + (array->type == SHERD_F16 ? 0x1p-25 : 0);
+    double absolute = finer * (array->of_largest * largest_of(array) + array->absolute) +
+                      (array->type == SHERD_F16 ? 0x1p-25 : 0);
     for (int64_t i = 0; i < array->rows * array->columns; i++) {
         double expected = array->expected[i], actual = results[i];
         double tolerance = isinf(expected) ? 0 : relative * fabs(expected) + absolute;

@@ -29,9 +29,9 @@ struct array {
     double *values;   /* at the start, without gaps; or NULL */
     double *expected; /* NULL for an input */
 
-    /* The error allowed beyond one rounding: a share of the element, and one of the largest element. In
-       fp64, a millionth of each is allowed. */
-    double relative, of_largest;
+    /* The error allowed beyond one rounding: a share of the element, one of the largest element, and an
+       amount. In fp64, a millionth of each is allowed. */
+    double relative, of_largest, absolute;
 
     struct allocation *allocation;
     int64_t first_column;
