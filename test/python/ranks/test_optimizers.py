@@ -229,12 +229,9 @@ def test_the_command_line_and_the_training_data(folder, encoding):
         1,
         settings,
     )
-    seen = [
-        value
-        for batches in on_all_ranks([b.tolist() for b in loader])
-        for b in batches
-        for value in b
-    ]
+    with torch.device("cpu"):  # PyTorch's sampler fails with another default device
+        own = [batch.tolist() for batch in loader]
+    seen = [value for batches in on_all_ranks(own) for b in batches for value in b]
     assert len(set(seen)) == len(seen) == 8 * WORLD
     repeated = sherd.utils.RepeatingLoader([1, 2])
     assert [next(repeated) for _ in range(5)] == [1, 2, 1, 2, 1]
