@@ -5,5 +5,6 @@ EXTRA_DIST += \
 	bench/simulation/folding.c bench/simulation/folding.h \
 	bench/simulation/mpi_step.c bench/simulation/sherd_step.c \
 	bench/simulation/smpi.h bench/simulation/smpi.mk \
+	bench/simulation/preload.h bench/simulation/small_sends.c bench/simulation/solver_pauses.c \
 	bench/simulation/timing.c bench/simulation/timing.h \
 	bench/simulation/waits.c bench/simulation/waits.h

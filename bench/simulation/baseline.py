@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from network import LEAF, Cluster
+from network import BANDWIDTH, LEAF, Cluster
 
 COLLECTIVES = {"g": "allgather", "r": "reduce_scatter", "n": "allreduce"}
 
@@ -34,6 +34,9 @@ LINEAR_ALGORITHMS = {
 MOST_NODES_FOR_LINEAR = 64
 MOST_NODES_FOR_MESHES = 512  # beyond that, SimGrid needs many minutes for one call
 
+# On several switches, the search ends once no algorithm could gain more than this.
+NEGLIGIBLE = 0.001
+
 # What an algorithm says if it cannot work on that number of nodes.
 REFUSALS = ["std::invalid_argument", "pof2 == comm_size"]
 
@@ -53,6 +56,7 @@ def time_calls(
 
 def fastest(cluster: Cluster, nodes: int, collective: str, call: str) -> str:
     linear = LINEAR_ALGORITHMS[collective] if nodes <= MOST_NODES_FOR_LINEAR else []
+    on_the_link = int(call[1:] or 0) * (nodes - 1) / nodes / BANDWIDTH
     seconds = {}
     for name in ALGORITHMS[collective] + linear:
         if name.endswith("mesh") and nodes > MOST_NODES_FOR_MESHES:
@@ -62,6 +66,9 @@ def fastest(cluster: Cluster, nodes: int, collective: str, call: str) -> str:
         except RuntimeError as error:
             if not any(refusal in str(error) for refusal in REFUSALS):
                 raise
+        else:
+            if nodes > LEAF and seconds[name] < (1 + NEGLIGIBLE) * on_the_link:
+                break
     return min(seconds, key=seconds.__getitem__)
 
 

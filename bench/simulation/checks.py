@@ -45,3 +45,13 @@ def check_shortcuts(cluster: Cluster) -> None:
         expect(
             f"The gradient's norm {where}", real["norm"], math.sqrt(sum(units)), 1e-6
         )
+
+
+def check_pauses(cluster: Cluster) -> None:
+    """The solver's pauses must cost little, and must not flatter Sherd."""
+    nodes, arguments = 64, ["folded", 0, 1, 25_000_000]
+    exact = cluster.run("sherd_step", nodes, arguments)["seconds"]
+    quick = cluster.run("sherd_step", nodes, arguments, pauses=True)["seconds"]
+    expect("Seconds of a step with the solver's pauses", quick, exact, 0.02)
+    if quick < exact:
+        raise SystemExit("the pauses made it faster")

@@ -52,6 +52,9 @@ OPTIONS = {
     "smpi/shared-malloc-blocksize": str(16 << 20),
 }
 
+# For each message that a node has in flight; a piece of 128 KiB takes 10.6 µs.
+PAUSE_SECONDS = 0.4e-6
+
 # SimGrid spends its time walking linked lists.
 HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
@@ -77,15 +80,20 @@ class Cluster:
         nodes: int,
         arguments: Sequence[object],
         options: dict[str, str] | None = None,
+        pauses: bool = False,
     ) -> Figures:
+        """With `pauses` it is much quicker; solver_pauses.c says at what price."""
+        pause = PAUSE_SECONDS / nodes if pauses else 0
         command = [
             *("smpirun", "-np", str(nodes), "-platform", "platform.xml"),
+            *("-wrapper", f"env LD_PRELOAD=./preload.so SIM_PAUSE={pause}"),
             *("-hostfile", "hosts", "--log=root.thres:warning"),
             *(f"--cfg={k}:{v}" for k, v in (OPTIONS | (options or {})).items()),
             f"./{program}",
             *map(str, arguments),
         ]
         digest = hashlib.sha256((self.folder / program).read_bytes())
+        digest.update((self.folder / "preload.so").read_bytes())
         digest.update(repr((PLATFORM, command)).encode())
         result = self.folder / "results" / f"{digest.hexdigest()[:20]}.json"
         if not result.exists():

@@ -11,13 +11,13 @@ import argparse
 from dataclasses import dataclass
 from pathlib import Path
 
-from checks import check_collectives, check_shortcuts
+from checks import check_collectives, check_pauses, check_shortcuts
 from network import Cluster
 from report import plot, print_series, print_weak_scaling
-from steps import Point, compare, compare_7b
+from steps import BF16, Point, compare, compare_7b
 
 NODES = [8, 16, 32, 48, 64, 128, 256, 512, 1024]
-MOST_NODES_FOR_7B = 64
+MOST_NODES_FOR_7B = 256
 
 
 @dataclass
@@ -30,8 +30,11 @@ class Series:
 SERIES = [
     Series("64 KiB", 64 << 10, 1024),
     Series("4 MiB", 4 << 20, 1024),
-    Series("256 MiB", 256 << 20, 32),
+    Series("256 MiB", 256 << 20, 256),
 ]
+
+# These go through levels.
+BF16_POINTS = [("64 KiB, bf16", 64 << 10, 64), ("4 MiB, bf16", 4 << 20, 128)]
 
 
 def main() -> None:
@@ -59,6 +62,7 @@ def main() -> None:
 
     check_collectives(cluster)
     check_shortcuts(cluster)
+    check_pauses(cluster)
     results: dict[str, list[Point]] = {}
     for series in SERIES:
         results[series.name] = [
@@ -67,6 +71,13 @@ def main() -> None:
             if nodes <= (options.most_nodes or series.most_nodes)
         ]
     print_series(results)
+    print_series(
+        {
+            name: [compare(cluster, nodes, unit_bytes, settings=[BF16])]
+            for name, unit_bytes, nodes in BF16_POINTS
+            if nodes <= (options.most_nodes or nodes)
+        }
+    )
     most_nodes = options.most_nodes or MOST_NODES_FOR_7B
     scaling = [
         compare_7b(cluster, nodes)

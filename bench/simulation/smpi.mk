@@ -11,13 +11,16 @@ sherd_step = $(library) bench/common.c $(addprefix bench/simulation/,sherd_step.
 mpi_step = bench/simulation/mpi_step.c bench/simulation/timing.c
 wrapped = MPI_Irecv MPI_Isend MPI_Test sherd_back_off smpi_clock_gettime memcpy mmap sherd_parallel_for
 
-all: sherd_step mpi_step
+all: sherd_step mpi_step preload.so
 
 sherd_step: $(sherd_step:.c=.o)
 	$(CC) -o $@ $^ $(wrapped:%=-Wl,--wrap=%) -Wl,-Bsymbolic -lhwloc -ljansson -lxxhash
 
 mpi_step: $(mpi_step:.c=.o)
 	$(CC) -o $@ $^
+
+preload.so: $(addprefix bench/simulation/,preload.h small_sends.c solver_pauses.c)
+	cc -D_GNU_SOURCE -std=c11 -O2 -I$(SOURCE) -shared -fPIC -o $@ $(filter %.c,$^) -ldl -lm
 
 %.o: %.c | config.h
 	@mkdir -p $(@D)
