@@ -17,7 +17,7 @@ from report import plot, print_series, print_weak_scaling
 from steps import BF16, Point, compare, compare_7b
 
 NODES = [8, 16, 32, 48, 64, 128, 256, 512, 1024]
-MOST_NODES_FOR_7B = 256
+MOST_NODES_FOR_7B = 512
 
 
 @dataclass
