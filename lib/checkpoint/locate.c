@@ -18,6 +18,7 @@ struct locator {
     const struct sherd_context *context;
     const struct sherd_manifest *manifest;
     const struct sherd_match *match;
+    struct sherd_shard_share share;
     struct sherd_extents *own;
 
     int addressee;
@@ -131,20 +132,33 @@ static int keep_strays(struct locator *locator, struct sherd_shard *shard, const
     return 0;
 }
 
-static int tell_of_member(struct locator *locator, struct sherd_shard *shard,
-                          const struct sherd_member *member)
+static int tell_of_local(struct locator *locator, struct sherd_shard *shard,
+                         const struct sherd_member *member)
+{
+    struct sherd_range held = shard->ranges[locator->match->tensors[member->tensor]],
+                       all = {member->origin, member->origin + member->count};
+    int64_t own = sherd_range_size(sherd_intersect(held, all));
+    if (own < sherd_range_size(held))
+        return keep_strays(locator, shard, member);
+    return own > 0 ? tell_of_fields(locator, shard, member, locator->context->plan->rank, all) : 0;
+}
+
+/* The ranks that reach the shard take the slices in turn, and so each takes its own. Otherwise, after a save
+   by few ranks, one rank would send a message for every other rank and unit. */
+static int tell_of_sharded(struct locator *locator, struct sherd_shard *shard,
+                           const struct sherd_member *member)
 {
     const struct sherd_plan *plan = locator->context->plan;
-    struct sherd_range held = shard->ranges[locator->match->tensors[member->tensor]],
-                       all = {member->origin, member->origin + member->count},
-                       rest = sherd_intersect(held, all);
-    if (locator->context->model->tensors[member->tensor].is_local) {
-        if (sherd_range_size(rest) < sherd_range_size(held))
-            return keep_strays(locator, shard, member);
-        return sherd_range_size(rest) > 0 ? tell_of_fields(locator, shard, member, plan->rank, all) : 0;
-    }
+    struct sherd_range reaching = sherd_slices_reaching(locator->share, plan->ranks, shard->number);
+    int own = sherd_slice_number(plan->partition, plan->rank), tellers = (int)(reaching.end - reaching.first);
+    struct sherd_range rest =
+        sherd_intersect(shard->ranges[locator->match->tensors[member->tensor]],
+                        (struct sherd_range){member->origin, member->origin + member->count});
     while (rest.first < rest.end) {
         int slice = slice_with(plan, member, rest.first);
+        slice += ((own - slice) % tellers + tellers) % tellers;
+        if (slice >= plan->ranks)
+            break;
         struct sherd_range wanted = elements_of_slice(plan, member, slice);
         SHERD_TRY(tell_of_fields(locator, shard, member, sherd_slice_rank(plan->partition, slice), wanted));
         rest.first = wanted.end;
@@ -155,19 +169,25 @@ static int tell_of_member(struct locator *locator, struct sherd_shard *shard,
 static int tell_of_shard(struct locator *locator, int number)
 {
     const struct sherd_plan *plan = locator->context->plan;
+    bool is_in_share = number % locator->share.run < locator->share.end;
     struct sherd_shard shard;
     int status = sherd_shard_open(&shard, locator->manifest, number);
-    for (int i = 0; !status && i < plan->member_count; i++)
-        status = tell_of_member(locator, &shard, &plan->members[i]);
+    for (int i = 0; !status && i < plan->member_count; i++) {
+        const struct sherd_member *member = &plan->members[i];
+        if (!locator->context->model->tensors[member->tensor].is_local)
+            status = tell_of_sharded(locator, &shard, member);
+        else if (is_in_share)
+            status = tell_of_local(locator, &shard, member);
+    }
     sherd_shard_close(&shard);
     return status ? status : sherd_stay_present(locator->context->group);
 }
 
 static int tell_of_share(struct locator *locator)
 {
-    struct sherd_shard_share share = sherd_share_of(locator->manifest, locator->context);
+    struct sherd_shard_share share = locator->share;
     for (int run = 0; run < locator->manifest->shard_count; run += share.run)
-        for (int number = run + share.first; number < run + share.end; number++)
+        for (int number = run + share.first; number < run + share.reach; number++)
             SHERD_TRY(tell_of_shard(locator, number));
     return 0;
 }
@@ -234,7 +254,7 @@ int sherd_locate_slices(const struct sherd_context *context, const struct sherd_
                         const struct sherd_match *match, struct sherd_extents *extents)
 {
     struct sherd_group *group = context->group;
-    struct locator locator = {context, manifest, match, .own = extents};
+    struct locator locator = {context, manifest, match, sherd_share_of(manifest, context), .own = extents};
     *extents = (struct sherd_extents){0};
     sherd_group_begin_service(group, (struct sherd_server){receive_extents, .context = extents});
     sherd_service_note(&group->service, tell_of_share(&locator));

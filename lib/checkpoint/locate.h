@@ -1,5 +1,5 @@
-/* Tells each rank of an engine where its slices lie in a checkpoint. A rank looks only into its share of the
-   shards, and sends the extents that it finds there to the ranks that want them. */
+/* Tells each rank of an engine where its slices lie in a checkpoint. A rank looks only into the shards that
+   its share reaches, and sends the extents that it finds there to the ranks that want them. */
 #ifndef SHERD_LIB_CHECKPOINT_LOCATE_H
 #define SHERD_LIB_CHECKPOINT_LOCATE_H
 

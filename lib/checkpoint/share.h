@@ -34,13 +34,21 @@ static inline bool sherd_share_reaches(struct sherd_shard_share share, int shard
     return shard % share.run >= share.first && shard % share.run < share.reach;
 }
 
+/* The slices of the ranks whose shares reach the shard. */
+static inline struct sherd_range sherd_slices_reaching(struct sherd_shard_share share, int64_t ranks,
+                                                       int shard)
+{
+    int64_t place = shard % share.run;
+    return (struct sherd_range){place * ranks / share.run, sherd_ceil_div((place + 1) * ranks, share.run)};
+}
+
 /* A rank whose share reaches the shard. If there are several, the ranks that ask are spread over them. */
 static inline int sherd_reader_of(struct sherd_shard_share share, const struct sherd_context *context,
                                   int shard)
 {
-    int64_t ranks = context->plan->ranks, place = shard % share.run;
-    int64_t first = place * ranks / share.run, end = sherd_ceil_div((place + 1) * ranks, share.run);
-    return sherd_slice_rank(context->plan->partition, (int)(first + context->plan->rank % (end - first)));
+    const struct sherd_plan *plan = context->plan;
+    struct sherd_range slices = sherd_slices_reaching(share, plan->ranks, shard);
+    return sherd_slice_rank(plan->partition, (int)(slices.first + plan->rank % sherd_range_size(slices)));
 }
 
 #endif

@@ -11,6 +11,7 @@ checkpoint_tests = \
 	test/checkpoint/shard_writer \
 	test/checkpoint/restart \
 	test/checkpoint/load \
+	test/checkpoint/more_ranks \
 	test/checkpoint/damage \
 	test/checkpoint/crash \
 	test/checkpoint/allocations \
@@ -34,6 +35,7 @@ test_checkpoint_shard_writer_LDADD = $(MODULE_TEST_LIBS)
 test_checkpoint_restart_LDADD = $(checkpoint_test_libs)
 test_checkpoint_load_LDADD = $(portable_checkpoint_libs)
 test_checkpoint_load_LDFLAGS = $(DEVICE_TEST_FLAGS)
+test_checkpoint_more_ranks_LDADD = test/runtime/libramp.la $(checkpoint_test_libs)
 test_checkpoint_damage_LDADD = $(checkpoint_test_libs)
 test_checkpoint_background_LDADD = $(portable_checkpoint_libs)
 test_checkpoint_background_LDFLAGS = $(DEVICE_TEST_FLAGS)
