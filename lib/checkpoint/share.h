@@ -48,7 +48,7 @@ static inline int sherd_reader_of(struct sherd_shard_share share, const struct s
 {
     const struct sherd_plan *plan = context->plan;
     struct sherd_range slices = sherd_slices_reaching(share, plan->ranks, shard);
-    return sherd_slice_rank(plan->partition, (int)(slices.first + plan->rank % sherd_range_size(slices)));
+    return sherd_slice_rank(plan->partition, (int)(slices.first + plan->rank % (slices.end - slices.first)));
 }
 
 #endif

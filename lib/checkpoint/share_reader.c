@@ -9,10 +9,13 @@
 /* They take the place of as many of the stream's slots, so the plan has room for them. */
 enum { INCOMING, OUTGOING, BUFFERS };
 
+/* Only the ranges in use travel. The reply has their bytes, end to end. */
 struct wish {
-    int64_t shard;
-    struct sherd_range bytes;
+    int shard, count;
+    struct sherd_range ranges[SHERD_FAR_PARTS];
 };
+
+_Static_assert(sizeof(struct wish) <= SHERD_REQUEST_BYTES, "a wish is one request");
 
 static char *buffer_of(const struct sherd_share_reader *reader, int buffer)
 {
@@ -42,32 +45,81 @@ static int grant_wish(void *context, const struct sherd_request *request, struct
     struct sherd_share_reader *reader = context;
     const struct sherd_input_file *file;
     struct wish wish;
-    memcpy(&wish, request->bytes, sizeof wish);
-    *reply = (struct sherd_reply){buffer_of(reader, OUTGOING), sherd_range_size(wish.bytes)};
-    SHERD_TRY(open_served(reader, (int)wish.shard, &file));
-    SHERD_TRY(sherd_input_read(file, wish.bytes.first, reply->size, reply->bytes));
+    memcpy(&wish, request->bytes, (size_t)request->size);
+    SHERD_TRY(open_served(reader, wish.shard, &file));
+    const struct sherd_range *range, *end = wish.ranges + wish.count;
+    /* So that the drive works on all of them at once. */
+    for (range = wish.ranges; wish.count > 1 && range < end; range++)
+        posix_fadvise(file->descriptor, range->first, sherd_range_size(*range), POSIX_FADV_WILLNEED);
+    char *outgoing = buffer_of(reader, OUTGOING);
+    struct sherd_range span = wish.ranges[0];
+    int64_t size = 0;
+    for (range = wish.ranges; range < end; range++) {
+        SHERD_TRY(sherd_input_read(file, range->first, sherd_range_size(*range), outgoing + size));
+        size += sherd_range_size(*range);
+        span = (struct sherd_range){sherd_min(span.first, range->first), sherd_max(span.end, range->end)};
+    }
     /* No byte is wanted twice. */
-    posix_fadvise(file->descriptor, wish.bytes.first, reply->size, POSIX_FADV_DONTNEED);
+    posix_fadvise(file->descriptor, span.first, sherd_range_size(span), POSIX_FADV_DONTNEED);
+    *reply = (struct sherd_reply){outgoing, size};
     return 0;
 }
 
 /* ---- Reading ---- */
 
-static int copy_far(struct sherd_share_reader *reader, char *bytes, int64_t *size)
+/* As many of the next far bytes as the buffer holds, since a request costs more than a small range. */
+static void list_parts(struct sherd_share_reader *reader)
+{
+    int64_t room = reader->reply_bytes;
+    reader->next_part = reader->part_count = 0;
+    for (const struct sherd_extent *extent = reader->current;
+         extent < reader->end && room > 0 && reader->part_count < SHERD_FAR_PARTS; extent++) {
+        if (!extent->is_far)
+            continue;
+        struct sherd_range bytes = extent == reader->current ? reader->rest : extent->bytes;
+        bytes.end = sherd_min(bytes.end, bytes.first + room);
+        room -= sherd_range_size(bytes);
+        reader->parts[reader->part_count++] = (struct sherd_far_part){extent->shard, .bytes = bytes};
+    }
+}
+
+/* With one request for each shard. */
+static int fetch_parts(struct sherd_share_reader *reader)
 {
     const struct sherd_context *context = reader->storage->context;
     char *incoming = buffer_of(reader, INCOMING);
-    int64_t first = reader->rest.first;
-    if (first == reader->at_hand.end) {
-        struct wish wish = {reader->current->shard,
-                            {first, sherd_min(reader->rest.end, first + reader->reply_bytes)}};
-        SHERD_TRY(sherd_group_ask(context->group,
-                                  sherd_reader_of(reader->share, context, reader->current->shard), &wish,
-                                  sizeof wish, (struct sherd_reply){incoming, sherd_range_size(wish.bytes)}));
-        reader->at_hand = wish.bytes;
+    struct sherd_far_part *end = reader->parts + reader->part_count;
+    for (struct sherd_far_part *first = reader->parts; first < end; first++) {
+        if (first->data)
+            continue;
+        struct wish wish = {.shard = first->shard};
+        struct sherd_reply reply = {.bytes = incoming};
+        for (struct sherd_far_part *part = first; part < end; part++) {
+            if (part->shard != wish.shard)
+                continue;
+            wish.ranges[wish.count++] = part->bytes;
+            part->data = incoming + reply.size;
+            reply.size += sherd_range_size(part->bytes);
+        }
+        SHERD_TRY(sherd_group_ask(context->group, sherd_reader_of(reader->share, context, wish.shard), &wish,
+                                  (char *)(wish.ranges + wish.count) - (char *)&wish, reply));
+        incoming += reply.size;
     }
-    *size = sherd_min(*size, reader->at_hand.end - first);
-    memcpy(bytes, incoming + (first - reader->at_hand.first), (size_t)*size);
+    return 0;
+}
+
+static int copy_far(struct sherd_share_reader *reader, char *bytes, int64_t *size)
+{
+    if (reader->next_part == reader->part_count) {
+        list_parts(reader);
+        SHERD_TRY(fetch_parts(reader));
+    }
+    struct sherd_far_part *part = &reader->parts[reader->next_part];
+    *size = sherd_min(*size, sherd_range_size(part->bytes));
+    memcpy(bytes, part->data, (size_t)*size);
+    part->data += *size;
+    part->bytes.first += *size;
+    reader->next_part += sherd_range_size(part->bytes) == 0;
     return 0;
 }
 
@@ -77,7 +129,6 @@ int sherd_share_reader_copy(struct sherd_share_reader *reader, void *bytes, int6
         if (sherd_range_size(reader->rest) == 0) {
             reader->current = reader->next++;
             reader->rest = reader->current->bytes;
-            reader->at_hand = (struct sherd_range){reader->rest.first, reader->rest.first};
         }
         int64_t part = sherd_min(end - to, sherd_range_size(reader->rest));
         SHERD_TRY(reader->current->is_far ? copy_far(reader, to, &part)
@@ -105,7 +156,8 @@ int sherd_share_reader_open(struct sherd_share_reader *reader, const struct sher
                             struct sherd_extents extents, struct sherd_storage *storage)
 {
     *reader = (struct sherd_share_reader){manifest, storage, sherd_share_of(manifest, storage->context),
-                                          .next = extents.items};
+                                          .next = extents.items,
+                                          .end = extents.count > 0 ? extents.items + extents.count : NULL};
     bool has_far = false;
     for (int i = 0; i < extents.count; i++) {
         extents.items[i].is_far = !sherd_share_reaches(reader->share, extents.items[i].shard);

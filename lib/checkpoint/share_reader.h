@@ -6,6 +6,15 @@
 #include "lib/checkpoint/extent_reader.h"
 #include "lib/checkpoint/share.h"
 
+enum { SHERD_FAR_PARTS = 256 };
+
+/* A far extent, or a part of one, that has been fetched. */
+struct sherd_far_part {
+    int shard;
+    struct sherd_range bytes; /* of the file; those that have not been delivered */
+    const char *data;
+};
+
 /* All zero is closed. An open one must not be moved. */
 struct sherd_share_reader {
     const struct sherd_manifest *manifest;
@@ -13,10 +22,10 @@ struct sherd_share_reader {
     struct sherd_shard_share share;
     struct sherd_extent_reader near;
 
-    const struct sherd_extent *next;
-    const struct sherd_extent *current;
-    struct sherd_range rest;    /* the current extent's bytes that have not been delivered */
-    struct sherd_range at_hand; /* those of a far extent that the last reply brought */
+    const struct sherd_extent *current, *next, *end;
+    struct sherd_range rest; /* the current extent's bytes that have not been delivered */
+    struct sherd_far_part parts[SHERD_FAR_PARTS];
+    int next_part, part_count;
 
     int reply_bytes; /* the most in one reply; 0 if no rank has a far extent */
     struct {
