@@ -129,6 +129,13 @@ void sherd_device_follow(struct sherd_device *device, enum sherd_queue queue, st
     pthread_mutex_unlock(&device->lock);
 }
 
+void sherd_device_give_way(struct sherd_device *device, enum sherd_queue queue)
+{
+    static const enum sherd_queue others[] = {SHERD_QUEUE_TO_DEVICE, SHERD_QUEUE_GATHER, SHERD_QUEUE_STAGING};
+    for (int i = 0; i < SHERD_COUNT_OF(others); i++)
+        sherd_device_follow(device, queue, sherd_device_latest_event(device, others[i]));
+}
+
 void sherd_device_adopt(struct sherd_device *device, void *stream)
 {
     if (!device)

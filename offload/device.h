@@ -51,6 +51,10 @@ struct sherd_event sherd_device_latest_event(struct sherd_device *device, enum s
 /* Makes later work in `queue` wait for `event`. The host does not wait. */
 void sherd_device_follow(struct sherd_device *device, enum sherd_queue queue, struct sherd_event event);
 
+/* Makes later work in `queue` wait for the weights that are on their way to the device. A copy engine stays
+   with one stream for as long as that has a copy ready, so a queue that is never empty would starve them. */
+void sherd_device_give_way(struct sherd_device *device, enum sherd_queue queue);
+
 bool sherd_device_reached(struct sherd_device *device, struct sherd_event event);
 
 /* Covers all the work queued so far; the caller's, up to its latest event. */

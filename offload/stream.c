@@ -100,6 +100,8 @@ static void queue_copies(struct sherd_stream *stream, struct sherd_stream_slot *
     enum sherd_queue queue = leaves ? stream->crossing.to_host : stream->crossing.to_device;
     sherd_device_follow(device, queue,
                         leaves ? sherd_device_record(device, SHERD_QUEUE_COMPUTE) : slot->copied);
+    if (!leaves && stream->crossing.gives_way)
+        sherd_device_give_way(device, queue);
     for (const struct sherd_span *span = slot->spans; span < slot->spans + SHERD_STREAM_LANES; span++)
         if (span->across && (writing ? span->written : span->read))
             sherd_device_copy(device, queue, writing ? span->across : span->data,

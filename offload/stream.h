@@ -36,7 +36,8 @@ struct sherd_crossing {
     int64_t slot_bytes;  /* of staging there, measured as on the host */
     int borrowing_slots; /* the last, which get theirs from sherd_stream_borrow */
     enum sherd_queue to_device, to_host;
-    bool hurries; /* a tile without files retires once its copies to the host are queued */
+    bool hurries;   /* a tile without files retires once its copies to the host are queued */
+    bool gives_way; /* its copies to the device wait for those that other queues have so far */
 };
 
 struct sherd_stream {

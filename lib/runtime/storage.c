@@ -36,9 +36,12 @@ static int open_gpu_memory(struct sherd_storage *storage)
         bool updates = i == SHERD_STREAM_GPU_UPDATE;
         /* Whoever reads the sums on the host settles the GPU first, so a reduction need not wait for them. */
         struct sherd_crossing crossing = {
-            plan->streams[i].device_slot_bytes, plan->streams[i].borrowing_slots,
-            updates ? SHERD_QUEUE_UPDATE_TO_DEVICE : SHERD_QUEUE_TO_DEVICE,
-            updates ? SHERD_QUEUE_UPDATE_TO_HOST : SHERD_QUEUE_TO_HOST, .hurries = i == SHERD_STREAM_REDUCE};
+            .slot_bytes = plan->streams[i].device_slot_bytes,
+            .borrowing_slots = plan->streams[i].borrowing_slots,
+            .to_device = updates ? SHERD_QUEUE_UPDATE_TO_DEVICE : SHERD_QUEUE_TO_DEVICE,
+            .to_host = updates ? SHERD_QUEUE_UPDATE_TO_HOST : SHERD_QUEUE_TO_HOST,
+            .hurries = i == SHERD_STREAM_REDUCE,
+            .gives_way = updates};
         SHERD_TRY(sherd_stream_extend(&storage->streams[i], crossing, &storage->ledger));
     }
     return 0;

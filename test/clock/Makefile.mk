@@ -25,11 +25,14 @@ CLOCK_FLAGS = $(device_flags_for_emulator) \
 	-Wl,--wrap=sherd_cuda_ops,--wrap=sherd_cuda_launch_f32,--wrap=sherd_cuda_launch_f64 \
 	-Wl,--wrap=emulator_launch,--wrap=emulator_enqueue,--wrap=emulator_is_allocated,--wrap=emulator_translate
 
-check_PROGRAMS += test/clock/closed_forms test/clock/offload
-TESTS += test/clock/closed_forms
+check_PROGRAMS += test/clock/closed_forms test/clock/offload test/clock/overlap
+TESTS += test/clock/closed_forms test/clock/overlap
 test_clock_closed_forms_CPPFLAGS = $(EMULATED_CPPFLAGS)
 test_clock_closed_forms_LDADD = $(CLOCK_LIBS) $(TEST_LIBS) $(BLAS_LIBS)
 test_clock_closed_forms_LDFLAGS = $(CLOCK_FLAGS)
+test_clock_overlap_CPPFLAGS = $(EMULATED_CPPFLAGS)
+test_clock_overlap_LDADD = $(CLOCK_LIBS) $(TEST_LIBS) $(BLAS_LIBS)
+test_clock_overlap_LDFLAGS = $(CLOCK_FLAGS)
 test_clock_offload_SOURCES = $(bench_offload) test/clock/meter.c
 test_clock_offload_LDADD = $(CLOCK_LIBS) libengine.la $(BLAS_LIBS)
 test_clock_offload_LDFLAGS = $(CLOCK_FLAGS)

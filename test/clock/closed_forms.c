@@ -66,6 +66,18 @@ static void copies_in_one_direction_take_turns(void)
     CHECK_TOOK(5);
 }
 
+static void a_stream_keeps_the_bus_while_it_has_copies_ready(void)
+{
+    begin(1000);
+    upload(streams[0], 100);
+    upload(streams[1], 150);
+    upload(streams[0], 50);
+    cudaStreamSynchronize(streams[0]);
+    CHECK_TOOK(2 + 1);
+    cudaDeviceSynchronize();
+    CHECK_TOOK(6);
+}
+
 /* The copy wants 50 and the update 30, so both go at half speed until the copy ends. */
 static void copies_compete_with_the_update(void)
 {
@@ -243,6 +255,7 @@ int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {TEST_CASE(copies_in_opposite_directions_overlap),
                                              TEST_CASE(copies_in_one_direction_take_turns),
+                                             TEST_CASE(a_stream_keeps_the_bus_while_it_has_copies_ready),
                                              TEST_CASE(copies_compete_with_the_update),
                                              TEST_CASE(a_stream_waits_for_the_record_that_it_was_given),
                                              TEST_CASE(an_urgent_kernel_goes_next_but_interrupts_none),

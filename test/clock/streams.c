@@ -68,13 +68,15 @@ static void pop(cudaStream_t stream)
         clock_wake(stream);
 }
 
-/* Goes as far as it can without time, and returns whether that reached a record. */
-static bool proceed(cudaStream_t stream)
+/* Goes as far as it can without time, and returns whether that reached a record. `held` is a direction of the
+   bus that the stream has just used: it keeps that until it has no copy ready, as on an H100. */
+static bool proceed(cudaStream_t stream, enum clock_resource held)
 {
     bool recorded = false;
     for (struct work *work; (work = stream->first); pop(stream)) {
         if (work->kind == JOB) {
             work->kind = SUBMITTED;
+            work->job.priority -= work->job.resource == held && held != CLOCK_GPU;
             clock_submit(&work->job);
         }
         if (work->kind == SUBMITTED || (work->kind == WAIT && !is_reached(work->record)))
@@ -88,13 +90,15 @@ static bool proceed(cudaStream_t stream)
     return recorded;
 }
 
-static void finish(void *stream)
+static void finish(void *context)
 {
+    cudaStream_t stream = context;
+    enum clock_resource used = stream->first->job.resource;
     pop(stream);
-    for (bool recorded = proceed(stream); recorded;) {
+    for (bool recorded = proceed(stream, used); recorded;) {
         recorded = false;
         for (int i = 0; i < MOST_STREAMS; i++)
-            recorded |= proceed(&streams[i]);
+            recorded |= proceed(&streams[i], CLOCK_RESOURCES);
     }
 }
 
@@ -106,7 +110,7 @@ static void append(cudaStream_t stream, struct work given)
     *work = given;
     *(stream->first ? &stream->last->next : &stream->first) = work;
     stream->last = work;
-    proceed(stream);
+    proceed(stream, CLOCK_RESOURCES);
     clock_spend(clock_rates.call);
 }
 
