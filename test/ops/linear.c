@@ -1,5 +1,7 @@
 /* The operations that only add and multiply: sums, products, column sums and embeddings. */
 #include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "base/types.h"
 #include "test/ops/cases.h"
@@ -92,9 +94,12 @@ static struct array *drawn_operand(const char *name, int type, bool transpose, i
     return drawn(name, type, transpose ? columns : rows, transpose ? rows : columns, 1);
 }
 
-static bool has_aligned_rows(const struct product_case *test)
+/* The real cuBLASLt rounds a result before it adds the bias, unless the rows are aligned. */
+static bool rounds_before_bias(const struct product_case *test)
 {
-    return !test->layout.misaligned && (test->n | test->k | test->gap) % 8 == 0;
+    const char *device = getenv("TEST_DEVICE");
+    return test->bias && device && strcmp(device, "cuda") == 0 &&
+           (test->layout.misaligned || (test->n | test->k | test->gap) % 8);
 }
 
 static void check_product(const struct product_case *test)
@@ -129,8 +134,7 @@ static void check_product(const struct product_case *test)
             c->expected[i * n + j] = sum + value_at(bias, j);
         }
     c->of_largest = 2e-6;
-    /* Unless the rows are aligned, cuBLASLt rounds the result before it adds the bias. */
-    if (bias && activations == c_type && sherd_type_size(c_type) == 2 && !has_aligned_rows(test))
+    if (sherd_type_size(c_type) == 2 && rounds_before_bias(test))
         c->absolute = rounding_of(c_type) * largest_before_bias;
 
     while (next_processor())
