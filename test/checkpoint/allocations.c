@@ -62,27 +62,41 @@ static int use_cells(sherd_engine *engine, const char *dir)
     return status ? status : sherd_load(engine, dir, NULL, 0);
 }
 
-static void no_rank_is_left_waiting_for_cells(void)
+/* Fails each of rank 1's allocations in `use`, each time with a new engine. */
+static void fail_each_allocation(const struct job *job, sherd_engine *(*make)(const struct job *),
+                                 int (*use)(sherd_engine *, const char *), const char *dir)
 {
-    struct job job = job_on(2);
     int failed = true, errors = 0;
     for (long allocation = 1; failed; allocation++) {
-        sherd_engine *engine = make_engine(&job, make_config(&job, "# allocation %ld", allocation));
-        REQUIRE_OK(sherd_add_unit(engine, "mesh", NULL));
-        REQUIRE_OK(sherd_add_local_cells(engine, 0, "mesh", SHERD_F32, 1, &(int64_t){4}, 2,
-                                         (int64_t[]){job.rank + 2, job.rank}, 0, NULL));
+        sherd_engine *engine = make(job);
+        test_context("allocation %ld", allocation);
         faults.allocations = 0;
-        faults.failing_allocation = job.rank == 1 ? allocation : 0;
-        int status = use_cells(engine, scratch_path("cells").text);
+        faults.failing_allocation = job->rank == 1 ? allocation : 0;
+        int status = use(engine, dir);
         failed = faults.allocations >= allocation;
         faults.failing_allocation = 0;
-        MPI_Bcast(&failed, 1, MPI_INT, 1, job.comm);
+        MPI_Bcast(&failed, 1, MPI_INT, 1, job->comm);
         if (status)
             CHECK_FAILS(status, failed ? SHERD_ERR_MEMORY : 0, "");
         errors += status != 0;
         sherd_free(engine);
     }
     CHECK(errors > 30);
+}
+
+static sherd_engine *make_mesh(const struct job *job)
+{
+    sherd_engine *engine = make_engine(job, make_config(job, " "));
+    REQUIRE_OK(sherd_add_unit(engine, "mesh", NULL));
+    REQUIRE_OK(sherd_add_local_cells(engine, 0, "mesh", SHERD_F32, 1, &(int64_t){4}, 2,
+                                     (int64_t[]){job->rank + 2, job->rank}, 0, NULL));
+    return engine;
+}
+
+static void no_rank_is_left_waiting_for_cells(void)
+{
+    struct job job = job_on(2);
+    fail_each_allocation(&job, make_mesh, use_cells, scratch_path("cells").text);
 }
 
 /* Each rank needs a part of the other's shard if the two engines differ. */
@@ -100,6 +114,16 @@ static sherd_engine *make_divided(const struct job *job, bool is_regrouped)
     return engine;
 }
 
+static sherd_engine *make_regrouped(const struct job *job)
+{
+    return make_divided(job, true);
+}
+
+static int load_latest(sherd_engine *engine, const char *dir)
+{
+    return sherd_load(engine, dir, NULL, 0);
+}
+
 static void no_rank_is_left_waiting_for_another_ranks_shard(void)
 {
     struct job job = job_on(2);
@@ -108,22 +132,7 @@ static void no_rank_is_left_waiting_for_another_ranks_shard(void)
     sherd_engine *engine = make_divided(&job, false);
     REQUIRE_OK(sherd_save(engine, dir.text, NULL, 0));
     REQUIRE_OK(sherd_free(engine));
-    int failed = true, errors = 0;
-    for (long allocation = 1; failed; allocation++) {
-        engine = make_divided(&job, true);
-        test_context("allocation %ld", allocation);
-        faults.allocations = 0;
-        faults.failing_allocation = job.rank == 1 ? allocation : 0;
-        int status = sherd_load(engine, dir.text, NULL, 0);
-        failed = faults.allocations >= allocation;
-        faults.failing_allocation = 0;
-        MPI_Bcast(&failed, 1, MPI_INT, 1, job.comm);
-        if (status)
-            CHECK_FAILS(status, failed ? SHERD_ERR_MEMORY : 0, "");
-        errors += status != 0;
-        sherd_free(engine);
-    }
-    CHECK(errors > 30);
+    fail_each_allocation(&job, make_regrouped, load_latest, dir.text);
 }
 
 int main(int argc, char **argv)
